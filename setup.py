@@ -1,0 +1,56 @@
+"""Packaging. Tool settings are in pyproject.toml."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+EXTRAS = {
+    "atari": ["ale-py>=0.12", "opencv-python-headless"],
+    "box2d": ["gymnasium[box2d]"],
+    "compare": ["matplotlib>=3.8", "pandas>=2.1", "scipy>=1.11"],
+    "envpool": ["envpool>=1.2"],
+    "mujoco": ["gymnasium[mujoco]"],
+    "multiagent": ["pettingzoo[classic]>=1.28", "mpe2>=1.2"],
+    "video": ["gymnasium[classic-control]", "imageio[ffmpeg]"],
+}
+EXTRAS["test"] = [
+    *(package for extra in EXTRAS if extra != "box2d" for package in EXTRAS[extra]),
+    *("pytest", "pytest-xdist", "hypothesis", "ai-edge-litert", "onnxruntime", "tf2onnx"),
+]
+EXTRAS["dev"] = [*EXTRAS["test"], "import-linter", "mypy", "ruff"]
+
+setup(
+    name="tfppo",
+    version="0.1.0",
+    description="PPO for TensorFlow 2 and Keras 3, with exact microbatching",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.10",
+    packages=[*find_packages(include=["tfppo", "tfppo.*"]), "tfppo.configs"],
+    package_dir={"tfppo.configs": "configs"},
+    package_data={"tfppo": ["py.typed"], "tfppo.configs": ["*.flags"]},
+    install_requires=[
+        "absl-py>=2.1",
+        "gymnasium>=1.4",
+        "numpy>=1.26",
+        "setuptools; python_version >= '3.12'",  # TensorFlow Probability imports distutils.
+        "tensorboard",
+        "tensorflow>=2.22",
+        "tensorflow-probability[tf]>=0.25",
+        "tqdm",
+    ],
+    extras_require=EXTRAS,
+    entry_points={
+        "console_scripts": [
+            f"tfppo-{command} = tfppo.cli.{module}:main"
+            for command, module in [
+                ("train", "train"),
+                ("eval", "evaluate"),
+                ("export", "export"),
+                ("compare", "compare"),
+                ("report", "report"),
+            ]
+        ]
+    },
+)

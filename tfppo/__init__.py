@@ -1,0 +1,1 @@
+"""PPO for TensorFlow 2 and Keras 3."""

@@ -1,0 +1,1 @@
+"""The commands. This is the only package that knows absl flags."""

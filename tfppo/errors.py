@@ -1,0 +1,36 @@
+"""The errors that tfppo raises on purpose. Each message names the cause and, if known, the fix."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """Base of tfppo's own errors. The commands print these without a traceback."""
+
+
+class UsageError(Error, ValueError):
+    """A setting, argument or file that cannot work."""
+
+
+class EnvError(Error, RuntimeError):
+    """An environment broke its contract, or its worker process raised, died or stalled."""
+
+
+class NonFiniteError(Error, FloatingPointError):
+    """A loss term or gradient was NaN or infinite. The update was undone."""
+
+
+class ClusterError(Error, ConnectionError):
+    """Another training worker died, cannot be reached or disagrees with this one."""
+
+
+def did_you_mean(word: str, known: Iterable[str], prefix: str = "") -> str:
+    """A sentence to append to a message, or nothing if no known word is close."""
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {prefix}{close[0]}?" if close else ""
+
+
+def missing_extra(what: str, extra: str) -> UsageError:
+    return UsageError(
+        f"{what} needs the {extra} extra. In tfppo's source folder, run: pip install '.[{extra}]'"
+    )
