@@ -1,0 +1,116 @@
+"""A run's learning curve, from the monitor or progress files of tfppo, baselines or SB3."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tfppo.compare.layout import read_text
+from tfppo.compare.tables import Table, read_table
+from tfppo.errors import UsageError
+
+WINDOW = 100  # Episodes in a score, as in baselines' eprewmean.
+_FIRST_EPISODES = 10  # Those that stand for the untrained policy.
+
+_MONITOR = {"r": ["r"], "l": ["l"], "t": ["t"]}
+_PROGRESS = {
+    "returns": ["eprewmean", "rollout/ep_rew_mean"],
+    "steps": ["misc/total_timesteps", "time/total_timesteps", "total_timesteps"],
+    "seconds": ["misc/time_elapsed", "time/time_elapsed", "time_elapsed"],
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """`returns[i]` is the mean of the last 100 episodes after `steps[i]` and `seconds[i]`."""
+
+    steps: np.ndarray
+    seconds: np.ndarray
+    returns: np.ndarray
+    untrained: float
+    env: str | None = None
+
+
+def read_monitors(paths: Sequence[Path]) -> Curve | None:
+    """Merges one run's monitor files in the order in which episodes ended. None if none has."""
+    tables = {path: table for path in paths if (table := _read_monitor(path))}
+    if not tables:
+        return None
+    envs = sorted({env for table in tables.values() if (env := _env_id(table.preamble))})
+    if len(envs) > 1:
+        raise UsageError(
+            f"{paths[0].parent} has logs of {' and '.join(envs)}. Give each run its own directory."
+        )
+    starts = pd.Series([_t_start(table.preamble) for table in tables.values()], dtype=float)
+    delays = (starts - starts.min()).fillna(0)
+    episodes = pd.concat(
+        table.rows.assign(t=_without_restarts(table.rows["t"].to_numpy()) + delay)
+        for table, delay in zip(tables.values(), delays, strict=True)
+    ).sort_values("t", kind="stable")
+    returns = episodes["r"].rolling(WINDOW, min_periods=1).mean().to_numpy(copy=True)
+    returns[-1] = episodes["r"].iloc[-WINDOW:].mean()  # No rounding drift, so that ties stay ties.
+    return Curve(
+        steps=episodes["l"].to_numpy().cumsum(),
+        seconds=episodes["t"].to_numpy(copy=True),
+        returns=returns,
+        untrained=episodes["r"].iloc[:_FIRST_EPISODES].mean(),
+        env=envs[0] if envs else None,
+    )
+
+
+def read_progress(path: Path) -> Curve | None:
+    """The curve that the trainer itself logged. None if it has logged no return."""
+    table = read_table(path, _PROGRESS, clock="steps")
+    if table is None:
+        return None
+    rows = table.rows[np.isfinite(table.rows).all(axis="columns")]
+    rows = rows.sort_values("steps", kind="stable")
+    if rows.empty:
+        return None
+    steps, seconds, returns = rows[["steps", "seconds", "returns"]].to_numpy().T
+    return Curve(steps, _without_restarts(seconds), returns, untrained=returns[0])
+
+
+def _read_monitor(path: Path) -> Table | None:
+    table = read_table(path, _MONITOR, clock="t")
+    if table is None:
+        if read_text(path).strip().count("\n") < 2:  # Its header is still being written.
+            return None
+        raise UsageError(f"{path} has no header with a monitor file's columns: r, l and t.")
+    broken = ~np.isfinite(table.rows).all(axis="columns") | (table.rows["l"] % 1 != 0)
+    if broken.any():
+        raise UsageError(
+            f"{path}, line {broken.idxmax()}: an episode needs a finite return (r), a whole "
+            "length (l) and a time (t). Correct or remove that line."
+        )
+    return None if table.rows.empty else table
+
+
+def _without_restarts(seconds: np.ndarray) -> np.ndarray:
+    """Times that run on where a second session, appending to the file, restarted the clock."""
+    before, after = seconds[:-1], seconds[1:]
+    if np.count_nonzero(after < before) > max(1, len(seconds) / 10):
+        return seconds  # Not restarts: the rows were sorted by another column.
+    return seconds + np.append(0, np.where(after < before / 2, before, 0).cumsum())
+
+
+# A spreadsheet splits the first line's JSON at its commas, and adds quotes and empty cells.
+# So its two fields are matched, not parsed.
+
+
+def _t_start(preamble: str) -> float | None:
+    match = re.search(r't_start"*:\s*(\d+(\.\d+)?)', preamble)
+    return float(match[1]) if match else None
+
+
+def _env_id(preamble: str) -> str | None:
+    try:
+        env = str(json.loads(preamble.removeprefix("#"))["env_id"] or "")
+    except (KeyError, TypeError, ValueError):
+        match = re.search(r'env_id"*:\s*"*([^"},;\t]+)', preamble)
+        env = match[1] if match else ""
+    return None if env in ("", "None", "null") else env

@@ -1,0 +1,131 @@
+"""Reads columns of numbers from a CSV log, as its writer left it or as a spreadsheet saved it."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from tfppo.compare.layout import read_text
+from tfppo.errors import UsageError
+
+_LINES_ABOVE_HEADER = 20
+_DELIMITERS = ",;\t|"
+
+
+@dataclass(frozen=True)
+class Table:
+    """`preamble` is above the header. `rows` is indexed by line number, with NaN where empty."""
+
+    preamble: str
+    rows: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class _Header:
+    line: int
+    delimiter: str
+    width: int
+    columns: dict[int, str]  # The wanted ones, by position.
+
+
+def read_table(path: Path, columns: Mapping[str, Sequence[str]], clock: str) -> Table | None:
+    """The given columns of a file, or None if it has no header that names them all.
+
+    `columns` maps our name for each to the names that it may have in the file. `clock` is one that
+    never decreases, which tells a last line that is still being written from a whole one.
+    """
+    lines = read_text(path).split("\n", _LINES_ABOVE_HEADER)
+    header = _find_header(lines[:_LINES_ABOVE_HEADER], columns)
+    if header is None:
+        return None
+    body, line_end, tail = "\n".join(lines[header.line :]).rpartition("\n")
+    has_tail = _looks_whole(tail, header)
+    if has_tail:
+        body += line_end + tail
+    rows = _cells(path, body, header)
+    if not all(map(pd.api.types.is_numeric_dtype, rows.dtypes)):
+        rows = _numbers(path, _cells(path, body, header, dtype=str), header.delimiter)
+    if has_tail and rows[clock].diff().iloc[-1] < 0:
+        rows = rows.iloc[:-1]
+    return Table("\n".join(lines[: header.line - 1]), rows.astype(float))
+
+
+def _find_header(lines: list[str], columns: Mapping[str, Sequence[str]]) -> _Header | None:
+    ours = {alias: name for name, aliases in columns.items() for alias in aliases}
+    for number, line in enumerate(lines, start=1):
+        for delimiter in _DELIMITERS:
+            names = [ours.get(cell.strip().lower()) for cell in _split(line, delimiter)]
+            if all(name in names for name in columns):
+                positions = {names.index(name): name for name in columns}
+                return _Header(number, delimiter, len(names), positions)
+    return None
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:
+        return []
+
+
+def _looks_whole(line: str, header: _Header) -> bool:
+    """Whether a line with no line end has every cell, and no number that stops halfway."""
+    cells = _split(line, header.delimiter)
+    return len(cells) >= header.width and all(
+        re.search(r"\d\s*$", cells[i]) for i in header.columns
+    )
+
+
+def _cells(path: Path, body: str, header: _Header, dtype: type | None = None) -> pd.DataFrame:
+    # Empty lines stand in for the header and what is above it. The first is wider than the table,
+    # so that surplus cells land in columns of their own, and pandas counts lines as the file does.
+    top = header.delimiter * 2 * header.width + "\n" * header.line
+    try:
+        cells = pd.read_csv(
+            io.StringIO(top + body),
+            sep=header.delimiter,
+            header=None,
+            dtype=dtype,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            low_memory=False,
+        )
+    except pd.errors.ParserError as error:
+        raise UsageError(f"{path} is not a table. {str(error).strip()}") from None
+    cells.index += 1
+    surplus = cells.iloc[:, header.width :].notna().any(axis="columns")
+    if surplus.any():
+        raise UsageError(
+            f"{path}, line {surplus.idxmax()} has more cells than the header. If its numbers have "
+            "decimal commas, save it with semicolons between the cells."
+        )
+    return cells[list(header.columns)].rename(columns=header.columns).dropna(how="all")
+
+
+def _numbers(path: Path, cells: pd.DataFrame, delimiter: str) -> pd.DataFrame:
+    """Reads decimal commas, and refuses whatever could mean two different numbers."""
+    text = cells.fillna("").apply(lambda column: column.str.strip().str.replace("−", "-"))
+
+    def matching(pattern: str) -> pd.DataFrame:
+        return text.apply(lambda column: column.str.fullmatch(pattern))
+
+    def refuse(where: pd.DataFrame, problem: str) -> None:
+        if where.any(axis=None):
+            line = where.any(axis="columns").idxmax()
+            value = cells.at[line, where.loc[line].idxmax()]
+            raise UsageError(f"{path}, line {line}: {value[:40]!r} {problem}")
+
+    commas, points = matching(r"[-+\d.]*,[-+\d.,eE]*"), matching(r".*\..*")
+    grouped = matching(r"-?[1-9]\d{0,2}([.,]\d{3})+([.,]\d+)?")
+    both_marks = commas.any(axis=None) and points.any(axis=None)
+    if both_marks or (delimiter != ";" and (grouped | ~commas).all(axis=None)):
+        refuse(grouped & commas, "may have a thousands separator. Save the numbers without one.")
+    if both_marks:
+        refuse(points, "has a point, but there are decimal commas too. Use one mark throughout.")
+    numbers = text.apply(lambda column: pd.to_numeric(column.str.replace(",", "."), "coerce"))
+    refuse(numbers.isna() & (text != ""), "is not a plain number. Correct or remove that line.")
+    return numbers.astype(float).dropna(how="all")
