@@ -1,0 +1,41 @@
+"""Stands in for tfppo-train, or with --load_path for tfppo-eval. Its score is --score + --seed."""
+
+import json
+import signal
+import sys
+import time
+from pathlib import Path
+
+flags = dict(argument[2:].partition("=")[::2] for argument in sys.argv[1:])
+run = Path(flags.get("log_path") or flags["load_path"])
+with open(run / "calls", "a") as calls:
+    print(json.dumps(flags), file=calls)
+
+if "load_path" in flags:
+    print("Evaluating")
+    print(json.dumps({"mean_return": 77.0, "std_return": 0, "episodes": int(flags["episodes"])}))
+    sys.exit()
+if "refuse" in flags:
+    print("error: --refuse cannot change.", file=sys.stderr)
+    sys.exit(2)
+if "crash" in flags:
+    raise RuntimeError("out of luck")
+
+(run / "metadata.json").write_text('{"finished": false}')
+if "until" in flags:  # Runs until this many runs have started, or until SIGTERM.
+
+    def stop(number, _):
+        (run / "checkpoint").touch()
+        sys.exit(128 + number)
+
+    signal.signal(signal.SIGTERM, stop)
+    (run / "started").touch()
+    deadline = time.monotonic() + 60
+    while len(list(run.parent.glob("*/started"))) < int(flags["until"]):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+header = json.dumps({"t_start": 0, "env_id": flags["env"]})
+score = float(flags.get("score", 0)) + int(flags["seed"])
+(run / "0.0.monitor.csv").write_text(f"#{header}\nr,l,t\n{score},10,1\n")
+(run / "metadata.json").write_text('{"finished": true}')

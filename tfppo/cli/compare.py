@@ -1,0 +1,108 @@
+"""Usage: tfppo-compare --envs=A,B --variant='NAME:FLAGS'... --out=DIR -- TRAIN_FLAGS
+
+Trains every variant on every environment with several seeds, into DIR/<env>/<variant>-<seed>/,
+then reports. The flags after -- go to every run of tfppo-train. Run again, it skips what is
+finished and resumes the rest.
+"""
+
+import contextlib
+import shlex
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from absl import flags
+
+from tfppo.cli.command import command, parse
+from tfppo.cli.report import define_score
+from tfppo.compare import Grid, require_extra, run_grid
+from tfppo.errors import Error, UsageError
+
+
+@command
+def main(arguments: list[str]) -> None:
+    split = arguments.index("--") if "--" in arguments else len(arguments)
+    values = _flags()
+    if stray := parse(values, arguments[:split], __doc__):
+        raise UsageError(f"Unexpected {stray[0]!r}. Quote a variant, and put TRAIN_FLAGS after --.")
+    grid = _grid(values, train_flags=arguments[split + 1 :])
+    require_extra()
+    with _signals_as_exits():
+        failures = run_grid(grid, values.jobs)
+
+    # A failed run may hold logs made with other flags, so it stays out of the report.
+    failed = {cell.path for cell in failures}
+    if finished := [cell.path for cell in grid.cells() if cell.path not in failed]:
+        from tfppo.compare.report import write_report
+
+        warnings = [f"{cell} failed and is left out: {why}" for cell, why in failures.items()]
+        print(write_report(finished, grid.out, values.score, warnings))
+    if failures:
+        raise Error(f"{len(failures)} of {len(grid.cells())} runs failed.")
+
+
+def _flags() -> flags.FlagValues:
+    values = flags.FlagValues()
+    flags.DEFINE_list("envs", None, "Environment ids, with commas between them.", values)
+    flags.DEFINE_multi_string(
+        "variant", ["base:"], "NAME:FLAGS, once per variant. FLAGS override TRAIN_FLAGS.", values
+    )
+    flags.DEFINE_string("out", None, "The directory for the runs and the report.", values)
+    for name, default, least, meaning in [
+        ("seeds", 5, 1, "Runs per variant and environment."),
+        ("first_seed", 0, 0, "The seeds count up from this one."),
+        ("jobs", None, 1, "Runs at a time, which share the cores. If unset, one per core."),
+        ("eval_episodes", 0, 0, "Evaluate each run for this many episodes, into evaluation.json."),
+    ]:
+        flags.DEFINE_integer(name, default, meaning, lower_bound=least, flag_values=values)
+    define_score(values)
+    return values
+
+
+def _grid(values: flags.FlagValues, train_flags: Sequence[str]) -> Grid:
+    if not values.envs or not values.out:
+        raise UsageError("--envs and --out are required, as in --envs=CartPole-v1 --out=runs/try")
+    if values.score == "evaluation" and not values.eval_episodes:
+        raise UsageError("--score=evaluation needs --eval_episodes, such as --eval_episodes=20.")
+    return Grid(
+        out=Path(values.out).expanduser(),
+        envs=values.envs,
+        variants=_variants(values.variant),
+        seeds=range(values.first_seed, values.first_seed + values.seeds),
+        flags=train_flags,
+        eval_episodes=values.eval_episodes,
+    )
+
+
+def _variants(specifications: Sequence[str]) -> dict[str, list[str]]:
+    variants = {}
+    for specification in specifications:
+        name, _, text = specification.partition(":")
+        if name.startswith("-"):
+            raise UsageError(f"A variant starts with its name: --variant='NAME:{specification}'")
+        if name in variants:
+            raise UsageError(f"Two variants are named {name}. Rename one.")
+        try:
+            variants[name] = shlex.split(text)
+        except ValueError as error:
+            raise UsageError(f"Cannot read the flags of the variant {name}: {error}.") from None
+    return variants
+
+
+@contextlib.contextmanager
+def _signals_as_exits() -> Iterator[None]:
+    """Makes SIGTERM and a closed terminal unwind as Ctrl-C does, so that the runs stop too."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    fatal = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in fatal:  # Under nohup, SIGHUP stays ignored.
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
