@@ -46,7 +46,7 @@ def _flags() -> flags.FlagValues:
     values = flags.FlagValues()
     flags.DEFINE_list("envs", None, "Environment ids, with commas between them.", values)
     flags.DEFINE_multi_string(
-        "variant", ["base:"], "NAME:FLAGS, once per variant. FLAGS override TRAIN_FLAGS.", values
+        "variant", ["base:"], "NAME:FLAGS, once per variant. FLAGS override TRAIN_FLAGS", values
     )
     flags.DEFINE_string("out", None, "The directory for the runs and the report.", values)
     for name, default, least, meaning in [
