@@ -1,0 +1,72 @@
+"""tfppo, through its public Python interface."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import tfppo
+from tools.benchmark.probes import resident
+from tools.benchmark.probes.stopwatch import Stopwatch
+
+_ENDLESS = 10**9
+
+
+def speed(
+    log_path: Path, env: str, settings: dict[str, Any], seconds: float, warmup: int
+) -> dict[str, Any]:
+    """Steps per second of the whole loop, with logging, and the peak memory up to then."""
+    stopwatch = Stopwatch(seconds, warmup)
+    sample: dict[str, Any] = {}
+
+    def after_update(agent: tfppo.PPO, _: object) -> None:
+        stopwatch.lap(agent.timesteps)
+        if stopwatch.finished:  # Read now: `learn` goes on to checkpoint and export.
+            sample.update(stopwatch.reading(), peak=resident.peak())
+            agent.stop()
+
+    with _agent(log_path, env, settings, after_update) as agent:
+        agent.learn(_ENDLESS)
+    return sample
+
+
+def memory(log_path: Path, env: str, settings: dict[str, Any], updates: int) -> dict[str, Any]:
+    """Resident memory after each update."""
+    sizes: list[int] = []
+
+    def after_update(agent: tfppo.PPO, _: object) -> None:
+        sizes.append(resident.current())
+        if len(sizes) == updates:
+            agent.stop()
+
+    with _agent(log_path, env, settings, after_update) as agent:
+        agent.learn(_ENDLESS)
+    return {"resident": sizes}
+
+
+def update(log_path: Path, env: str, settings: dict[str, Any], seconds: float) -> dict[str, Any]:
+    """Rows per second and memory of the update alone, repeated on one rollout."""
+    rows = settings["num_env"] * settings["nsteps"]
+    stopwatch = Stopwatch(seconds, warmup=1)
+    with _agent(log_path, env, settings) as agent:
+        agent.collector.collect(num_timesteps=rows)
+        resident.release_unused()
+        floor = resident.current()
+        agent.learner.update()
+        resident.release_unused()
+        resident.reset_peak()  # What tracing took and gave back is not the update's.
+        stopwatch.lap(trained := 0)
+        while not stopwatch.finished:
+            agent.learner.update()
+            stopwatch.lap(trained := trained + rows * settings["noptepochs"])
+        peak = resident.peak()
+    return stopwatch.reading() | {"floor": floor, "peak": peak, "working": peak - floor}
+
+
+def _agent(
+    log_path: Path, env: str, settings: dict[str, Any], *callbacks: Callable[..., None]
+) -> contextlib.closing[tfppo.PPO]:
+    config = tfppo.Config(
+        **settings, log_path=str(log_path), num_timesteps=_ENDLESS, seed=0, progress=False
+    )
+    return contextlib.closing(tfppo.PPO(env, config, callbacks=list(callbacks)))

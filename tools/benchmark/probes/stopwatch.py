@@ -1,0 +1,33 @@
+"""The one clock by which every contender is timed."""
+
+import time
+
+
+class Stopwatch:
+    """Times whole updates after `warmup` of them: for `seconds`, and at least two."""
+
+    def __init__(self, seconds: float, warmup: int) -> None:
+        self._seconds = seconds
+        self._warmup = warmup
+        self._laps: list[tuple[float, int]] = []
+        self._first_update_at = 0.0
+        self.finished = False
+
+    def lap(self, steps: int) -> None:
+        """Notes that an update has ended, with `steps` taken since the start of training."""
+        if self.finished:
+            return
+        now = time.perf_counter()
+        self._first_update_at = self._first_update_at or time.time()
+        self._laps.append((now, int(steps)))
+        if len(self._laps) >= self._warmup + 2:
+            self.finished = now - self._laps[self._warmup - 1][0] >= self._seconds
+
+    def reading(self) -> dict[str, float]:
+        (start, steps_before), (end, steps) = self._laps[self._warmup - 1], self._laps[-1]
+        return {
+            "speed": (steps - steps_before) / (end - start),
+            "measured_seconds": end - start,
+            "measured_updates": len(self._laps) - self._warmup,
+            "first_update_at": self._first_update_at,
+        }

@@ -1,0 +1,1 @@
+"""One question each. A study takes a `Bench` and yields rows, each with its table's title."""
