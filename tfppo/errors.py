@@ -20,6 +20,10 @@ class NonFiniteError(Error, FloatingPointError):
     """A loss term or gradient was NaN or infinite. The update was undone."""
 
 
+class StorageError(Error, OSError):
+    """A file could not be written, for instance because the disk is full."""
+
+
 class ClusterError(Error, ConnectionError):
     """Another training worker died, cannot be reached or disagrees with this one."""
 

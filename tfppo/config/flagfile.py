@@ -1,0 +1,93 @@
+"""Flagfiles, as programs write them and as people save and type them."""
+
+import codecs
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from tfppo.config.settings import ALIASES, SETTINGS, Config
+from tfppo.config.values import boolean
+from tfppo.errors import UsageError, did_you_mean
+
+_LINE = re.compile(r"[-–—]*(?P<name>\w[\w-]*)(?:(?:\s*[=:]\s*|\s+)(?P<value>.*))?")
+_QUOTED = re.compile(r"""(?:"(.*?)"|'(.*?)'|“(.*?)”|‘(.*?)’)(?:\s*#.*)?""")
+_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*")|(?:^|\s)#.*""")  # Not inside a JSON string.
+
+
+def read(path: str | Path, _parents: tuple[Path, ...] = ()) -> Config:
+    """The settings of a flagfile, on top of those of the flagfiles that it names."""
+    path = Path(path).expanduser()
+    if path.resolve() in _parents:
+        raise UsageError(f"The flagfile {path} includes itself.")
+    base, settings = Config(), {}
+    for number, line in enumerate(_decode(path).splitlines(), start=1):
+        line = line.strip().removesuffix(" \\").strip()
+        if not line or line.startswith(("#", "//")):
+            continue
+        try:
+            name, value = _parse(line)
+            if name != "flagfile":
+                Config(**{name: value})  # type: ignore[arg-type]  # Checks it, for its line number.
+        except UsageError as error:
+            raise UsageError(f"{path}, line {number}: {error}") from None
+        if name == "flagfile":
+            other = path.parent / value if (path.parent / value).exists() else value
+            base = base.replace(**read(other, (*_parents, path.resolve())).given)
+        else:
+            settings[name] = value
+    return base.replace(**settings)
+
+
+def render(settings: Mapping[str, str]) -> str:
+    """The text of a flagfile that reads back as `settings`."""
+    lines = []
+    for name, value in settings.items():
+        plain = f"--{name}={value}"
+        survives = _parse(plain.strip().removesuffix(" \\")) == (name, value)
+        quote = "'" if '"' in value else '"'
+        lines.append(plain if survives else f"--{name}={quote}{value}{quote}")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _decode(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"Cannot read the flagfile {path}: {error.strerror}.") from None
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    else:
+        encoding = "utf-8"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    return re.sub("[\ufeff\u200b\x1a]", "", text)
+
+
+def _parse(line: str) -> tuple[str, str]:
+    found = _LINE.fullmatch(line)
+    if not found:
+        raise UsageError(f"Expected --name=value, found {line[:60]!r}.")
+    name, value = found["name"].replace("-", "_").lower(), found["value"] or ""
+    name = ALIASES.get(name, name)
+    if quoted := _QUOTED.fullmatch(value):
+        value = next(group for group in quoted.groups() if group is not None)
+    else:
+        value = _COMMENT.sub(lambda match: match[1] or "", value).strip()
+    if not value and "=" not in line.partition("#")[0]:
+        if is_switch(name):
+            return name, "true"
+        if is_switch(negated := re.sub("^no_?", "", name)):
+            return negated, "false"
+        if name in SETTINGS:
+            raise UsageError(f"--{name} needs a value: --{name}=VALUE.")
+    if name not in SETTINGS and name != "flagfile":
+        raise UsageError(f"There is no flag --{name}.{did_you_mean(name, SETTINGS, '--')}")
+    return name, value
+
+
+def is_switch(name: str) -> bool:
+    return name in SETTINGS and SETTINGS[name].metadata["read"] is boolean
