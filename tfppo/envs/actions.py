@@ -1,0 +1,136 @@
+"""Any action space as two flat vectors: the choices of discrete heads, and continuous controls."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from tfppo.envs.spaces import categories, leaves
+from tfppo.errors import UsageError
+
+
+class ActionLayout:
+    """Where each leaf of an action space lies in `discrete` [heads] or `continuous` [size].
+
+    Each element of a Discrete, MultiDiscrete or MultiBinary is a head; each of a Box is a control.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.leaves = leaves(space, "action")
+        #: By leaf name: `discrete` or `continuous`, and its columns there.
+        self.places: dict[str, tuple[str, slice]] = {}
+        counts: list[int] = []
+        starts: list[int] = []
+        binary: list[bool] = []
+        low: list[float] = []
+        high: list[float] = []
+        for leaf in self.leaves:
+            size = int(np.prod(leaf.space.shape))
+            if isinstance(leaf.space, spaces.Box):
+                self.places[leaf.name] = "continuous", slice(len(low), len(low) + size)
+                low.extend(_inwards(leaf.space.low, np.inf))
+                high.extend(_inwards(leaf.space.high, -np.inf))
+            else:
+                self.places[leaf.name] = "discrete", slice(len(counts), len(counts) + size)
+                counts.extend(categories(leaf.space)[0])
+                starts.extend(categories(leaf.space)[1])
+                binary.extend([isinstance(leaf.space, spaces.MultiBinary)] * size)
+        if not counts and not low:
+            raise UsageError(f"The action space {space} is empty: there is nothing to decide.")
+        self.counts, self.starts = np.array(counts, np.int64), np.array(starts, np.int64)
+        self.low, self.high = np.array(low, np.float32), np.array(high, np.float32)
+        self._binary = np.array(binary, bool)
+        #: Logits are padded to [heads, width].
+        self.heads, self.width, self.size = len(counts), int(max(counts, default=0)), len(low)
+
+    def mask_index(self, mask_size: int) -> np.ndarray:
+        """[heads, width]: each logit's entry in the flat mask followed by a True and a False.
+
+        A mask covers the Discrete and MultiDiscrete heads, and may give two entries to each bit of
+        a MultiBinary, as sb3-contrib's do.
+        """
+        covered = ~self._binary | (mask_size == self.counts.sum())
+        if mask_size and mask_size != self.counts[covered].sum():
+            raise UsageError(
+                f"The action mask has {mask_size} entries, but the discrete heads of {self.space} "
+                f"have {self.counts[~self._binary].sum()}. Give one entry per choice, head by head."
+            )
+        index = np.full((self.heads, self.width), mask_size + 1)
+        entries = itertools.count()
+        for head, count in enumerate(self.counts):
+            masked = mask_size and covered[head]
+            index[head, :count] = [next(entries) if masked else mask_size for _ in range(count)]
+        return index
+
+    def groups(self, mode: str) -> dict[str, slice]:
+        """The ratio groups by name, as columns of the heads followed by the controls."""
+        end = self.heads + self.size
+        if mode == "joint":
+            return {"joint": slice(0, end)}
+        if mode == "kind":
+            kinds = {"discrete": slice(0, self.heads), "continuous": slice(self.heads, end)}
+            return {name: part for name, part in kinds.items() if part.stop > part.start}
+        groups = {}
+        for name, (kind, part) in self.places.items():
+            if kind == "continuous":
+                groups[name] = slice(self.heads + part.start, self.heads + part.stop)
+            else:
+                for i, head in enumerate(range(part.start, part.stop)):
+                    groups[name if part.stop - part.start == 1 else f"{name}_{i}"] = slice(
+                        head, head + 1
+                    )
+        return groups
+
+    def allocate(self, rows: int, allocate: Any = np.zeros) -> dict[str, np.ndarray]:
+        """Arrays for `rows` actions, by leaf name."""
+        return {
+            leaf.name: allocate((rows, *leaf.space.shape), leaf.space.dtype) for leaf in self.leaves
+        }
+
+    def decode(self, sample: Mapping[str, np.ndarray], out: Mapping[str, np.ndarray]) -> None:
+        """Writes a batch of samples as the environment takes them: offset, clipped and rounded."""
+        ready = {}
+        if self.heads:
+            ready["discrete"] = sample["discrete"] + self.starts
+        if self.size:
+            ready["continuous"] = np.minimum(np.maximum(sample["continuous"], self.low), self.high)
+        for name, (kind, part) in self.places.items():
+            values, target = ready[kind][:, part], out[name]
+            if kind == "continuous" and target.dtype.kind != "f":
+                values = np.rint(values)
+            target[...] = values.reshape(target.shape)
+
+    def encode(self, action: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """A sample that `decode` turns into this batch of actions, given by leaf name."""
+        parts: dict[str, list[np.ndarray]] = {}
+        for name, (kind, _) in self.places.items():
+            parts.setdefault(kind, []).append(action[name].reshape(len(action[name]), -1))
+        sample = {kind: np.concatenate(columns, axis=1) for kind, columns in parts.items()}
+        return sample | ({"discrete": sample["discrete"] - self.starts} if self.heads else {})
+
+
+def flatten_mask(mask: Any, space: Any = None) -> np.ndarray:
+    """One mask as a flat array, from an array, one array per head, or the action's own nesting."""
+    if isinstance(mask, np.ndarray) and mask.dtype != object:
+        return mask.ravel()
+    if isinstance(mask, Mapping):
+        children = space.spaces if isinstance(space, spaces.Dict) else dict.fromkeys(mask)
+        parts = [flatten_mask(mask.get(key), child) for key, child in children.items()]
+    elif np.iterable(mask):
+        nested = isinstance(space, spaces.Tuple) and len(space) == len(mask)
+        parts = [flatten_mask(part, space[i] if nested else None) for i, part in enumerate(mask)]
+    else:
+        return np.array([] if mask is None else [mask])
+    return np.concatenate(parts)
+
+
+def _inwards(bound: np.ndarray, inside: float) -> np.ndarray:
+    """A bound as float32, rounded towards `inside` so that clipped actions are in the space."""
+    exact = bound.ravel().astype(np.longdouble)
+    with np.errstate(over="ignore"):
+        rounded = exact.astype(np.float32)
+    outside = rounded < exact if inside > 0 else rounded > exact
+    return np.where(outside, np.nextafter(rounded, np.float32(inside)), rounded)

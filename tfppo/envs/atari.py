@@ -1,0 +1,62 @@
+"""Atari's standard preprocessing (Mnih et al. 2015): no-ops, 4 frames a step, 4 grey 84×84 frames.
+
+Rewards and episodes stay those of the real game, so that logged scores are true. The settings
+`clip_rewards` and `episodic_life` change only what is trained on.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+
+from tfppo.errors import UsageError
+
+
+def is_game(spec: Any) -> bool:
+    return spec is not None and str(spec.entry_point).startswith("ale_py")
+
+
+def make(spec: Any, **kwargs: Any) -> gymnasium.Env:
+    """One game, from Gymnasium's wrappers."""
+    _quieten()
+    if (spec.kwargs | kwargs).get("obs_type") == "ram":
+        return gymnasium.make(spec, disable_env_checker=True, **kwargs)
+    skip = kwargs.pop("frameskip", 4)
+    env = gymnasium.make(spec, disable_env_checker=True, frameskip=1, **kwargs)
+    env = _FireOnReset(gymnasium.wrappers.AtariPreprocessing(env, frame_skip=skip))
+    return gymnasium.wrappers.FrameStackObservation(env, 4)
+
+
+def make_vector(spec: Any, num_env: int, threads: int, kwargs: Mapping[str, Any]) -> Any:
+    """Many games in ALE's own threads, with the same preprocessing in C++."""
+    from ale_py.vector_env import AtariVectorEnv
+
+    _quieten()
+    of_the_id = ("game", "repeat_action_probability", "full_action_space")
+    settings = {key: spec.kwargs[key] for key in of_the_id if key in spec.kwargs} | dict(kwargs)
+    try:
+        return AtariVectorEnv(
+            num_envs=num_env,
+            num_threads=threads,
+            reward_clipping=False,
+            autoreset_mode=gymnasium.vector.AutoresetMode.SAME_STEP,
+            **settings,
+        )
+    except TypeError as error:
+        raise UsageError(f"{error}. Use --vectorizer=auto for these --env_kwargs.") from None
+
+
+def _quieten() -> None:
+    import ale_py
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+
+
+class _FireOnReset(gymnasium.Wrapper):
+    """Starts the games that wait for the fire button."""
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:  # type: ignore[override]
+        observation, info = self.env.reset(**kwargs)
+        if self.get_wrapper_attr("get_action_meanings")()[1] == "FIRE":
+            observation, *_, info = self.env.step(1)
+        return observation, info

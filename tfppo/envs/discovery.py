@@ -1,0 +1,214 @@
+"""Looks at one environment to find its policies' specs: who shares, where the mask is, and so on."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from tfppo.config import Config
+from tfppo.envs import spaces as nest
+from tfppo.envs.actions import flatten_mask
+from tfppo.envs.source import kind_of
+from tfppo.envs.spec import MASK, Spec
+from tfppo.errors import EnvError, UsageError, did_you_mean
+
+#: The name of a single agent's policy.
+SOLO = "policy"
+
+
+def discover(env: Any, config: Config, seed: int) -> dict[str, Spec]:
+    """The spec of each policy, by name. Resets `env`."""
+    if kind_of(env) != "gymnasium":
+        return _discover_agents(env, config, seed)
+    check_spaces(env.observation_space, env.action_space)
+    result = env.reset(seed=seed)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise EnvError("The environment's reset() must return (observation, info), as Gymnasium's.")
+    spec = describe(env.observation_space, env.action_space, *result, mask_method(env), config)
+    return {SOLO: spec}
+
+
+def check_spaces(observation_space: Space, action_space: Space) -> None:
+    nest.leaves(observation_space, "observation")
+    nest.leaves(action_space, "action")
+
+
+def describe(
+    observation_space: Space,
+    action_space: Space,
+    observation: Any,
+    info: Mapping[str, Any],
+    method: Callable[[], Any] | None,
+    config: Config,
+    **more: Any,
+) -> Spec:
+    """The spec for a pair of spaces, given a first observation and its `info`."""
+    source, mask = None, None
+    if isinstance(observation_space, spaces.Dict) and MASK in observation_space.spaces:
+        source, mask = "observation", observation[MASK]
+    elif info.get(MASK) is not None:
+        source, mask = "info", info[MASK]
+    elif method is not None:
+        source, mask = "method", method()
+    for key in config.input_keys:
+        if key not in info:
+            raise UsageError(
+                f"--input_keys names {key}, which is not in the info that reset() returns."
+                + did_you_mean(key, map(str, info))
+            )
+    read = {key: info[key] for key in config.input_keys}
+    spec = Spec(
+        observation_space,
+        action_space,
+        mask_source=source,
+        mask_size=flatten_mask(mask, action_space).size,
+        info_space=nest.space_like(read) if read else None,
+        frame_stack=config.frame_stack,
+        extras=tuple(_extra(entry, info) for entry in config.extra_keys),
+        **more,
+    )
+    spec.actions.mask_index(spec.mask_size)  # Refuses a mask of the wrong size.
+    if not spec.observation_leaves:
+        raise UsageError(f"The observation space {observation_space} has nothing to observe.")
+    for leaf in spec.observation_leaves:
+        try:
+            shape = np.shape(leaf.pick(observation))
+        except (LookupError, TypeError):
+            raise EnvError(f"The observation has no entry {leaf.path}, unlike its space.") from None
+        if np.prod(shape) != np.prod(leaf.space.shape):
+            raise EnvError(f"{leaf.name} has shape {shape}, but its space is {leaf.space}.")
+    return spec
+
+
+def mask_method(env: Any) -> Callable[[], Any] | None:
+    """The environment's `action_masks`, through any wrappers."""
+    if kind_of(env) == "gymnasium":
+        return (
+            env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+        )
+    return getattr(env, "action_masks", None) or getattr(env.unwrapped, "action_masks", None)
+
+
+def own_mask(method: Callable[[], Any], agent: Any) -> Any:
+    """A game's `action_masks()` gives masks by agent, or that of the agent to move."""
+    masks = method()
+    return masks[agent] if isinstance(masks, Mapping) and agent in masks else masks
+
+
+def _extra(entry: str, info: Mapping[str, Any]) -> tuple[str, tuple[int, ...], str]:
+    key, shape, dtype = [*entry.split(":"), "", ""][:3]
+    try:
+        sizes = tuple(map(int, shape.split("x"))) if shape else np.shape(info.get(key, 0))
+        if np.dtype(dtype or "float32").kind not in "biuf" or min(sizes, default=1) < 1:
+            raise ValueError
+    except (TypeError, ValueError):
+        raise UsageError(
+            f"--extra_keys: {entry!r} is not key[:shape[:dtype]], such as cost or goal:2x3:int64."
+        ) from None
+    return key, sizes, np.dtype(dtype or "float32").name
+
+
+def _discover_agents(env: Any, config: Config, seed: int) -> dict[str, Spec]:
+    if not getattr(env, "possible_agents", None):
+        raise UsageError("A PettingZoo environment must list its possible_agents.")
+    for agent in env.possible_agents:
+        check_spaces(env.observation_space(agent), env.action_space(agent))
+    if kind_of(env) == "parallel":
+        observations, infos = env.reset(seed=seed)
+    else:
+        env.reset(seed=seed)
+        observations, infos = {agent: env.observe(agent) for agent in env.agents}, env.infos
+    critic_space = _critic_space(env) if config.centralized_critic else None
+    method = mask_method(env)
+
+    def spec(agents: list[Any]) -> Spec:
+        # The agent to move is the surest to show a mask; a late joiner has shown nothing yet.
+        order = [getattr(env, "agent_selection", None), *env.agents, *agents]
+        agent = next(agent for agent in order if agent in agents)
+        observation_space, action_space = env.observation_space(agent), env.action_space(agent)
+        info = dict(infos.get(agent) or {})
+        for other in env.agents:
+            missing = (infos.get(other) or {}).items()
+            info |= {key: value for key, value in missing if key not in info and key != MASK}
+        heads = Spec(observation_space, action_space).actions.counts
+        all_legal = np.ones(heads.sum())
+        masked = any(MASK in (infos.get(other) or {}) for other in env.agents)
+        asked = agent in env.agents if kind_of(env) == "parallel" else agent == order[0]
+        if masked and not asked and heads.size:
+            info.setdefault(MASK, all_legal)
+        return describe(
+            observation_space,
+            action_space,
+            observations[agent] if agent in observations else observation_space.sample(),
+            info,
+            (lambda: own_mask(method, agent) if asked else all_legal) if method else None,
+            config,
+            agents=tuple(map(str, agents)),
+            critic_space=critic_space,
+            agent_id=config.agent_id,
+            outlives=config.team_reward,
+        )
+
+    return {name: spec(agents) for name, agents in _groups(env, config.policy_groups).items()}
+
+
+def _critic_space(env: Any) -> Space:
+    try:
+        state = env.state()
+    except (NotImplementedError, AttributeError):
+        state = None
+    if state is not None:
+        declared = getattr(env, "state_space", None)
+        fits = declared is not None and declared.shape in (None, np.shape(state))
+        return spaces.Dict(
+            {"state": declared if declared is not None and fits else nest.space_like(state)}
+        )
+    seen = []
+    for agent in env.possible_agents:
+        space = env.observation_space(agent)
+        if isinstance(space, spaces.Dict):
+            space = spaces.Dict([(key, part) for key, part in space.spaces.items() if key != MASK])
+        seen.append(space)
+    return spaces.Dict({"observations": spaces.Tuple(seen)})
+
+
+def _groups(env: Any, rule: str | Mapping[str, Any]) -> dict[str, list[Any]]:
+    """The agents of each policy, under names that are safe as directories."""
+    agents = {str(agent): agent for agent in env.possible_agents}
+
+    def spaces_of(name: str) -> str:
+        pair = env.observation_space(agents[name]), env.action_space(agents[name])
+        return repr([nest.to_json(space) for space in pair])
+
+    def prefix(name: str) -> str:
+        return re.sub(r"[_-]?\d+$", "", name) or name
+
+    if isinstance(rule, Mapping):
+        named = [(name, list(members)) for name, members in rule.items() if members]
+        if sorted(agent for _, members in named for agent in members) != sorted(agents):
+            raise UsageError(f"--policy_groups must name each of {', '.join(agents)} exactly once.")
+    else:
+        key: Any = {"spaces": spaces_of, "prefix": prefix, "agent": str}[rule]
+        found: dict[str, list[str]] = {}
+        for name in agents:
+            found.setdefault(key(name), []).append(name)
+        stems = [prefix(os.path.commonprefix(names)).strip("_-") for names in found.values()]
+        named = [
+            (stem if stem and stems.count(stem) == 1 and rule != "agent" else names[0], names)
+            for stem, names in zip(stems, found.values(), strict=True)
+        ]
+    groups: dict[str, list[Any]] = {}
+    for name, members in named:
+        if len(set(map(spaces_of, members))) > 1:
+            raise UsageError(
+                f"{', '.join(members)} have unequal spaces and cannot share a policy. "
+                "Separate them in --policy_groups, or use --policy_groups=spaces."
+            )
+        name = re.sub(r"[^\w-]", "_", name) or SOLO
+        while name in groups:
+            name += "_"
+        groups[name] = [agents[member] for member in members]
+    return groups

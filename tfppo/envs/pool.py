@@ -1,0 +1,213 @@
+"""Many copies of an environment as arrays: checked, frame-stacked, and restorable in mid-episode."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from tfppo.config import Config
+from tfppo.envs.frame import Episode, Frame, Stack
+from tfppo.envs.source import Source
+from tfppo.envs.spec import Spec
+from tfppo.errors import EnvError, UsageError
+
+#: Episodes whose actions take more bytes than this, over all copies, are not kept for replay.
+_REPLAY_LIMIT = 16 * 2**20
+
+
+class Stepper(Protocol):
+    """A way to step the copies: in this process, in workers, or by a vector environment."""
+
+    frames: dict[str, Frame]
+    replayable: bool
+
+    def reset(self, keys: Sequence[int], episodes: Sequence[int]) -> None: ...
+    def step(self, running: np.ndarray | None) -> list[Episode]: ...
+    def close(self) -> None: ...
+
+
+class Pool:
+    """Write actions into `frames`, call `step`, and read what followed from `frames`."""
+
+    def __init__(
+        self, stepper: Stepper, source: Source | None, config: Config, seeds: np.random.SeedSequence
+    ) -> None:
+        self.stepper, self.source, self.config = stepper, source, config
+        self.num_env = config.num_env
+        self._keys = seeds.generate_state(self.num_env, np.uint64).tolist()
+        frames = stepper.frames
+        self._stacks = {k: Stack(v) for k, v in frames.items() if config.frame_stack > 1}
+        #: By policy name.
+        self.frames = frames | {name: stack.frame for name, stack in self._stacks.items()}
+        self._watched = [
+            (frame, name, array, array.reshape(-1))
+            for frame in frames.values()
+            for name, array in {"reward": frame.reward, **frame.inputs, **frame.extras}.items()
+            if array.dtype.kind == "f"
+        ]
+        self._actions = [array for frame in frames.values() for array in frame.action.values()]
+        self._step_bytes = sum(array.nbytes for array in self._actions)
+        self._played = bytearray()
+        #: Steps of the pool so far, and at which of them each copy's episode began.
+        self.clock = 0
+        self._began = np.zeros(self.num_env, np.int64)
+        self._episodes = np.full(self.num_env, -1)
+        self._closed = False
+        #: The most steps in an episode, if that is known.
+        self.time_limit: int | None = None
+
+    @property
+    def specs(self) -> dict[str, Spec]:
+        return {name: frame.spec for name, frame in self.frames.items()}
+
+    @property
+    def spec(self) -> Spec:
+        """The spec of the only policy."""
+        if len(self.frames) > 1:
+            raise UsageError(f"There are several policies, {', '.join(self.frames)}: use specs.")
+        return next(iter(self.specs.values()))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """Steps so far in each copy's episode."""
+        return self.clock - self._began
+
+    def reset(self) -> None:
+        """Begins a new episode in every copy."""
+        self._episodes += 1
+        self._began[:] = self.clock
+        self._played.clear()
+        self.stepper.reset(self._keys, self._episodes.tolist())
+        self._arrive(None)
+
+    def step(self, running: np.ndarray | None = None) -> list[Episode]:
+        """Steps the `running` copies, or all. The others must be at the start of an episode."""
+        for array in self._actions:
+            self._played += array.data
+        if len(self._played) > 2 * _REPLAY_LIMIT or self.clock % 1024 == 0:
+            needed = min(int(self.lengths.max() + 1) * self._step_bytes, _REPLAY_LIMIT)
+            del self._played[:-needed]
+        episodes = self.stepper.step(running)
+        self.clock += 1
+        self._arrive(running)
+        if running is not None:
+            self._began[~running] += 1
+        for episode in episodes:
+            self._began[episode.env] = self.clock
+            self._episodes[episode.env] += 1
+        return episodes
+
+    def count(self, running: np.ndarray | None) -> int:
+        """How many real environment steps the next `step` takes."""
+        if not self.stepper.replayable:  # A vector environment's copy may spend the step resetting.
+            (frame,) = self.frames.values()
+            running = frame.acting if running is None else frame.acting & running
+        return self.num_env if running is None else int(np.count_nonzero(running))
+
+    def play_episodes(
+        self, count: int, step: Callable[[np.ndarray], list[Episode]], limit: int
+    ) -> list[Episode]:
+        """Calls `step(running)` until every copy has played its share of `count` episodes.
+
+        Shares are fixed beforehand because the first episodes to finish are the short ones.
+        """
+        owed = (count + np.arange(self.num_env)[::-1]) // self.num_env
+        episodes = []
+        while np.count_nonzero(owed):
+            for env in np.flatnonzero(self.lengths >= limit):
+                raise EnvError(
+                    f"Environment {env}'s episode has not ended after {limit:,} steps. Give it a "
+                    "time limit (gymnasium.wrappers.TimeLimit), or raise --episode_limit."
+                )
+            for episode in step(owed > 0):
+                owed[episode.env] -= 1
+                episodes.append(episode)
+        return episodes
+
+    def _arrive(self, running: np.ndarray | None) -> None:
+        for frame, name, array, flat in self._watched:
+            if np.count_nonzero(np.isfinite(flat)) < flat.size:
+                self._require_finite(frame, name, array, frame.acting | (name == "reward"))
+        for frame in self.stepper.frames.values():
+            if np.count_nonzero(frame.ended):
+                for name, array in frame.final.items():
+                    if array.dtype.kind == "f" and not np.isfinite(array).all():
+                        self._require_finite(frame, name, array, frame.ended & ~frame.terminated)
+            if frame.spec.mask_size:
+                self._require_choice(frame)
+        for stack in self._stacks.values():
+            stack.push(running is None or running.repeat(len(stack.frame.spec.agents)))
+
+    def _require_finite(self, frame: Frame, name: str, array: np.ndarray, used: np.ndarray) -> None:
+        bad = ~np.isfinite(array)
+        for lane in np.flatnonzero(bad.reshape(len(array), -1).any(axis=1) & used):
+            value = "NaN" if np.isnan(array[lane]).any() else "infinity"
+            raise EnvError(
+                f"{frame.describe(lane)} returned {value} in its {name} {self._when(frame, lane)}."
+            )
+        array[bad] = 0  # Nobody reads these.
+
+    def _require_choice(self, frame: Frame) -> None:
+        firsts = frame.spec.mask_index[:, 0]
+        stuck = ~np.logical_or.reduceat(frame.mask, firsts[firsts < frame.spec.mask_size], axis=1)
+        for lane in np.flatnonzero(stuck.any(axis=1) & frame.acting):
+            raise EnvError(
+                f"{frame.describe(lane)} must act but has no legal action {self._when(frame, lane)}. "
+                "End the episode there, or allow an action that does nothing."
+            )
+
+    def _when(self, frame: Frame, lane: int) -> str:
+        length = self.lengths[lane // len(frame.spec.agents)]
+        return f"at step {self.clock} (step {length} of its episode)"
+
+    def state(self) -> dict[str, Any]:
+        """Enough to replay each copy's episode up to now: its number, and the actions since."""
+        needed = int(self.lengths.max()) * self._step_bytes
+        whole = needed <= len(self._played)
+        played = self._played[len(self._played) - needed :] if whole else b""
+        return {
+            "clock": self.clock,
+            "episodes": self._episodes.copy(),
+            "lengths": self.lengths,
+            "actions": np.frombuffer(played, np.uint8),
+            "checksum": self._checksum(),
+            "replayable": whole and self.stepper.replayable and self.config.reseed_episodes,
+        }
+
+    def restore(self, state: dict[str, Any], replay: bool = True) -> bool:
+        """Replays the episodes of `state`. If that fails, it says False, and a `reset` must follow."""
+        restored = (
+            replay and state["replayable"] and self.stepper.replayable and self._replay(state)
+        )
+        if not restored:
+            self.clock, self._episodes = state["clock"], state["episodes"].copy()
+            self._began[:] = self.clock
+        return bool(restored)
+
+    def _replay(self, state: dict[str, Any]) -> bool:
+        lengths, played = state["lengths"], memoryview(state["actions"].tobytes())
+        self.clock, self._episodes = state["clock"] - int(lengths.max()), state["episodes"] - 1
+        self.reset()
+        for remaining in range(lengths.max(), 0, -1):
+            for array in self._actions:
+                array.flat = np.frombuffer(played[: array.nbytes], array.dtype)
+                played = played[array.nbytes :]
+            try:
+                if self.step(lengths >= remaining):
+                    return False
+            except Exception:  # In a game that went differently, the action may be illegal.
+                return False
+        return self._checksum() == state["checksum"]
+
+    def _checksum(self) -> int:
+        checksum = 0
+        for frame in self.stepper.frames.values():
+            for array in (frame.mask, *frame.inputs.values()):
+                checksum = zlib.crc32(array[frame.acting].tobytes(), checksum)
+        return checksum
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self.stepper.close()

@@ -1,0 +1,58 @@
+"""The program of one environment worker. `Workers` starts it."""
+
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+
+from tfppo.envs.block import Block
+from tfppo.envs.workers import Channel, shared_frames
+from tfppo.errors import Error
+
+
+def serve(channel: Channel, memory: int) -> None:
+    sys.path[:], recipe, indices = channel.receive()
+    try:
+        source, specs, config = pickle.loads(recipe)
+        frames = shared_frames(memory, specs, config.num_env)
+        block = Block({index: source.make() for index in indices}, frames, config)
+    except Exception:
+        channel.send(traceback.format_exc())
+        return
+    channel.send(None)
+    with contextlib.closing(block):
+        while True:
+            method, *arguments = channel.receive() or ("step", None)
+            try:
+                reply = getattr(block, method)(*arguments) or None
+            except Error as error:
+                reply = str(error)
+            except Exception:
+                reply = traceback.format_exc()
+            channel.send(reply)
+
+
+def end_with(parent: int) -> None:
+    """Ends this process soon after its parent, even from inside an environment that hangs."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+if __name__ == "__main__":
+    connection, memory, parent = map(int, sys.argv[1:])
+    # Signals to the process group are for the parent, which needs us until its checkpoint is made.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    end_with(parent)
+    with contextlib.suppress(EOFError, ConnectionError):
+        serve(Channel(socket.socket(fileno=connection)), memory)

@@ -1,0 +1,194 @@
+"""A few worker processes, each stepping a block of environments over shared memory.
+
+Workers are fresh interpreters (`python -m tfppo.envs.worker`), so they import neither TensorFlow
+nor the user's main script. One short message each way per step says when the arrays are ready.
+"""
+
+import mmap
+import os
+import pickle
+import select
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from tfppo.config import Config
+from tfppo.envs.frame import Episode, Frame
+from tfppo.envs.source import Source
+from tfppo.envs.spec import Spec
+from tfppo.errors import EnvError, UsageError
+
+#: Waking a sleeping process costs as much as a fast environment's step, so wait awake this long.
+_SPIN_SECONDS = 1e-3
+_START_SECONDS = 120.0
+
+
+class Channel:
+    """Messages between two of our processes. `None`, the common one, is just a length of 0."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self._poll = select.poll()
+        self._poll.register(connection, select.POLLIN)
+
+    def send(self, message: Any) -> None:
+        data = b"" if message is None else pickle.dumps(message)
+        self.connection.sendall(struct.pack("I", len(data)) + data)
+
+    def receive(self, timeout: float | None = None) -> Any:
+        awake_until = time.perf_counter() + _SPIN_SECONDS
+        while not self._poll.poll(0):
+            if time.perf_counter() < awake_until:
+                os.sched_yield()
+            elif not self._poll.poll(None if timeout is None else min(1000 * timeout, 2**31 - 1)):
+                raise TimeoutError
+        (size,) = struct.unpack("I", self._read(4))
+        return pickle.loads(self._read(size)) if size else None
+
+    def _read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (more := self.connection.recv(size - len(data))):
+                raise EOFError
+            data += more
+        return data
+
+
+def shared_frames(file: int, specs: dict[str, Spec], num_env: int) -> dict[str, Frame]:
+    """Frames whose arrays lie one after another in `file`, the same way in every process."""
+    end = 0
+
+    def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        nonlocal end
+        pages = int(np.prod(shape)) * np.dtype(dtype).itemsize // mmap.ALLOCATIONGRANULARITY + 1
+        start, end = end, end + pages * mmap.ALLOCATIONGRANULARITY
+        if os.fstat(file).st_size < end:
+            os.ftruncate(file, end)
+        return np.ndarray(shape, dtype, mmap.mmap(file, end - start, offset=start))
+
+    return {name: Frame(spec, num_env, allocate) for name, spec in specs.items()}
+
+
+class Workers:
+    replayable = True
+
+    def __init__(self, source: Source, specs: dict[str, Spec], config: Config, count: int) -> None:
+        if os.name != "posix":
+            raise UsageError("--vectorizer=process needs Linux or macOS. Use --vectorizer=sync.")
+        try:
+            recipe = cloudpickle.dumps((source, specs, config))
+        except Exception as error:
+            raise UsageError(
+                f"The environment cannot be sent to another process ({error}). Use --vectorizer=sync."
+            ) from None
+        self._timeout = config.env_timeout
+        self._blocks = [part.tolist() for part in np.array_split(range(config.num_env), count)]
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._channels: list[Channel] = []
+        self._finalize = weakref.finalize(self, _shut_down, self._processes, self._channels)
+        memory = os.memfd_create("tfppo") if hasattr(os, "memfd_create") else None
+        with open(memory, "r+b") if memory is not None else tempfile.TemporaryFile() as file:
+            self.frames = shared_frames(file.fileno(), specs, config.num_env)
+            for block in self._blocks:
+                self._start(file.fileno())
+                self._channels[-1].send((sys.path, recipe, block))
+        self._gather(max(self._timeout, _START_SECONDS))
+
+    def _start(self, memory: int) -> None:
+        ours, theirs = socket.socketpair()
+        files = [theirs.fileno(), memory]
+        command = [sys.executable, "-m", "tfppo.envs.worker", *map(str, [*files, os.getpid()])]
+        one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        path = {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+        with theirs:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                pass_fds=files,
+                env=one_thread | os.environ | path,
+            )
+        self._processes.append(process)
+        self._channels.append(Channel(ours))
+
+    def reset(self, keys: Sequence[int], episodes: Sequence[int]) -> None:
+        self._ask(("reset", keys, episodes))
+
+    def step(self, running: np.ndarray | None) -> list[Episode]:
+        return self._ask(None if running is None else ("step", running))
+
+    def close(self) -> None:
+        self._finalize()
+
+    def _ask(self, message: Any) -> list[Episode]:
+        if not self._finalize.alive:
+            raise EnvError("The environment workers have ended. Make a new agent, or load one.")
+        for index, channel in enumerate(self._channels):
+            try:
+                channel.send(message)
+            except OSError:
+                raise self._failure(index, self._death(index)) from None
+        return self._gather(self._timeout)
+
+    def _gather(self, timeout: float) -> list[Episode]:
+        episodes, raised = [], None
+        for index, channel in enumerate(self._channels):
+            try:
+                reply = channel.receive(timeout)
+            except TimeoutError:
+                cause = (
+                    f"stalled: no answer in {timeout:g} s. If it is only slow, raise --env_timeout."
+                )
+                raise self._failure(index, cause) from None
+            except (EOFError, OSError):
+                raise self._failure(index, self._death(index)) from None
+            except KeyboardInterrupt:
+                self.close()  # Answers are still under way.
+                raise
+            if isinstance(reply, str):
+                raised = raised or EnvError(f"{self._name(index)} raised an error:\n{reply}")
+            elif reply:
+                episodes += reply
+        if raised:
+            raise raised
+        return episodes
+
+    def _name(self, index: int) -> str:
+        block = self._blocks[index]
+        held = f"environments {block[0]} to {block[-1]}" if block[1:] else f"environment {block[0]}"
+        return f"Environment worker {index} ({held})"
+
+    def _death(self, index: int) -> str:
+        try:
+            status = self._processes[index].wait(5)
+        except subprocess.TimeoutExpired:
+            return "closed its connection."
+        if status < 0:
+            return f"died of signal {-status} ({signal.strsignal(-status)})."
+        return f"died: it exited with status {status}."
+
+    def _failure(self, index: int, cause: str) -> EnvError:
+        self._processes[index].kill()
+        self.close()
+        return EnvError(f"{self._name(index)} {cause}")
+
+
+def _shut_down(processes: list["subprocess.Popen[bytes]"], channels: list[Channel]) -> None:
+    for channel in channels:
+        channel.connection.close()
+    deadline = time.monotonic() + 3
+    for process in processes:
+        try:
+            process.wait(max(0, deadline - time.monotonic()))
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()

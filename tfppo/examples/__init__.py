@@ -1,0 +1,1 @@
+"""Environments to learn from and to copy."""
