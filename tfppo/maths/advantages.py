@@ -1,0 +1,80 @@
+"""Advantage estimators: functions from a `Rollout` to advantages and value targets, [time, lane].
+
+All are sums of the temporal-difference errors δ_t = r_t + γ V(s_t+1) − V(s_t) along a trace, which
+ends with each `last` row.
+"""
+
+import tensorflow as tf
+
+from tfppo.rollout import Rollout
+
+__all__ = ["discounted_sum", "gae", "nstep", "returns", "td_errors", "vtrace"]
+
+Estimate = tuple[tf.Tensor, tf.Tensor]
+
+
+def gae(rollout: Rollout, gamma: float = 0.99, lam: float = 0.95) -> Estimate:
+    """Generalised advantage estimation (Schulman et al. 2016): A_t = δ_t + γλ A_t+1."""
+    advantage = discounted_sum(td_errors(rollout, gamma), gamma * lam * _goes_on(rollout))
+    return advantage, advantage + rollout.value
+
+
+def returns(rollout: Rollout, gamma: float = 0.99) -> Estimate:
+    """Discounted returns, G_t = r_t + γ G_t+1, bootstrapped only where a trace is cut short."""
+    return gae(rollout, gamma, lam=1.0)
+
+
+def nstep(rollout: Rollout, gamma: float = 0.99, horizon: int = 5) -> Estimate:
+    """n-step returns (Sutton and Barto 2018, eq. 7.1): A_t = Σ_k<n γ^k δ_t+k."""
+    delta, decay = td_errors(rollout, gamma), gamma * _goes_on(rollout)
+    (advantage,) = tf.while_loop(
+        lambda _: True,
+        lambda shorter: (delta + decay * later(shorter),),
+        (delta,),
+        maximum_iterations=min(horizon, delta.shape[0]) - 1,
+    )
+    return advantage, advantage + rollout.value
+
+
+def vtrace(rollout: Rollout, gamma: float = 0.99, lam: float = 0.95) -> Estimate:
+    """V-trace (Espeholt et al. 2018, eq. 1): v_t − V_t = ρ_t δ_t + γλ ρ_t (v_t+1 − V_t+1).
+
+    ρ = min(1, π/μ) compares the current policy with the one that sampled, so on-policy this is
+    `gae`. The advantage leaves out the row's own ρ, since PPO's ratio supplies it.
+    """
+    log_ratio = tf.reduce_sum(tf.subtract(rollout.current_log_prob, rollout.log_prob), axis=-1)
+    rho = tf.exp(tf.minimum(_only(rollout.active, log_ratio), 0.0))
+    delta, decay = td_errors(rollout, gamma), gamma * lam * _goes_on(rollout)
+    correction = discounted_sum(rho * delta, rho * decay)
+    return delta + decay * later(correction), correction + rollout.value
+
+
+def td_errors(rollout: Rollout, gamma: float) -> tf.Tensor:
+    """δ, with no bootstrap after a termination, and 0 on padding."""
+    bootstrap = tf.where(rollout.terminated, 0.0, rollout.next_value)
+    return _only(rollout.valid, rollout.reward + gamma * bootstrap - rollout.value)
+
+
+def discounted_sum(term: tf.Tensor, decay: tf.Tensor) -> tf.Tensor:
+    """Solves x_t = term_t + decay_t x_t+1 along axis 0, with x = 0 beyond the end.
+
+    Each pass doubles the steps that every entry has summed, so log2(time) passes do it.
+    """
+    span = 1
+    while span < term.shape[0]:
+        term, decay = term + decay * later(term, span), decay * later(decay, span)
+        span *= 2
+    return term
+
+
+def later(x: tf.Tensor, steps: int = 1) -> tf.Tensor:
+    """x_t+steps along axis 0, and 0 beyond the end."""
+    return tf.concat([x[steps:], tf.zeros_like(x[:steps])], axis=0)
+
+
+def _goes_on(rollout: Rollout) -> tf.Tensor:
+    return 1.0 - tf.cast(tf.logical_or(rollout.last, rollout.terminated), tf.float32)
+
+
+def _only(rows: tf.Tensor | None, x: tf.Tensor) -> tf.Tensor:
+    return x if rows is None else tf.where(rows, x, 0.0)

@@ -1,0 +1,1 @@
+"""The Keras networks: preparation, encoders, memory, experts and the policy that joins them."""
