@@ -1,0 +1,1 @@
+"""Experience: acting, collecting, storing, appraising and sampling it."""

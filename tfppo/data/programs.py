@@ -1,0 +1,80 @@
+"""How functions of tensors are run: eagerly, as graphs or through XLA, whole or in pieces."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import tensorflow as tf
+
+from tfppo.config import Config
+from tfppo.models.encoders import Encoder
+from tfppo.models.policy import Policy
+
+
+def has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+def suits_xla(policy: Policy, config: Config) -> bool:
+    """On a CPU, XLA makes small networks several times faster and convolutions far slower.
+
+    A user's network may hold convolutions, or ops that XLA lacks.
+    """
+    if config.eager or (config.buffer_on_host and has_gpu()):
+        return False  # An XLA program reads the variables of one device only.
+    if config.xla is not None:
+        return config.xla
+    trunks = [trunk for trunk in (policy.experts[0].actor, policy.experts[0].critic) if trunk]
+    if not all(isinstance(trunk.encoder, Encoder) for trunk in trunks):
+        return False
+    return has_gpu() or not any(trunk.encoder.cnns for trunk in trunks)
+
+
+class Program:
+    """`function` as a `tf.function`, traced anew only when `version()` changes."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        trace: bool = True,
+        xla: bool = False,
+        version: Callable[[], Hashable] = tuple,
+    ) -> None:
+        self._function, self._trace, self._xla, self._version = function, trace, xla, version
+        self._compiled: tuple[Hashable, Callable[..., Any]] | None = None
+        #: How often the function has been traced.
+        self.traces = 0
+
+    def __call__(self, *arguments: Any) -> Any:
+        if not self._trace:
+            return self._function(*arguments)
+        if self._compiled is None or self._compiled[0] != self._version():
+            self._compiled = self._version(), graph(self._counted, xla=self._xla)
+        return self._compiled[1](*arguments)
+
+    def _counted(self, *arguments: Any) -> Any:
+        self.traces += 1
+        return self._function(*arguments)
+
+
+def graph(function: Callable[..., Any], *, xla: bool = False, autograph: bool = False) -> Any:
+    """A `tf.function` whose traces TensorFlow counts apart from others of the same code."""
+    return tf.function(functools.partial(function), jit_compile=xla, autograph=autograph)
+
+
+def loop(condition: Callable[..., Any], body: Callable[..., Any], start: tuple[Any, ...]) -> Any:
+    """A `tf.while_loop` that holds the memory of one pass at a time."""
+    start = tf.nest.map_structure(tf.convert_to_tensor, start)
+    return tf.while_loop(condition, body, start, parallel_iterations=1)
+
+
+def in_pieces(function: Callable[[tf.Tensor], tf.Tensor], count: int, size: int) -> tf.Tensor:
+    """`function(tf.range(count))`, computed for at most `size` indices at a time."""
+    pieces = -(-count // size)
+    if pieces == 1:
+        return function(tf.range(count))
+    size = -(-count // pieces)
+    indices = tf.reshape(tf.minimum(tf.range(pieces * size), count - 1), (pieces, size))
+    results = tf.map_fn(function, indices, fn_output_signature=tf.float32, parallel_iterations=1)
+    return tf.reshape(results, (pieces * size, *results.shape[2:]))[:count]

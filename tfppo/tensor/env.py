@@ -1,0 +1,79 @@
+"""The protocol for environments written in TensorFlow ops."""
+
+import abc
+import functools
+from typing import Any
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+
+from tfppo.envs.spaces import assemble, leaves, stored_dtype
+
+
+class TensorEnv(gymnasium.Env, abc.ABC):
+    """Three pure functions over a batch of states, a state being any nest of [count, ...] tensors.
+
+    Set `observation_space`, `action_space` and, if there is a time limit, `max_episode_steps`.
+    Training runs the functions inside its own program. The same object is also an ordinary
+    Gymnasium environment with one copy, which is how it is evaluated and wrapped.
+    """
+
+    max_episode_steps: int | None = None
+
+    @abc.abstractmethod
+    def initial(self, seed: tf.Tensor, count: int) -> Any:
+        """`count` starting states. `seed` is for `tf.random.stateless_*`."""
+
+    @abc.abstractmethod
+    def observe(self, state: Any) -> Any:
+        """A batch of observations, nested like the space."""
+
+    @abc.abstractmethod
+    def transition(
+        self, state: Any, action: Any, seed: tf.Tensor
+    ) -> tuple[Any, tf.Tensor, tf.Tensor]:
+        """The next state, the reward [count] and whether the episode has terminated [count]."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._state, self._steps = self.initial(self._seed(), 1), 0
+        return self._first(self.observe(self._state)), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        parts = (
+            tf.constant(np.asarray(leaf.pick(action), stored_dtype(leaf.space))[None])
+            for leaf in leaves(self.action_space, "action")
+        )
+        action = assemble(self.action_space, parts.__next__)
+        self._state, observation, reward, terminated = self._step(self._state, action, self._seed())
+        self._steps += 1
+        truncated = self._steps == self.max_episode_steps
+        return (
+            self._first(observation),
+            float(reward.numpy()[0]),
+            bool(terminated.numpy()[0]),
+            truncated,
+            {},
+        )
+
+    @functools.cached_property
+    def _step(self) -> Any:
+        def step(state: Any, action: Any, seed: tf.Tensor) -> Any:
+            state, reward, terminated = self.transition(state, action, seed)
+            return state, self.observe(state), reward, terminated
+
+        return tf.function(functools.partial(step), autograph=False)  # Counts its own traces.
+
+    def _seed(self) -> tf.Tensor:
+        return tf.constant(self.np_random.integers(2**31, size=2, dtype=np.int32))
+
+    def _first(self, batch: Any) -> Any:
+        return tf.nest.map_structure(lambda values: values.numpy()[0], batch)
+
+
+def bare(env: Any) -> TensorEnv | None:
+    """The tensor environment inside `env`, unless a wrapper changes more than its time limit."""
+    while isinstance(env, gymnasium.wrappers.TimeLimit | gymnasium.wrappers.OrderEnforcing):
+        env = env.env
+    return env if isinstance(env, TensorEnv) else None
