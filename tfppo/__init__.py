@@ -1,1 +1,72 @@
-"""PPO for TensorFlow 2 and Keras 3."""
+"""PPO for TensorFlow 2 and Keras 3, with exact microbatching.
+
+The public interface is `__all__`. Names that need TensorFlow import it when they are first used.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tfppo import runtime
+from tfppo.config import Config
+from tfppo.errors import ClusterError, EnvError, Error, NonFiniteError, StorageError, UsageError
+from tfppo.rollout import Rollout
+
+if TYPE_CHECKING:
+    from tfppo.agent import PPO
+    from tfppo.data.buffer import Buffer
+    from tfppo.data.collector import Collector
+    from tfppo.envs.make import make_envs
+    from tfppo.learner.learner import Learner
+    from tfppo.maths import advantages
+    from tfppo.models.policy import Policy
+    from tfppo.runs.callbacks import Callback
+    from tfppo.runs.evaluation import Evaluation
+    from tfppo.tensor.env import TensorEnv
+
+__version__ = "0.1.0"
+__all__ = [
+    "PPO",
+    "Buffer",
+    "Callback",
+    "ClusterError",
+    "Collector",
+    "Config",
+    "EnvError",
+    "Error",
+    "Evaluation",
+    "Learner",
+    "NonFiniteError",
+    "Policy",
+    "Rollout",
+    "StorageError",
+    "TensorEnv",
+    "UsageError",
+    "advantages",
+    "make_envs",
+]
+
+_HOMES = {
+    "PPO": "agent",
+    "Buffer": "data.buffer",
+    "Callback": "runs.callbacks",
+    "Collector": "data.collector",
+    "Evaluation": "runs.evaluation",
+    "Learner": "learner.learner",
+    "Policy": "models.policy",
+    "TensorEnv": "tensor.env",
+    "advantages": "maths.advantages",
+    "make_envs": "envs.make",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tfppo' has no attribute {name!r}")
+    if name not in ("Callback", "make_envs"):
+        runtime.import_tensorflow()
+    module = importlib.import_module(f"tfppo.{_HOMES[name]}")
+    return module if name == "advantages" else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,145 @@
+"""The logs of a run, in baselines' formats. They only grow, and can be cut back to a checkpoint."""
+
+import csv
+import io
+import json
+import math
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tqdm import tqdm
+
+from tfppo.config import Config
+from tfppo.envs.frame import Episode
+from tfppo.runs import files
+
+_CHIEFS = ("progress.csv", "progress.json", "log.txt", "tb/events.out.tfevents.*")
+
+
+class Logs:
+    """One worker's files. Every worker has monitor files; the chief, rank 0, has the rest too."""
+
+    def __init__(self, path: Path, config: Config, label: str, rank: int) -> None:
+        self.path, self.config, self.label, self.rank = path, config, label, rank
+        self._monitors: set[int] = set()
+        self._columns: list[str] | None = None
+        self._events: tf.io.TFRecordWriter | None = None
+
+    def marks(self) -> dict[str, int]:
+        """The size of every file, once all of it is on the disk."""
+        paths = self._paths(f"{self.rank}.*.monitor.csv")
+        with files.storing(self.path):
+            for path in paths:
+                files.sync(path)
+        return {path.relative_to(self.path).as_posix(): path.stat().st_size for path in paths}
+
+    def rewind(self, marks: Mapping[str, int], rows: int, workers: int) -> None:
+        """Drops what was logged after `marks`, by this worker or by ranks beyond `workers`.
+
+        progress.csv is cut by `rows`, since it is rewritten when a column is added.
+        """
+        for path in self._paths("*.*.monitor.csv"):
+            name, owner = path.relative_to(self.path).as_posix(), path.name.partition(".")[0]
+            if owner.isdigit() and int(owner) != self.rank and (self.rank or int(owner) < workers):
+                continue
+            if name == "progress.csv" and rows:
+                lines = path.read_bytes().splitlines(keepends=True)
+                os.truncate(path, sum(map(len, lines[: rows + 1])))
+            elif name not in marks or not marks[name]:
+                path.unlink()
+            elif path.stat().st_size > marks[name]:
+                os.truncate(path, marks[name])
+        self._columns = None
+
+    def write_episodes(self, episodes: Iterable[Episode], started: float, elapsed: float) -> None:
+        rows: dict[int, list[list[Any]]] = {}
+        for episode in episodes:
+            extra = [episode.info.get(key, "") for key in self.config.info_keys]
+            row = [round(episode.reward, 6), episode.length, round(elapsed, 6), *extra]
+            rows.setdefault(episode.env, []).append(row)
+        for env in rows if self._monitors else range(self.config.num_env):
+            path, head = self.path / f"{self.rank}.{env}.monitor.csv", b""
+            if env not in self._monitors and not path.exists():
+                about = json.dumps({"t_start": started, "env_id": self.label})
+                head = f"# {about}\n".encode() + _csv(
+                    [["r", "l", "t", *map(_text, self.config.info_keys)]]
+                )
+            files.append(path, head + _csv(rows.get(env, [])))
+            self._monitors.add(env)
+
+    def write_progress(self, statistics: Mapping[str, float]) -> None:
+        formats = self.config.log_format
+        if "csv" in formats:
+            self._write_csv({_text(key): value for key, value in statistics.items()})
+        if "json" in formats:
+            plain = {k: v if math.isfinite(v) else None for k, v in statistics.items()}
+            files.append(self.path / "progress.json", f"{json.dumps(plain)}\n".encode())
+        if "log" in formats:
+            files.append(self.path / "log.txt", f"{table(statistics)}\n".encode())
+        if "stdout" in formats:
+            tqdm.write(table(statistics))
+        if "tensorboard" in formats:
+            self._write_event(statistics)
+
+    def close(self) -> None:
+        if self._events is not None:
+            self._events.close()
+            self._events = None
+
+    def _paths(self, monitors: str) -> list[Path]:
+        patterns = (monitors, *(_CHIEFS if self.rank == 0 else ()))
+        return [path for pattern in patterns for path in self.path.glob(pattern)]
+
+    def _write_csv(self, statistics: Mapping[str, float]) -> None:
+        path = self.path / "progress.csv"
+        if self._columns is None or statistics.keys() - self._columns:
+            text = path.read_text(encoding="utf-8") if path.exists() else ""
+            columns, *rows = list(csv.reader(io.StringIO(text))) or [[]]
+            added = sorted(statistics.keys() - columns)
+            self._columns = columns + added
+            with files.replacing(path) as file:
+                file.write(_csv([self._columns, *(row + [""] * len(added) for row in rows)]))
+        files.append(path, _csv([[statistics.get(column, "") for column in self._columns]]))
+
+    def _write_event(self, statistics: Mapping[str, float]) -> None:
+        event = tf.compat.v1.Event(
+            wall_time=time.time(), step=int(statistics["misc/total_timesteps"])
+        )
+        for tag, value in statistics.items():
+            if math.isfinite(value):
+                event.summary.value.add(tag=tag, simple_value=value)
+        with files.storing(self.path / "tb"):
+            try:
+                if self._events is None:
+                    (self.path / "tb").mkdir(exist_ok=True)
+                    name = f"events.out.tfevents.{time.time():.6f}.tfppo"
+                    self._events = tf.io.TFRecordWriter(str(self.path / "tb" / name))
+                    first = tf.compat.v1.Event(wall_time=time.time(), file_version="brain.Event:2")
+                    self._events.write(first.SerializeToString())
+                self._events.write(event.SerializeToString())
+                self._events.flush()
+            except tf.errors.OpError as error:
+                raise OSError(error.message) from None
+
+
+def table(statistics: Mapping[str, float]) -> str:
+    width = max(map(len, statistics))
+    lines = [f"| {key:<{width}} | {value:<9.3g} |" for key, value in sorted(statistics.items())]
+    rule = "-" * len(lines[0])
+    return "\n".join([rule, *lines, rule])
+
+
+def _csv(rows: Iterable[Sequence[Any]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()
+
+
+def _text(name: str) -> str:
+    """A user's name as a column heading: on one line, and not a spreadsheet's formula."""
+    name = " ".join(name.splitlines())
+    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t")) else name
