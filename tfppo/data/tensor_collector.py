@@ -179,12 +179,8 @@ class TensorCollector(Collector):
             tf.nest.map_structure(lambda x: tf.reshape(x, (-1, *x.shape[2:])), states)
         )
         cut = tf.reshape(last & ~rows["terminated"], [-1])
-        count = tf.cumsum(tf.cast(cut, tf.int64))
-        # Entry i of the table is the first row by which i + 1 traces have been cut.
-        places = tf.searchsorted(
-            count, tf.range(1, table.capacity + 1, dtype=tf.int64), out_type=tf.int64
-        )
-        places = tf.minimum(places, cut.shape[0] - 1)
+        places = tf.argsort(tf.cast(~cut, tf.int32), stable=True)[: table.capacity]  # Cuts first.
+        places = tf.cast(tf.pad(places, [[0, max(0, table.capacity - cut.shape[0])]]), tf.int64)
         for key in table:
             table[key].assign(
                 (places if key == "row" else tf.gather(following[key], places))[:, None]
@@ -202,7 +198,7 @@ class TensorCollector(Collector):
             )
             sound &= (task >= 0) & (task < len(self._policy.experts))
         sound = tf.reshape(sound, last.shape) | rows["terminated"]
-        return tf.stack([tf.math.is_finite(rows["reward"]), sound], axis=-1), count[-1]
+        return tf.stack([tf.math.is_finite(rows["reward"]), sound], axis=-1), tf.math.count_nonzero(cut)
 
     def state(self) -> dict[str, Any]:
         if self._before is not None:
