@@ -36,6 +36,7 @@ def fitted(config: Config, user: Config, agents: int) -> Config:
     most = config.num_env * agents * per_lane
     if config.nminibatches > most and "nminibatches" in user.given:
         raise UsageError(
-            f"--nminibatches={config.nminibatches} is more than the {most} {what}. Lower it or {fix}."
+            f"--nminibatches={config.nminibatches} is more than the {most} {what}. "
+            f"Lower it or {fix}."
         )
     return config.replace(nminibatches=min(config.nminibatches, most))

@@ -2,8 +2,9 @@
 
 import codecs
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from tfppo.config.settings import ALIASES, SETTINGS, Config
 from tfppo.config.values import boolean
@@ -11,7 +12,9 @@ from tfppo.errors import UsageError, did_you_mean
 
 _LINE = re.compile(r"[-–—]*(?P<name>\w[\w-]*)(?:(?:\s*[=:]\s*|\s+)(?P<value>.*))?")
 _QUOTED = re.compile(r"""(?:"(.*?)"|'(.*?)'|“(.*?)”|‘(.*?)’)(?:\s*#.*)?""")
-_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*")|(?:^|\s)#.*""")  # Not inside a JSON string.
+_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*")|(?:^|\s)#.*|#\s.*""")  # Not inside a JSON string.
+#: Up to the next flag on the same line, passing over quoted text and comments.
+_ENTRY = re.compile(r"""(?:"[^"]*"|'[^']*'|\s#.*|#\s.*|(?!\s+--[a-z]).)+""")
 
 
 def read(path: str | Path, _parents: tuple[Path, ...] = ()) -> Config:
@@ -19,15 +22,13 @@ def read(path: str | Path, _parents: tuple[Path, ...] = ()) -> Config:
     path = Path(path).expanduser()
     if path.resolve() in _parents:
         raise UsageError(f"The flagfile {path} includes itself.")
-    base, settings = Config(), {}
-    for number, line in enumerate(_decode(path).splitlines(), start=1):
-        line = line.strip().removesuffix(" \\").strip()
-        if not line or line.startswith(("#", "//")):
-            continue
+    base = Config()
+    settings: dict[str, Any] = {}
+    for number, line in _entries(_decode(path)):
         try:
             name, value = _parse(line)
             if name != "flagfile":
-                Config(**{name: value})  # type: ignore[arg-type]  # Checks it, for its line number.
+                Config().replace(**{name: value})  # Checked here, where the line is known.
         except UsageError as error:
             raise UsageError(f"{path}, line {number}: {error}") from None
         if name == "flagfile":
@@ -43,7 +44,7 @@ def render(settings: Mapping[str, str]) -> str:
     lines = []
     for name, value in settings.items():
         plain = f"--{name}={value}"
-        survives = _parse(plain.strip().removesuffix(" \\")) == (name, value)
+        survives = _parse(next(_entries(plain))[1]) == (name, value)
         quote = "'" if '"' in value else '"'
         lines.append(plain if survives else f"--{name}={quote}{value}{quote}")
     return "".join(f"{line}\n" for line in lines)
@@ -67,6 +68,20 @@ def _decode(path: Path) -> str:
     return re.sub("[\ufeff\u200b\x1a]", "", text)
 
 
+def _entries(text: str) -> Iterator[tuple[int, str]]:
+    """Each flag with the number of its line. A line may hold several, as in a shell script."""
+    for number, line in enumerate(text.splitlines(), start=1):
+        line = line.strip().removesuffix(" \\").strip()
+        if not line.startswith(("#", "//")):
+            for entry in _ENTRY.findall(line):
+                quoted = _QUOTED.fullmatch(entry := entry.strip())
+                yield number, _inside(quoted) if quoted else entry
+
+
+def _inside(quoted: re.Match[str]) -> str:
+    return next(group for group in quoted.groups() if group is not None)
+
+
 def _parse(line: str) -> tuple[str, str]:
     found = _LINE.fullmatch(line)
     if not found:
@@ -74,7 +89,7 @@ def _parse(line: str) -> tuple[str, str]:
     name, value = found["name"].replace("-", "_").lower(), found["value"] or ""
     name = ALIASES.get(name, name)
     if quoted := _QUOTED.fullmatch(value):
-        value = next(group for group in quoted.groups() if group is not None)
+        value = _inside(quoted)
     else:
         value = _COMMENT.sub(lambda match: match[1] or "", value).strip()
     if not value and "=" not in line.partition("#")[0]:

@@ -63,7 +63,8 @@ def continued(saved: Config, config: Config) -> Config:
         if not same:
             raise UsageError(
                 f"--{name} cannot change on resuming: the run has {before[name] or 'it unset'}, "
-                f"not {after[name]}. To go on with other settings, start a new run with --load_path."
+                f"not {after[name] or 'unset'}. "
+                "To go on with other settings, start a new run with --load_path."
             )
         if not (name == "memory_budget" and value == saved.memory_budget):
             changes[name] = value

@@ -40,6 +40,10 @@ class Schedule:
 
     def __init__(self, value: Any) -> None:
         self._function: Callable[[float], float]
+        if any(base.__name__ == "LearningRateSchedule" for base in type(value).__mro__):
+            raise ValueError(
+                "Keras' schedules count steps. Give a function such as lambda f: 3e-4*f"
+            )
         if callable(value):
             self._function = value
             self._text = f"lambda f: table(f, {', '.join(repr(self(f)) for f in _GRID)})"
@@ -53,6 +57,9 @@ class Schedule:
 
     def __str__(self) -> str:
         return self._text
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return Schedule, (self._text,)
 
     def __repr__(self) -> str:
         return f"Schedule({self._text!r})"

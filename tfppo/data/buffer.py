@@ -1,19 +1,16 @@
 """The replay buffer: one rollout, each key in a `tf.Variable` of shape [capacity, lanes, ...]."""
 
 import contextlib
-import os
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfppo.data import sampler
+from tfppo.envs.room import Layout, require_memory, row_bytes
 from tfppo.errors import UsageError, did_you_mean
 from tfppo.rollout import Rollout
-
-Layout = Mapping[str, tuple[tuple[int, ...], Any]]
 
 
 class Buffer:
@@ -49,25 +46,33 @@ class Buffer:
         """Changes whenever the set of variables does."""
         return self.capacity, len(self._variables)
 
-    def register(self, key: str, shape: Iterable[int] = (), dtype: Any = "float32") -> None:
+    def register(self, key: str, shape: int | Iterable[int] = (), dtype: Any = "float32") -> None:
         """Adds a key, filled with zeros. `shape` is that of one row."""
         if key in self:
             raise UsageError(f"Duplicate key {key!r}: it is already registered.")
-        shape, dtype = tuple(shape), tf.as_dtype(dtype)
-        require_memory({key: (shape, dtype.as_numpy_dtype)}, self.capacity, self.lanes)
-        self._variables[key] = self._variable(
-            lambda: tf.zeros((self.capacity, self.lanes, *shape), dtype)
-        )
+        try:
+            shape, dtype = (
+                tuple(shape) if isinstance(shape, Iterable) else (shape,),
+                tf.as_dtype(dtype),
+            )
+            np.broadcast_shapes(shape)
+            if dtype == tf.string:
+                raise TypeError("only numbers and booleans can be stored")
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"Wrong shape or dtype for {key!r}: {error}.") from None
+        require_memory(row_bytes({key: (shape, dtype.as_numpy_dtype)}), self.capacity, self.lanes)
+        with self._placed():
+            zeros = tf.zeros((self.capacity, self.lanes, *shape), dtype)
+            self._variables[key] = tf.Variable(zeros, trainable=False)
 
     def reserve(self, capacity: int) -> None:
         """Grows to at least `capacity` steps, keeping the contents."""
         if capacity > self.capacity:
-            require_memory(self.layout, capacity, self.lanes)
+            require_memory(row_bytes(self.layout), capacity, self.lanes)
             for key, old in self._variables.items():
-                padding = [[0, capacity - self.capacity]] + [[0, 0]] * (len(old.shape) - 1)
-                self._variables[key] = self._variable(
-                    lambda: tf.pad(old, padding, constant_values=tf.zeros((), old.dtype))
-                )  # noqa: B023
+                with self._placed():
+                    more = tf.zeros((capacity - self.capacity, *old.shape[1:]), old.dtype)
+                    self._variables[key] = tf.Variable(tf.concat([old, more], 0), trainable=False)
             self.capacity = capacity
 
     def add(self, step: Mapping[str, Any]) -> None:
@@ -90,13 +95,15 @@ class Buffer:
 
     def write(self, key: str, values: Any) -> None:
         """Writes a whole key: `[size, lanes, ...]` or `[capacity, lanes, ...]`."""
-        steps = len(values) if np.ndim(values) else 0
+        variable, steps = self[key], len(values) if np.ndim(values) else 0
         if steps > self.capacity:
             raise UsageError(
                 f"Overflow: {steps} steps of {key!r} exceed the capacity, {self.capacity}."
             )
         expected = steps if steps == self.capacity or not self.size else self.size
-        self[key][:steps].assign(self._checked(key, values, (expected, self.lanes)))
+        variable[:steps].assign(self._checked(key, values, (expected, self.lanes)))
+        if not self.size and key != "valid" and "valid" in self:
+            self["valid"][:steps].assign(tf.ones((steps, self.lanes), bool))
         self.size = self.size or steps
 
     def read(self, key: str) -> tf.Tensor:
@@ -118,8 +125,9 @@ class Buffer:
         written = np.repeat(np.arange(self.capacity)[:, None] < self.size, self.lanes, axis=1)
         return written & self["valid"].numpy() if "valid" in self else written
 
-    def summary(self, keys: Iterable[str] | None = None) -> dict[str, dict[str, float]]:
-        """The `mean`, `std`, `min` and `max` of each key, over the valid rows."""
+    def summary(self, keys: str | Iterable[str] | None = None) -> dict[str, dict[str, float]]:
+        """The `mean`, `std`, `min` and `max` of the `keys`, or of all, over the valid rows."""
+        keys = [keys] if isinstance(keys, str) else keys
         rows, statistics = self._rows(), (np.mean, np.std, np.min, np.max)
         values = ((key, self.take(rows, [key])[key].numpy()) for key in keys or self)
         return {key: {f.__name__: float(f(x)) for f in statistics} for key, x in values}
@@ -171,34 +179,5 @@ class Buffer:
             raise UsageError(f"Wrong shape for {key!r}: {tuple(np.shape(values))}, not {expected}.")
         return tf.constant(np.asarray(values).astype(variable.dtype.as_numpy_dtype))
 
-    def _variable(self, initial: Any) -> tf.Variable:
-        with tf.device(self._device) if self._device else contextlib.nullcontext():
-            return tf.Variable(initial(), trainable=False)
-
-
-def row_bytes(layout: Layout) -> int:
-    return sum(int(np.prod(shape)) * np.dtype(dtype).itemsize for shape, dtype in layout.values())
-
-
-def require_memory(layout: Layout, capacity: int, lanes: int) -> None:
-    """Refuses a buffer that cannot fit, before any of it is allocated."""
-    needed, available = row_bytes(layout) * capacity * lanes, _available_bytes()
-    if needed > available:
-        raise UsageError(
-            f"The rollout needs {needed / 2**30:,.1f} GB of memory ({capacity:,} steps × {lanes:,} "
-            f"lanes × {row_bytes(layout):,} bytes), but {available / 2**30:,.1f} GB is available. "
-            "Lower --nsteps, --nepisodes or --num_env, or shrink the observation."
-        )
-
-
-def _available_bytes() -> float:
-    limits = [float("inf")]
-    with contextlib.suppress(OSError, ValueError, AttributeError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with contextlib.suppress(OSError, IndexError):
-        limits.append(
-            1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
-        )
-    with contextlib.suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))  # A container's.
-    return min(limits)
+    def _placed(self) -> contextlib.AbstractContextManager[Any]:
+        return tf.device(self._device) if self._device else contextlib.nullcontext()

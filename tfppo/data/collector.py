@@ -91,7 +91,7 @@ class Collector:
         *,
         estimate: bool = True,
     ) -> Any:
-        """Replaces the buffer's contents with new experience, and returns a `Rollout` that shows it.
+        """Replaces the buffer's rows with new experience, and returns a `Rollout` that shows them.
 
         `num_timesteps` counts steps over all copies, rounded up to a step of each, and episodes
         carry over between calls. `num_episodes` gives each copy its share of whole episodes. With

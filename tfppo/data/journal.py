@@ -5,15 +5,18 @@ gets a row when it acts, and rewards add up in its newest row until it acts agai
 ends. A row that is still *open* when a rollout ends is carried over as the next one's first.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
 from tfppo.config import Config
-from tfppo.data.buffer import Buffer, Layout, require_memory, row_bytes
+from tfppo.data.buffer import Buffer
 from tfppo.data.programs import has_gpu
 from tfppo.envs.frame import SIGNALS, Frame
+from tfppo.envs.room import Layout, require_memory, row_bytes
 from tfppo.envs.spaces import stored_dtype
+from tfppo.envs.spec import Spec
 from tfppo.models.policy import Policy
 
 Arrays = dict[str, np.ndarray]
@@ -34,7 +37,8 @@ def make_buffers(
     layout |= {"log_prob": ((len(policy.ratio_groups),), np.float32)}
     layout |= dict.fromkeys(("reward", "value", "next_value", "advantage", "target"), number)
     layout |= {"running_return": number} if policy.reward_normalizer else {}
-    require_memory(layout, capacity, lanes)
+    layout |= _extras_layout(spec)
+    require_memory(row_bytes(layout), capacity, lanes)
 
     seen = {
         key: form
@@ -48,7 +52,7 @@ def make_buffers(
     room = min(capacity * lanes, max(2 * lanes, _STAGE_BYTES // row_bytes(seen)))
     device = "/CPU:0" if config.buffer_on_host and has_gpu() else None
     buffer, bootstraps = Buffer(capacity, lanes, device=device), Buffer(room, device=device)
-    for key, form in [*layout.items(), *((key, rest) for key, *rest in spec.extras)]:
+    for key, form in layout.items():
         buffer.register(key, *form)
     for key, form in (seen | {"row": ((), np.int64)}).items():
         bootstraps.register(key, *form)
@@ -69,7 +73,13 @@ def _decision_layout(policy: Policy) -> dict[str, tuple[tuple[int, ...], Any]]:
     return layout | {key: ((size,), dtype) for key, (size, dtype) in vectors.items() if size}
 
 
+def _extras_layout(spec: Spec) -> Layout:
+    return {key: (shape, dtype) for key, shape, dtype in spec.extras}
+
+
 class Journal:
+    """Call `begin`, then `note_decision` and `note_outcome` around each step, then `finish`."""
+
     def __init__(
         self, policy: Policy, frame: Frame, buffer: Buffer, bootstraps: Buffer, config: Config
     ) -> None:
@@ -77,7 +87,7 @@ class Journal:
         decisions = _decision_layout(policy)
         self._block = min(buffer.capacity, 1 + _STAGE_BYTES // (row_bytes(decisions) * frame.lanes))
         self._decisions = self._zeros(self._block, decisions)
-        self._extras = self._zeros(self._block, {key: rest for key, *rest in frame.spec.extras})
+        self._extras = self._zeros(self._block, _extras_layout(frame.spec))
         self._before, self._after = np.zeros((2, self._block, frame.lanes), SIGNALS)
         seen = {f"observation/{key}": array for key, array in frame.inputs.items()}
         seen |= {"action_mask": frame.mask} if frame.spec.mask_size else {}
@@ -85,12 +95,13 @@ class Journal:
         #: The open rows, by buffer key, and under `lanes` whose they are.
         self.carried: Arrays = {}
 
-    def _zeros(self, steps: int, layout: Any) -> Arrays:
+    def _zeros(self, steps: int, layout: Layout) -> Arrays:
         return {k: np.zeros((steps, self.frame.lanes, *s), t) for k, (s, t) in layout.items()}
 
     def begin(self) -> None:
+        """Starts a rollout with the rows that the last one left open."""
         outcomes = ("reward", "first", "terminated", "last", "active", *self._extras)
-        layout: Layout = self.buffer.layout
+        layout = self.buffer.layout
         self._rows = self._zeros(self.buffer.capacity, {key: layout[key] for key in outcomes})
         self._count = np.zeros(self.frame.lanes, np.int64)
         self._step = 0
@@ -197,7 +208,11 @@ class Journal:
         self._finals = []
 
     def _make_room(self) -> None:
-        self.buffer.reserve(_grown(self.buffer, int(self._count.max())))
+        # With `nsteps`, a lane overruns only by the few steps that others spent on resets.
+        growth = (
+            1.25 if self.config.nsteps and self._count.max() < 1.25 * self.buffer.capacity else 2
+        )
+        self.buffer.reserve(_grown(self.buffer, int(self._count.max()), growth))
         for key, rows in self._rows.items():
             if missing := self.buffer.capacity - len(rows):
                 self._rows[key] = np.pad(rows, [(0, missing)] + [(0, 0)] * (rows.ndim - 1))
@@ -210,9 +225,9 @@ class Journal:
         self._bootstraps.append(observation | {"row": time * self.frame.lanes + lanes})
 
 
-def _grown(buffer: Buffer, needed: int) -> int:
-    """A capacity for `needed` steps. Each new size costs a trace, so there are few: doublings."""
+def _grown(buffer: Buffer, needed: int, growth: float = 2) -> int:
+    """A capacity for `needed` steps. Each new size costs a trace, so there are few."""
     capacity = buffer.capacity
     while capacity < needed:
-        capacity *= 2
+        capacity = math.ceil(capacity * growth)
     return capacity

@@ -24,18 +24,21 @@ def make(spec: Any, **kwargs: Any) -> gymnasium.Env:
     skip = kwargs.pop("frameskip", 4)
     env = gymnasium.make(spec, disable_env_checker=True, frameskip=1, **kwargs)
     env = _FireOnReset(gymnasium.wrappers.AtariPreprocessing(env, frame_skip=skip))
-    return gymnasium.wrappers.FrameStackObservation(env, 4)
+    return gymnasium.wrappers.FrameStackObservation(env, 4, padding_type="zero")  # As ALE's own.
 
 
 def make_vector(spec: Any, num_env: int, threads: int, kwargs: Mapping[str, Any]) -> Any:
     """Many games in ALE's own threads, with the same preprocessing in C++."""
     from ale_py.vector_env import AtariVectorEnv
 
+    class Games(AtariVectorEnv):
+        metadata = {}  # noqa: RUF012  # ALE would write to the one that all vector envs share.
+
     _quieten()
     of_the_id = ("game", "repeat_action_probability", "full_action_space")
     settings = {key: spec.kwargs[key] for key in of_the_id if key in spec.kwargs} | dict(kwargs)
     try:
-        return AtariVectorEnv(
+        return Games(
             num_envs=num_env,
             num_threads=threads,
             reward_clipping=False,
@@ -55,7 +58,7 @@ def _quieten() -> None:
 class _FireOnReset(gymnasium.Wrapper):
     """Starts the games that wait for the fire button."""
 
-    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:  # type: ignore[override]
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**kwargs)
         if self.get_wrapper_attr("get_action_meanings")()[1] == "FIRE":
             observation, *_, info = self.env.step(1)

@@ -1,7 +1,6 @@
-"""Looks at one environment to find its policies' specs: who shares, where the mask is, and so on."""
+"""Looks at one environment to find its policies' specs: their inputs, masks and extras."""
 
-import os
-import re
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,24 +10,40 @@ from gymnasium import Space, spaces
 from tfppo.config import Config
 from tfppo.envs import spaces as nest
 from tfppo.envs.actions import flatten_mask
+from tfppo.envs.groups import group_agents
 from tfppo.envs.source import kind_of
 from tfppo.envs.spec import MASK, Spec
 from tfppo.errors import EnvError, UsageError, did_you_mean
+from tfppo.rollout import Rollout
 
 #: The name of a single agent's policy.
 SOLO = "policy"
+_BUFFER_KEYS = {field.name for field in dataclasses.fields(Rollout)} | {"advantage", "target"}
 
 
 def discover(env: Any, config: Config, seed: int) -> dict[str, Spec]:
     """The spec of each policy, by name. Resets `env`."""
+    for spaces_of_agent in spaces_of(env):
+        check_spaces(*spaces_of_agent)
     if kind_of(env) != "gymnasium":
         return _discover_agents(env, config, seed)
-    check_spaces(env.observation_space, env.action_space)
     result = env.reset(seed=seed)
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
         raise EnvError("The environment's reset() must return (observation, info), as Gymnasium's.")
     spec = describe(env.observation_space, env.action_space, *result, mask_method(env), config)
     return {SOLO: spec}
+
+
+def spaces_of(env: Any) -> list[tuple[Space, Space]]:
+    """The observation space and the action space of each agent."""
+    if kind_of(env) == "gymnasium":
+        for name in ("observation_space", "action_space"):
+            if not isinstance(getattr(env, name, None), Space):
+                raise UsageError(f"The environment must set its {name} to a Gymnasium space.")
+        return [(env.observation_space, env.action_space)]
+    if not getattr(env, "possible_agents", None):
+        raise UsageError("A PettingZoo environment must list its possible_agents.")
+    return [(env.observation_space(each), env.action_space(each)) for each in env.possible_agents]
 
 
 def check_spaces(observation_space: Space, action_space: Space) -> None:
@@ -86,9 +101,8 @@ def describe(
 def mask_method(env: Any) -> Callable[[], Any] | None:
     """The environment's `action_masks`, through any wrappers."""
     if kind_of(env) == "gymnasium":
-        return (
-            env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
-        )
+        has_method = env.has_wrapper_attr("action_masks")
+        return env.get_wrapper_attr("action_masks") if has_method else None
     return getattr(env, "action_masks", None) or getattr(env.unwrapped, "action_masks", None)
 
 
@@ -100,6 +114,11 @@ def own_mask(method: Callable[[], Any], agent: Any) -> Any:
 
 def _extra(entry: str, info: Mapping[str, Any]) -> tuple[str, tuple[int, ...], str]:
     key, shape, dtype = [*entry.split(":"), "", ""][:3]
+    if key in _BUFFER_KEYS or key.partition("/")[0] in _BUFFER_KEYS:
+        raise UsageError(
+            f"--extra_keys: {key} would duplicate a key that the buffer has already. "
+            "Rename the entry in a wrapper."
+        )
     try:
         sizes = tuple(map(int, shape.split("x"))) if shape else np.shape(info.get(key, 0))
         if np.dtype(dtype or "float32").kind not in "biuf" or min(sizes, default=1) < 1:
@@ -112,10 +131,6 @@ def _extra(entry: str, info: Mapping[str, Any]) -> tuple[str, tuple[int, ...], s
 
 
 def _discover_agents(env: Any, config: Config, seed: int) -> dict[str, Spec]:
-    if not getattr(env, "possible_agents", None):
-        raise UsageError("A PettingZoo environment must list its possible_agents.")
-    for agent in env.possible_agents:
-        check_spaces(env.observation_space(agent), env.action_space(agent))
     if kind_of(env) == "parallel":
         observations, infos = env.reset(seed=seed)
     else:
@@ -152,7 +167,8 @@ def _discover_agents(env: Any, config: Config, seed: int) -> dict[str, Spec]:
             outlives=config.team_reward,
         )
 
-    return {name: spec(agents) for name, agents in _groups(env, config.policy_groups).items()}
+    groups = group_agents(env, config.policy_groups)
+    return {name: spec(agents) for name, agents in groups.items()}
 
 
 def _critic_space(env: Any) -> Space:
@@ -162,10 +178,9 @@ def _critic_space(env: Any) -> Space:
         state = None
     if state is not None:
         declared = getattr(env, "state_space", None)
-        fits = declared is not None and declared.shape in (None, np.shape(state))
-        return spaces.Dict(
-            {"state": declared if declared is not None and fits else nest.space_like(state)}
-        )
+        if declared is None or (declared.shape is not None and declared.shape != np.shape(state)):
+            declared = nest.space_like(state)
+        return spaces.Dict({"state": declared})
     seen = []
     for agent in env.possible_agents:
         space = env.observation_space(agent)
@@ -173,42 +188,3 @@ def _critic_space(env: Any) -> Space:
             space = spaces.Dict([(key, part) for key, part in space.spaces.items() if key != MASK])
         seen.append(space)
     return spaces.Dict({"observations": spaces.Tuple(seen)})
-
-
-def _groups(env: Any, rule: str | Mapping[str, Any]) -> dict[str, list[Any]]:
-    """The agents of each policy, under names that are safe as directories."""
-    agents = {str(agent): agent for agent in env.possible_agents}
-
-    def spaces_of(name: str) -> str:
-        pair = env.observation_space(agents[name]), env.action_space(agents[name])
-        return repr([nest.to_json(space) for space in pair])
-
-    def prefix(name: str) -> str:
-        return re.sub(r"[_-]?\d+$", "", name) or name
-
-    if isinstance(rule, Mapping):
-        named = [(name, list(members)) for name, members in rule.items() if members]
-        if sorted(agent for _, members in named for agent in members) != sorted(agents):
-            raise UsageError(f"--policy_groups must name each of {', '.join(agents)} exactly once.")
-    else:
-        key: Any = {"spaces": spaces_of, "prefix": prefix, "agent": str}[rule]
-        found: dict[str, list[str]] = {}
-        for name in agents:
-            found.setdefault(key(name), []).append(name)
-        stems = [prefix(os.path.commonprefix(names)).strip("_-") for names in found.values()]
-        named = [
-            (stem if stem and stems.count(stem) == 1 and rule != "agent" else names[0], names)
-            for stem, names in zip(stems, found.values(), strict=True)
-        ]
-    groups: dict[str, list[Any]] = {}
-    for name, members in named:
-        if len(set(map(spaces_of, members))) > 1:
-            raise UsageError(
-                f"{', '.join(members)} have unequal spaces and cannot share a policy. "
-                "Separate them in --policy_groups, or use --policy_groups=spaces."
-            )
-        name = re.sub(r"[^\w-]", "_", name) or SOLO
-        while name in groups:
-            name += "_"
-        groups[name] = [agents[member] for member in members]
-    return groups

@@ -4,11 +4,10 @@ import abc
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from tfppo.config import Config
 from tfppo.envs.discovery import mask_method
-from tfppo.envs.frame import Episode, Frame, Seat
+from tfppo.envs.frame import Episode, Frame
+from tfppo.envs.seat import Seat
 from tfppo.errors import EnvError
 
 
@@ -45,16 +44,6 @@ class Game(abc.ABC):
         self._begin(_seed(self._key, self._episode) if self.config.reseed_episodes else None)
         return episode
 
-    def _number(self, value: Any, name: str) -> float:
-        try:
-            return float(np.asarray(value).item())
-        except (TypeError, ValueError):
-            raise EnvError(f"Environment {self.index}'s {name} is {value!r}, no number.") from None
-
-    def _logged(self, info: Mapping[str, Any]) -> dict[str, float]:
-        keys = (key for key in self.config.info_keys if info.get(key) is not None)
-        return {key: self._number(info[key], f"info[{key!r}]") for key in keys}
-
 
 class SoloGame(Game):
     """A Gymnasium environment."""
@@ -70,10 +59,13 @@ class SoloGame(Game):
         seat, signals = self._seat, self._frame.signals
         result = self.env.step(seat.action())
         if len(result) != 5:
-            raise EnvError("step() must return (observation, reward, terminated, truncated, info).")
+            raise EnvError(
+                f"Environment {self.index}'s step() returned {len(result)} values. Return "
+                "(observation, reward, terminated, truncated, info), as Gymnasium's do."
+            )
         observation, reward, terminated, truncated, info = result
         if not isinstance(reward, float):
-            reward = self._number(reward, "reward")
+            reward = seat.number(reward, "reward")
         self._return += reward
         self._length += 1
         died = self._reads_info and self._read(info)
@@ -89,7 +81,7 @@ class SoloGame(Game):
     def _read(self, info: Mapping[str, Any]) -> bool:
         """Takes what was asked for from `info`, and returns whether a life was lost."""
         self._seat.note(info)
-        self._info |= self._logged(info)
+        self._info |= self._seat.logged(info, self.config.info_keys)
         before, self._lives = self._lives, info.get("lives", 0)
         return self.config.episodic_life and 0 < self._lives < before
 

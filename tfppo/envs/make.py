@@ -1,29 +1,32 @@
 """From whatever names an environment to a pool of copies, with the settings that suit it."""
 
+import contextlib
 import os
-import time
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from tfppo.config import Config, checks, presets
 from tfppo.config.values import PYTHON_OBJECT
+from tfppo.envs import atari, pacing
 from tfppo.envs.block import Block
-from tfppo.envs.discovery import discover
+from tfppo.envs.discovery import discover, spaces_of
 from tfppo.envs.frame import Frame
 from tfppo.envs.native import make_native
 from tfppo.envs.pool import Pool, Stepper
+from tfppo.envs.room import require_memory, row_bytes
 from tfppo.envs.source import Source, family_of
-from tfppo.envs.spaces import is_image
-from tfppo.envs.spec import Spec
+from tfppo.envs.spaces import is_image, leaves, stored_dtype
+from tfppo.envs.spec import MASK, Spec
 from tfppo.envs.vector import Vector
 from tfppo.envs.workers import Workers
 from tfppo.errors import EnvError, UsageError
 
-#: Worker processes pay off once they take this much off a step of all copies.
-_WORTH_SECONDS = 100e-6
-_PROBE_STEPS = 12
+#: What any row takes beside its observation: an action, rewards, values and flags.
+_ROW_BYTES = 41
 
 
 def make_envs(env: Any, config: Config | None = None, *, rank: int = 0) -> Pool:
@@ -36,96 +39,113 @@ def make_envs(env: Any, config: Config | None = None, *, rank: int = 0) -> Pool:
         env = config.env or (config.preset and presets.load(config.preset).env)
     if env is None:
         raise UsageError("Name an environment, such as --env=CartPole-v1.")
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        pool = _adopt(env, config, rank)
-    else:
-        early = presets.load(config.preset).replace(**config.given) if config.preset else config
-        source = Source.find(env, early)
-        first = source.make()
-        resolved = presets.resolve(config, family_of(first)).replace(env=source.name)
-        if "vectorizer" not in config.given and (source.wrappers or not source.registered):
-            resolved = resolved.replace(vectorizer="auto")
-        pool = open_pool(source, resolved, resolved.seeds("envs", rank), first)
-        pool.time_limit = _time_limit(first)
-    seen = [leaf.space for spec in pool.specs.values() for leaf in spec.observation_leaves]
+    pool = _adopt(env, config, rank) if isinstance(env, VectorEnv) else _create(env, config, rank)
+    specs = pool.specs.values()
+    seen = [leaf.space for spec in specs for leaf in spec.observation_leaves]
     if "network" not in config.given and pool.config.network == "mlp" and any(map(is_image, seen)):
         pool.config = pool.config.replace(network="cnn")
-    pool.config = checks.fitted(
-        pool.config, config, max(len(s.agents) for s in pool.specs.values())
-    )
+    try:
+        pool.config = checks.fitted(pool.config, config, max(len(spec.agents) for spec in specs))
+    except UsageError:
+        pool.close()
+        raise
     return pool
 
 
-def open_pool(
-    source: Source, config: Config, seeds: np.random.SeedSequence, first: Any = None
+def open_pool(source: Source, config: Config, seeds: np.random.SeedSequence) -> Pool:
+    """A pool for settings that are resolved already."""
+    if config.vectorizer in ("native", "envpool"):
+        return _open(source, config, seeds, None, None)
+    before = pacing.snapshot(source)
+    return _open(source, config, seeds, source.make(), before)
+
+
+def cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _create(env: Any, user: Config, rank: int) -> Pool:
+    source = Source.find(env, presets.resolve(user, "default") if user.preset else user)
+    before, first = pacing.snapshot(source), source.make()
+    config = presets.resolve(user, family_of(first)).replace(env=source.name)
+    plain_atari = atari.is_game(source.registered) and not (source.wrappers or source.kwargs)
+    if config.vectorizer == "native" and "vectorizer" not in user.given and not plain_atari:
+        config = config.replace(vectorizer="auto")
+    _require_room(first, config)
+    pool = _open(source, config, config.seeds("envs", rank), first, before)
+    pool.time_limit = _time_limit(first)
+    return pool
+
+
+def _open(
+    source: Source, config: Config, seeds: np.random.SeedSequence, first: Any, before: bytes | None
 ) -> Pool:
-    """A pool for resolved settings. `first` is a copy that has been made already."""
+    """`first` is a copy that has been made already, and `before` the source's earlier snapshot."""
     seed = int(seeds.generate_state(1)[0] >> 2)
     count = min(config.env_workers or max(1, cores() // config.num_workers), config.num_env)
-    stepper: Stepper | None = None
+
+    def pool(stepper: Stepper, vectorizer: str) -> Pool:
+        return Pool(stepper, source, config.replace(vectorizer=vectorizer), seeds)
+
     if config.vectorizer in ("native", "envpool"):
-        stepper = Vector(make_native(source, config, count), config, seed)
-    else:
-        first = source.make() if first is None else first
-        specs = discover(first, config, seed)
-        if config.vectorizer == "process":
-            stepper = Workers(source, specs, config, count)
-        elif config.vectorizer == "auto" and _workers_pay(first, specs, config, count):
-            try:
-                stepper = Workers(source, specs, config, count)
-            except (UsageError, EnvError):
-                pass  # It cannot be made in another process, but it can be here.
-        if stepper is None:
-            envs = {i: source.make() if i else first for i in range(config.num_env)}
-            frames = {name: Frame(spec, config.num_env) for name, spec in specs.items()}
-            return Pool(
-                Block(envs, frames, config), source, config.replace(vectorizer="sync"), seeds
-            )
-        config = config.replace(vectorizer="process")
-    if first is not None:
+        if first is not None:
+            first.close()
+        return pool(Vector(make_native(source, config, count), config, seed), config.vectorizer)
+    specs = discover(first, config, seed)
+    if config.vectorizer == "process":
         first.close()
-    return Pool(stepper, source, config, seeds)
+        return pool(Workers(source, specs, config, count, seed), "process")
+
+    is_tensor = hasattr(first.unwrapped, "transition")
+    free = config.vectorizer == "auto" and count > 1 and not (config.eager or is_tensor)
+    if probed := bool(free and before and pacing.snapshot(source) == before):
+        faster = pacing.workers_pay(first, specs, config, count)
+        first.close()
+        if faster and pacing.snapshot(source) == before:
+            with contextlib.suppress(UsageError, EnvError):  # It may work only in this process.
+                return pool(Workers(source, specs, config, count, seed), "process")
+    others = [source.make() for _ in range(1, config.num_env)]
+    if probed:  # The steps that were timed must leave no trace in the run.
+        discover(first := source.make(), config, seed)
+    return pool(_block([first, *others], specs, config), "sync")
+
+
+def _adopt(env: VectorEnv, user: Config, rank: int) -> Pool:
+    if user.wrappers or user.env_kwargs:
+        raise UsageError("wrappers and env_kwargs cannot be applied to a ready vector environment.")
+    inner = env.unwrapped
+    copies = inner.envs if isinstance(inner, SyncVectorEnv) else None
+    where = f"{type(inner).__module__} {getattr(inner.spec, 'entry_point', '')}"
+    family = "atari" if "ale_py" in where else "mujoco" if "mujoco" in where else "default"
+    config = presets.resolve(user, family_of(copies[0]) if copies else family)
+    config = config.replace(env=PYTHON_OBJECT, num_env=env.num_envs)
+    seeds = config.seeds("envs", rank)
+    if not copies or type(env) is not SyncVectorEnv:
+        return Pool(Vector(env, config, 0), None, config, seeds)
+    # Stepped one by one, its copies can wait and be replayed, whatever its autoreset mode.
+    pool = Pool(_block(copies, discover(copies[0], config, 0), config), None, config, seeds)
+    pool.time_limit = _time_limit(copies[0])
+    return pool
+
+
+def _block(envs: Sequence[Any], specs: dict[str, Spec], config: Config) -> Block:
+    frames = {name: Frame(spec, len(envs)) for name, spec in specs.items()}
+    return Block(dict(enumerate(envs)), frames, config)
+
+
+def _require_room(env: Any, config: Config) -> None:
+    """Refuses a rollout that cannot fit even by a low estimate, before more copies are made."""
+    sizes = []
+    for space, _ in spaces_of(env):
+        parts = leaves(space, "observation", without=MASK)
+        size = row_bytes({x.name: (x.space.shape, stored_dtype(x.space)) for x in parts})
+        sizes.append(size * config.frame_stack + _ROW_BYTES)
+    steps = config.nsteps or max(1, (config.nepisodes or 1) // config.num_env)
+    require_memory(sum(sizes) // len(sizes), steps, config.num_env * len(sizes))
 
 
 def _time_limit(env: Any) -> int | None:
     while isinstance(env, gymnasium.Wrapper) and not isinstance(env, gymnasium.wrappers.TimeLimit):
         env = env.env
     return getattr(env, "_max_episode_steps", None) or getattr(env, "max_episode_steps", None)
-
-
-def _adopt(env: gymnasium.vector.VectorEnv, config: Config, rank: int) -> Pool:
-    if config.wrappers or config.env_kwargs:
-        raise UsageError("wrappers and env_kwargs cannot be applied to a ready vector environment.")
-    inner = env.unwrapped
-    where = f"{type(inner).__module__} {getattr(inner.spec, 'entry_point', '')}"
-    family = "atari" if "ale_py" in where else "mujoco" if "mujoco" in where else "default"
-    config = presets.resolve(config, family).replace(env=PYTHON_OBJECT, num_env=env.num_envs)
-    return Pool(Vector(env, config, 0), None, config, config.seeds("envs", rank))
-
-
-def _workers_pay(env: Any, specs: dict[str, Spec], config: Config, count: int) -> bool:
-    """Times a few steps of one copy, with the first legal choices and controls near 0."""
-    if count == 1 or config.eager or hasattr(env.unwrapped, "transition"):
-        return False
-    frames = {name: Frame(spec, 1) for name, spec in specs.items()}
-    probe = Pool(
-        Block({0: env}, frames, config), None, config.replace(num_env=1), config.seeds("probe")
-    )
-    probe.reset()
-    seconds = []
-    for _ in range(_PROBE_STEPS):
-        for frame in frames.values():
-            controls = np.zeros((frame.lanes, frame.spec.actions.size), np.float32)
-            choices = (
-                frame.spec.legal(frame.mask).argmax(-1) if frame.spec.actions.heads else controls
-            )
-            frame.spec.actions.decode({"discrete": choices, "continuous": controls}, frame.action)
-        start = time.perf_counter()
-        probe.stepper.step(None)
-        seconds.append(time.perf_counter() - start)
-    return float(np.median(seconds)) * config.num_env * (1 - 1 / count) > _WORTH_SECONDS
-
-
-def cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -4,13 +4,15 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from tfppo.config import Config
 from tfppo.envs.discovery import own_mask
-from tfppo.envs.frame import Episode, Frame, Seat
+from tfppo.envs.frame import Episode, Frame
 from tfppo.envs.game import Game
+from tfppo.envs.seat import Seat
 from tfppo.errors import EnvError
+
+#: Per agent, between two moves. More means that finished agents never leave.
+_MOST_DEAD_STEPS = 10
 
 
 class MultiGame(Game):
@@ -43,6 +45,10 @@ class MultiGame(Game):
     def _forget(self) -> None:
         self._open, self._ghosts, self._returns = set(), set(), {}
 
+    def _require_agents(self) -> None:
+        if not self.env.agents:
+            raise EnvError(f"Environment {self.index}'s episode was over before the first move.")
+
     def _seat(self, agent: Any) -> Seat:
         if agent not in self._seats:
             raise EnvError(f"Environment {self.index}'s agent {agent} is not in possible_agents.")
@@ -63,12 +69,14 @@ class MultiGame(Game):
         for agent in self._ghosts:
             seat = self._seats[agent]
             seat.blank(seat.frame.inputs)
+            seat.blank(seat.frame.final)
             seat.frame.mask[seat.lane] = seat.frame.acting[seat.lane] = True
 
     def _pay(self, rewards: Mapping[Any, Any]) -> None:
         earned = {}
         for agent, reward in rewards.items():
-            earned[agent] = reward if isinstance(reward, float) else self._number(reward, "reward")
+            plain = isinstance(reward, float | int)
+            earned[agent] = reward if plain else self._seat(agent).number(reward, "reward")
             if reward or agent in self._returns:
                 self._returns[agent] = self._returns.get(agent, 0.0) + earned[agent]
         if self.config.team_reward:
@@ -83,9 +91,13 @@ class MultiGame(Game):
                 if agent in infos or agent in self._ghosts:
                     seat.note(infos.get(agent, {}))
         if self.config.info_keys:
-            logged = [self._logged(infos[agent]) for agent in self._seats if agent in infos]
-            for key in {key for entries in logged for key in entries}:
-                self._info[key] = float(np.mean([each[key] for each in logged if key in each]))
+            keys = self.config.info_keys
+            logged = [
+                seat.logged(infos.get(agent, {}), keys) for agent, seat in self._seats.items()
+            ]
+            for key in keys:
+                if values := [each[key] for each in logged if key in each]:
+                    self._info[key] = sum(values) / len(values)
 
     def _leave(self, agent: Any, terminated: bool, observation: Any, info: Any) -> None:
         if agent not in self._open:
@@ -119,7 +131,8 @@ class MultiGame(Game):
             whole = {"state": self.env.state()}
         else:
             if observations is None:
-                observations = {agent: self.env.observe(agent) for agent in self.env.agents}
+                alive = (a for a in self.env.agents if not self.env.terminations[a])
+                observations = {agent: self.env.observe(agent) for agent in alive}
             whole = {"observations": [observations.get(a) for a in self.env.possible_agents]}
         for leaf in self._critic_leaves:
             absent = "observations" in whole and whole["observations"][leaf.path[1]] is None
@@ -137,14 +150,16 @@ class ParallelGame(MultiGame):
 
     def _begin(self, seed: int | None) -> None:
         self._forget()
-        self._ask_all(*self.env.reset(seed=seed), list(self.env.agents))
+        observations, infos = self.env.reset(seed=seed)
+        self._require_agents()
+        self._ask_all(observations, infos, list(self.env.agents))
 
     def _ask_all(self, observations: Any, infos: Any, live: list[Any]) -> None:
         self._live = live
         for agent in live:
             self._ask(agent, observations.get(agent), infos.get(agent, {}))
         self._ask_ghosts()
-        self._inform_critic("inputs", observations)
+        self._inform_critic("inputs", {agent: observations.get(agent) for agent in live})
 
     def step(self) -> Episode | None:
         actions = {agent: self._seats[agent].action() for agent in self._live}
@@ -160,7 +175,8 @@ class ParallelGame(MultiGame):
             self._leave(agent, terminated, observations.get(agent), infos.get(agent, {}))
             truncated |= not terminated
         if truncated:
-            self._inform_critic("final", observations)
+            alive = {a: seen for a, seen in observations.items() if not terminations.get(a)}
+            self._inform_critic("final", alive)
         if not live:
             return self._end(truncated)
         self._ask_all(observations, infos, live)
@@ -174,11 +190,10 @@ class TurnGame(MultiGame):
         self._forget()
         self.env.reset(seed=seed)
         self._advance()
-        if not self.env.agents:
-            raise EnvError(f"Environment {self.index}'s episode was over before the first move.")
+        self._require_agents()
 
     def step(self) -> Episode | None:
-        self.env.step(self._seats[self.env.agent_selection].action())
+        self.env.step(self._seats[self._mover].action())
         self._length += 1
         self._clear()
         if self.config.team_reward:
@@ -188,14 +203,15 @@ class TurnGame(MultiGame):
         return None if self.env.agents else self._end(truncated)
 
     def _advance(self) -> bool:
-        """Sees off finished agents and asks the next to move. Returns whether any was truncated."""
-        env, any_truncated = self.env, False
+        """Sees off finished agents and asks the next to move. Says if any was truncated."""
+        env, any_truncated, seen_off = self.env, False, 0
         while env.agents:
             agent = env.agent_selection
             _, reward, terminated, truncated, info = env.last(observe=False)
             if not self.config.team_reward:
                 self._pay({agent: reward})
             if not (terminated or truncated):
+                self._mover = agent
                 self._ask(agent, env.observe(agent), info)
                 if self._length % len(env.agents) == 0:  # Ghosts take one turn a round.
                     self._ask_ghosts()
@@ -206,4 +222,9 @@ class TurnGame(MultiGame):
                 self._inform_critic("final", None)
             self._leave(agent, bool(terminated), None if terminated else env.observe(agent), info)
             env.step(None)
+            if (seen_off := seen_off + 1) > _MOST_DEAD_STEPS * len(self._seats):
+                raise EnvError(
+                    f"Environment {self.index}'s agent {agent} has finished, but step(None) does "
+                    "not remove it. Begin step() with PettingZoo's _was_dead_step()."
+                )
         return any_truncated

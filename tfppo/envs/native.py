@@ -1,5 +1,6 @@
 """Makes the vector environments that a simulator brings with it."""
 
+import re
 import warnings
 from typing import Any
 
@@ -31,32 +32,38 @@ def make_native(source: Source, config: Config, threads: int) -> gymnasium.vecto
 class _EnvPool(gymnasium.vector.VectorEnv):
     """EnvPool as Gymnasium describes a vector environment. It takes its seed when it is made."""
 
+    autoreset_mode = gymnasium.vector.AutoresetMode.NEXT_STEP
+    _pool: Any
+
     def __init__(self, spec: Any, config: Config, threads: int) -> None:
         try:
             import envpool
         except ImportError:
             raise missing_extra("--vectorizer=envpool", "envpool") from None
-        name = spec.id.removeprefix("ALE/")
+        name = re.sub(r"NoFrameskip-v\d$", "-v5", spec.id.removeprefix("ALE/"))
         if name not in envpool.list_all_envs():
             raise UsageError(f"EnvPool has no {name}. Use --vectorizer=auto.")
         settings = dict(config.env_kwargs)
         if atari.is_game(spec):
             sticky = spec.kwargs["repeat_action_probability"]
             settings.setdefault("repeat_action_probability", sticky)
-        self.num_envs, self._pool = config.num_env, None
+        self.num_envs = config.num_env
         self._make = lambda seed: envpool.make_gymnasium(
             name, num_envs=config.num_env, num_threads=threads, seed=seed, **settings
         )
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # It makes float32 spaces from float64 bounds.
-            described = envpool.make_spec(name, **settings)
+            try:
+                described = envpool.make_spec(name, **settings)
+            except (TypeError, ValueError) as error:
+                raise UsageError(f"EnvPool refuses these --env_kwargs: {error}") from None
             self.single_observation_space = described.gymnasium_observation_space
             self.single_action_space = described.gymnasium_action_space
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         self._pool = self._make(seed)
-        return self._pool.reset()  # type: ignore[attr-defined]
+        return self._pool.reset()
 
     def step(self, actions: Any) -> Any:
-        return self._pool.step(actions)  # type: ignore[attr-defined]
+        return self._pool.step(actions)

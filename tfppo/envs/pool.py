@@ -1,4 +1,4 @@
-"""Many copies of an environment as arrays: checked, frame-stacked, and restorable in mid-episode."""
+"""Many copies of an environment as arrays: checked, stacked, and restorable in mid-episode."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -7,9 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from tfppo.config import Config
-from tfppo.envs.frame import Episode, Frame, Stack
+from tfppo.envs.frame import Episode, Frame
+from tfppo.envs.inspector import Inspector
 from tfppo.envs.source import Source
 from tfppo.envs.spec import Spec
+from tfppo.envs.stack import Stack
 from tfppo.errors import EnvError, UsageError
 
 #: Episodes whose actions take more bytes than this, over all copies, are not kept for replay.
@@ -40,12 +42,7 @@ class Pool:
         self._stacks = {k: Stack(v) for k, v in frames.items() if config.frame_stack > 1}
         #: By policy name.
         self.frames = frames | {name: stack.frame for name, stack in self._stacks.items()}
-        self._watched = [
-            (frame, name, array, array.reshape(-1))
-            for frame in frames.values()
-            for name, array in {"reward": frame.reward, **frame.inputs, **frame.extras}.items()
-            if array.dtype.kind == "f"
-        ]
+        self._inspectors = [Inspector(frame) for frame in frames.values()]
         self._actions = [array for frame in frames.values() for array in frame.action.values()]
         self._step_bytes = sum(array.nbytes for array in self._actions)
         self._played = bytearray()
@@ -126,40 +123,13 @@ class Pool:
         return episodes
 
     def _arrive(self, running: np.ndarray | None) -> None:
-        for frame, name, array, flat in self._watched:
-            if np.count_nonzero(np.isfinite(flat)) < flat.size:
-                self._require_finite(frame, name, array, frame.acting | (name == "reward"))
-        for frame in self.stepper.frames.values():
-            if np.count_nonzero(frame.ended):
-                for name, array in frame.final.items():
-                    if array.dtype.kind == "f" and not np.isfinite(array).all():
-                        self._require_finite(frame, name, array, frame.ended & ~frame.terminated)
-            if frame.spec.mask_size:
-                self._require_choice(frame)
+        for inspector in self._inspectors:
+            inspector.inspect(self._when)
         for stack in self._stacks.values():
             stack.push(running is None or running.repeat(len(stack.frame.spec.agents)))
 
-    def _require_finite(self, frame: Frame, name: str, array: np.ndarray, used: np.ndarray) -> None:
-        bad = ~np.isfinite(array)
-        for lane in np.flatnonzero(bad.reshape(len(array), -1).any(axis=1) & used):
-            value = "NaN" if np.isnan(array[lane]).any() else "infinity"
-            raise EnvError(
-                f"{frame.describe(lane)} returned {value} in its {name} {self._when(frame, lane)}."
-            )
-        array[bad] = 0  # Nobody reads these.
-
-    def _require_choice(self, frame: Frame) -> None:
-        firsts = frame.spec.mask_index[:, 0]
-        stuck = ~np.logical_or.reduceat(frame.mask, firsts[firsts < frame.spec.mask_size], axis=1)
-        for lane in np.flatnonzero(stuck.any(axis=1) & frame.acting):
-            raise EnvError(
-                f"{frame.describe(lane)} must act but has no legal action {self._when(frame, lane)}. "
-                "End the episode there, or allow an action that does nothing."
-            )
-
-    def _when(self, frame: Frame, lane: int) -> str:
-        length = self.lengths[lane // len(frame.spec.agents)]
-        return f"at step {self.clock} (step {length} of its episode)"
+    def _when(self, env: int) -> str:
+        return f"at step {self.clock} (step {self.lengths[env]} of its episode)"
 
     def state(self) -> dict[str, Any]:
         """Enough to replay each copy's episode up to now: its number, and the actions since."""
@@ -176,7 +146,7 @@ class Pool:
         }
 
     def restore(self, state: dict[str, Any], replay: bool = True) -> bool:
-        """Replays the episodes of `state`. If that fails, it says False, and a `reset` must follow."""
+        """Replays the episodes of `state`. False if that fails; a `reset` must then follow."""
         restored = (
             replay and state["replayable"] and self.stepper.replayable and self._replay(state)
         )
@@ -189,9 +159,9 @@ class Pool:
         lengths, played = state["lengths"], memoryview(state["actions"].tobytes())
         self.clock, self._episodes = state["clock"] - int(lengths.max()), state["episodes"] - 1
         self.reset()
-        for remaining in range(lengths.max(), 0, -1):
+        for remaining in range(int(lengths.max()), 0, -1):
             for array in self._actions:
-                array.flat = np.frombuffer(played[: array.nbytes], array.dtype)
+                array.flat[:] = np.frombuffer(played[: array.nbytes], array.dtype)
                 played = played[array.nbytes :]
             try:
                 if self.step(lengths >= remaining):

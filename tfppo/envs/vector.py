@@ -1,17 +1,20 @@
 """Vector environments that step their own copies: Gymnasium's, ALE's and EnvPool's."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from gymnasium.vector.utils import iterate
 
 from tfppo.config import Config
 from tfppo.envs.discovery import SOLO, check_spaces, describe
-from tfppo.envs.frame import Episode, Frame, Seat
+from tfppo.envs.frame import Episode, Frame
+from tfppo.envs.seat import Seat
 from tfppo.envs.spaces import assemble
+from tfppo.envs.spec import MASK
+from tfppo.errors import EnvError
 
 
 class Vector:
@@ -29,14 +32,12 @@ class Vector:
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         if self._mode == AutoresetMode.NEXT_STEP and type(env) in (SyncVectorEnv, AsyncVectorEnv):
             self._mode = AutoresetMode.DISABLED  # A masked reset takes the reset step's place.
-        has_method = hasattr(inner, "call") and all(inner.call("has_wrapper_attr", "action_masks"))
-        self._masks = (lambda: inner.call("action_masks")) if has_method else None
+        self._masks = masks = _mask_method(inner)
 
         spaces = env.single_observation_space, env.single_action_space
         check_spaces(*spaces)
         observations, infos = env.reset(seed=seed)
-        first = next(iter(iterate(env.observation_space, observations)))
-        method = (lambda: inner.call("action_masks")[0]) if has_method else None
+        first, method = _at(observations, 0), (lambda: masks()[0]) if masks else None
         self._frame = Frame(describe(*spaces, first, _row(infos, 0), method, config), env.num_envs)
         self.frames = {SOLO: self._frame}
         self._seats = [Seat(self._frame, lane) for lane in range(env.num_envs)]
@@ -72,31 +73,44 @@ class Vector:
         self._returns += rewards
         self._lengths += played
 
-        for lane in np.flatnonzero(played if self.config.info_keys or frame.extras else ended):
+        for lane in np.flatnonzero(
+            played if self.config.info_keys or frame.extras else ended
+        ).tolist():
             info = _row(infos, lane)
             if ended[lane] and self._mode == AutoresetMode.SAME_STEP:
                 info = info.get("final_info", info)
             self._seats[lane].note(info)
-            self._logged[lane] |= {k: float(info[k]) for k in self.config.info_keys if k in info}
+            self._logged[lane] |= self._seats[lane].logged(info, self.config.info_keys)
             if ended[lane] and not terminated[lane]:
                 self._seats[lane].write(frame.final, self._final(observations, infos, lane), info)
         episodes = [self._finish(lane) for lane in np.flatnonzero(ended).tolist()]
 
-        lives = np.where(ended, 0, infos.get("lives", 0))
-        died = self.config.episodic_life & (lives > 0) & (lives < self._lives)
-        self._lives[:] = lives
+        died = self.config.episodic_life and self._lost_life(infos, ended)
         frame.terminated[:], frame.ended[:] = terminated | died, ended | died
         frame.acting[:] = frame.active[:] = ~ended | (self._mode != AutoresetMode.NEXT_STEP)
         frame.first[:] = frame.ended | ~played
         self._show(observations, infos, ~ended if self._mode == AutoresetMode.DISABLED else None)
         if self._mode == AutoresetMode.DISABLED and episodes:
-            self._show(*self.env.reset(options={"reset_mask": ended.copy()}), ended)
+            observations, infos = self.env.reset(options={"reset_mask": ended.copy()})
+            self._show(observations, infos, ended)
         return [episode for episode in episodes if running is None or running[episode.env]]
 
-    def _final(self, observations: Any, infos: Mapping[str, Any], lane: int) -> Any:
-        if self._mode == AutoresetMode.SAME_STEP:
-            return _at(infos["final_obs"], lane)
-        return _at(observations, lane)
+    def _lost_life(self, infos: Any, ended: np.ndarray) -> np.ndarray:
+        counted = isinstance(infos, Mapping) and "lives" in infos
+        before, self._lives = self._lives, np.where(ended, 0, infos["lives"] if counted else 0)
+        return (self._lives > 0) & (self._lives < before)
+
+    def _final(self, observations: Any, infos: Any, lane: int) -> Any:
+        if self._mode != AutoresetMode.SAME_STEP:
+            return _at(observations, lane)
+        try:
+            listed = isinstance(infos, list)
+            return infos[lane]["final_obs"] if listed else _at(infos["final_obs"], lane)
+        except KeyError:
+            raise EnvError(
+                f"Environment {lane} was truncated in SAME_STEP mode without info['final_obs']. "
+                "Give it, or correct the vector environment's autoreset_mode."
+            ) from None
 
     def _finish(self, lane: int) -> Episode:
         reward, length = float(self._returns[lane]), int(self._lengths[lane])
@@ -106,18 +120,29 @@ class Vector:
 
     def _show(self, observations: Any, infos: Any, lanes: np.ndarray | None = None) -> None:
         frame = self._frame
-        if lanes is None and not (frame.spec.mask_source or frame.spec.info_leaves):
+        if lanes is None and not (
+            frame.spec.mask_source or frame.spec.info_leaves or MASK in infos
+        ):
             for leaf in frame.spec.observation_leaves:
                 frame.inputs[leaf.name][:] = leaf.pick(observations)
             return
         masks = self._masks() if self._masks and frame.spec.mask_source == "method" else None
-        for lane in np.flatnonzero(frame.acting if lanes is None else lanes):
-            method = masks and (lambda mask=masks[lane]: mask)
+        for lane in np.flatnonzero(frame.acting if lanes is None else lanes).tolist():
+            method = None if masks is None else functools.partial(masks.__getitem__, lane)
             self._seats[lane].show(_at(observations, lane), _row(infos, lane), method)
 
     def close(self) -> None:
         with contextlib.suppress(AttributeError):  # ALE's has no `closed`.
             self.env.close()
+
+
+def _mask_method(env: Any) -> Callable[[], Any] | None:
+    """What gives a mask per copy: the vector environment's `action_masks`, or its copies'."""
+    if isinstance(env, SyncVectorEnv | AsyncVectorEnv) and all(
+        env.call("has_wrapper_attr", "action_masks")
+    ):
+        return functools.partial(env.call, "action_masks")
+    return getattr(env, "action_masks", None)
 
 
 def _at(batch: Any, lane: int) -> Any:
@@ -126,8 +151,10 @@ def _at(batch: Any, lane: int) -> Any:
     return tuple(_at(part, lane) for part in batch) if isinstance(batch, tuple) else batch[lane]
 
 
-def _row(infos: Mapping[str, Any], lane: int) -> dict[str, Any]:
+def _row(infos: Any, lane: int) -> dict[str, Any]:
     """One copy's `info`. Gymnasium marks the copies that gave `key` in `_key`."""
+    if isinstance(infos, list):
+        return infos[lane]
     row = {}
     for key, values in infos.items():
         if not str(key).startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][lane]):

@@ -11,16 +11,20 @@ import time
 import traceback
 
 from tfppo.envs.block import Block
+from tfppo.envs.discovery import discover
 from tfppo.envs.workers import Channel, shared_frames
 from tfppo.errors import Error
 
 
-def serve(channel: Channel, memory: int) -> None:
-    sys.path[:], recipe, indices = channel.receive()
+def serve(channel: Channel, memory: int, index: int) -> None:
+    sys.path[:], recipe, blocks = channel.receive()
     try:
-        source, specs, config = pickle.loads(recipe)
+        source, specs, config, seed = pickle.loads(recipe)
         frames = shared_frames(memory, specs, config.num_env)
-        block = Block({index: source.make() for index in indices}, frames, config)
+        envs = {env: source.make() for env in blocks[index]}
+        if 0 in envs:
+            discover(envs[0], config, seed)  # It has the same past as it would in-process.
+        block = Block(envs, frames, config)
     except Exception:
         channel.send(traceback.format_exc())
         return
@@ -49,10 +53,10 @@ def end_with(parent: int) -> None:
 
 
 if __name__ == "__main__":
-    connection, memory, parent = map(int, sys.argv[1:])
+    index, connection, memory, parent = map(int, sys.argv[1:])
     # Signals to the process group are for the parent, which needs us until its checkpoint is made.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     end_with(parent)
     with contextlib.suppress(EOFError, ConnectionError):
-        serve(Channel(socket.socket(fileno=connection)), memory)
+        serve(Channel(socket.socket(fileno=connection)), memory, index)

@@ -43,7 +43,10 @@ class Channel:
 
     def send(self, message: Any) -> None:
         data = b"" if message is None else pickle.dumps(message)
-        self.connection.sendall(struct.pack("I", len(data)) + data)
+        try:
+            self.connection.sendall(struct.pack("I", len(data)) + data)
+        except ConnectionError:
+            return  # The other end has gone, which the next `receive` reports.
 
     def receive(self, timeout: float | None = None) -> Any:
         awake_until = time.perf_counter() + _SPIN_SECONDS
@@ -80,34 +83,54 @@ def shared_frames(file: int, specs: dict[str, Spec], num_env: int) -> dict[str, 
 
 
 class Workers:
+    """Any failure ends all of the processes. A `reset` starts new ones."""
+
     replayable = True
 
-    def __init__(self, source: Source, specs: dict[str, Spec], config: Config, count: int) -> None:
+    def __init__(
+        self, source: Source, specs: dict[str, Spec], config: Config, count: int, seed: int
+    ) -> None:
         if os.name != "posix":
             raise UsageError("--vectorizer=process needs Linux or macOS. Use --vectorizer=sync.")
         try:
-            recipe = cloudpickle.dumps((source, specs, config))
+            self._recipe = cloudpickle.dumps((source, specs, config, seed))
         except Exception as error:
             raise UsageError(
-                f"The environment cannot be sent to another process ({error}). Use --vectorizer=sync."
+                f"The environment cannot be sent to another process ({error}). "
+                "Use --vectorizer=sync."
             ) from None
         self._timeout = config.env_timeout
         self._blocks = [part.tolist() for part in np.array_split(range(config.num_env), count)]
         self._processes: list[subprocess.Popen[bytes]] = []
         self._channels: list[Channel] = []
-        self._finalize = weakref.finalize(self, _shut_down, self._processes, self._channels)
-        memory = os.memfd_create("tfppo") if hasattr(os, "memfd_create") else None
-        with open(memory, "r+b") if memory is not None else tempfile.TemporaryFile() as file:
-            self.frames = shared_frames(file.fileno(), specs, config.num_env)
-            for block in self._blocks:
-                self._start(file.fileno())
-                self._channels[-1].send((sys.path, recipe, block))
-        self._gather(max(self._timeout, _START_SECONDS))
+        self._memory = _anonymous_file()
+        self._release = weakref.finalize(self, os.close, self._memory)
+        weakref.finalize(self, _shut_down, self._processes, self._channels)
+        self.frames = shared_frames(self._memory, specs, config.num_env)
+        self._start_all()
+
+    def reset(self, keys: Sequence[int], episodes: Sequence[int]) -> None:
+        if self._release.alive and not self._processes:
+            self._start_all()
+        self._ask(("reset", keys, episodes), self._timeout)
+
+    def step(self, running: np.ndarray | None) -> list[Episode]:
+        return self._ask(None if running is None else ("step", running), self._timeout)
+
+    def close(self) -> None:
+        _shut_down(self._processes, self._channels)
+        self._release()
+
+    def _start_all(self) -> None:
+        for _ in self._blocks:
+            self._start(self._memory)
+        self._ask((sys.path, self._recipe, self._blocks), max(self._timeout, _START_SECONDS))
 
     def _start(self, memory: int) -> None:
         ours, theirs = socket.socketpair()
         files = [theirs.fileno(), memory]
-        command = [sys.executable, "-m", "tfppo.envs.worker", *map(str, [*files, os.getpid()])]
+        numbers = [len(self._processes), *files, os.getpid()]
+        command = [sys.executable, "-m", "tfppo.envs.worker", *map(str, numbers)]
         one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         path = {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
         with theirs:
@@ -120,47 +143,30 @@ class Workers:
         self._processes.append(process)
         self._channels.append(Channel(ours))
 
-    def reset(self, keys: Sequence[int], episodes: Sequence[int]) -> None:
-        self._ask(("reset", keys, episodes))
-
-    def step(self, running: np.ndarray | None) -> list[Episode]:
-        return self._ask(None if running is None else ("step", running))
-
-    def close(self) -> None:
-        self._finalize()
-
-    def _ask(self, message: Any) -> list[Episode]:
-        if not self._finalize.alive:
+    def _ask(self, message: Any, timeout: float) -> list[Episode]:
+        """Sends every worker the message, and returns the episodes in their answers."""
+        if not self._channels:
             raise EnvError("The environment workers have ended. Make a new agent, or load one.")
-        for index, channel in enumerate(self._channels):
-            try:
+        try:
+            for channel in self._channels:
                 channel.send(message)
-            except OSError:
-                raise self._failure(index, self._death(index)) from None
-        return self._gather(self._timeout)
+            return [each for i in range(len(self._channels)) for each in self._answer(i, timeout)]
+        except BaseException:
+            _shut_down(self._processes, self._channels)
+            raise
 
-    def _gather(self, timeout: float) -> list[Episode]:
-        episodes, raised = [], None
-        for index, channel in enumerate(self._channels):
-            try:
-                reply = channel.receive(timeout)
-            except TimeoutError:
-                cause = (
-                    f"stalled: no answer in {timeout:g} s. If it is only slow, raise --env_timeout."
-                )
-                raise self._failure(index, cause) from None
-            except (EOFError, OSError):
-                raise self._failure(index, self._death(index)) from None
-            except KeyboardInterrupt:
-                self.close()  # Answers are still under way.
-                raise
-            if isinstance(reply, str):
-                raised = raised or EnvError(f"{self._name(index)} raised an error:\n{reply}")
-            elif reply:
-                episodes += reply
-        if raised:
-            raise raised
-        return episodes
+    def _answer(self, index: int, timeout: float) -> Sequence[Episode]:
+        try:
+            reply = self._channels[index].receive(timeout)
+            if not isinstance(reply, str):
+                return reply or ()
+            cause = f"raised an error:\n{reply}"
+        except TimeoutError:
+            self._processes[index].kill()
+            cause = f"stalled: no answer in {timeout:g} s. If it is only slow, raise --env_timeout."
+        except (EOFError, OSError):
+            cause = self._death(index)
+        raise EnvError(f"{self._name(index)} {cause}")
 
     def _name(self, index: int) -> str:
         block = self._blocks[index]
@@ -176,13 +182,15 @@ class Workers:
             return f"died of signal {-status} ({signal.strsignal(-status)})."
         return f"died: it exited with status {status}."
 
-    def _failure(self, index: int, cause: str) -> EnvError:
-        self._processes[index].kill()
-        self.close()
-        return EnvError(f"{self._name(index)} {cause}")
+
+def _anonymous_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("tfppo")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
 
 
-def _shut_down(processes: list["subprocess.Popen[bytes]"], channels: list[Channel]) -> None:
+def _shut_down(processes: list[subprocess.Popen[bytes]], channels: list[Channel]) -> None:
     for channel in channels:
         channel.connection.close()
     deadline = time.monotonic() + 3
@@ -192,3 +200,5 @@ def _shut_down(processes: list["subprocess.Popen[bytes]"], channels: list[Channe
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()
+    processes.clear()
+    channels.clear()
