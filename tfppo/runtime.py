@@ -1,6 +1,7 @@
 """Starts TensorFlow: quietly, and with the threads that suit the model."""
 
 import contextlib
+import gc
 import importlib
 import os
 import sys
@@ -14,12 +15,12 @@ _SMALL_PRODUCT = 4e6
 
 
 def import_tensorflow() -> None:
-    """Imports TensorFlow without its start-up notices, unless TF_CPP_MIN_LOG_LEVEL asks for them."""
+    """Imports TensorFlow without its start-up notices, unless TF_CPP_MIN_LOG_LEVEL wants them."""
     if "tensorflow" in sys.modules:
         return
     os.environ["KERAS_BACKEND"] = "tensorflow"
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
-    with _held_stderr() if quiet else contextlib.nullcontext():
+    with _held_stderr() if quiet else contextlib.nullcontext(), _without_collecting():
         importlib.import_module("tensorflow")
 
 
@@ -40,6 +41,19 @@ def start(config: Config, cores: int) -> None:
             )
         if config.threads:
             tf.config.threading.set_inter_op_parallelism_threads(config.threads)
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Modules are never garbage, but looking through TensorFlow's again and again takes seconds."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        if enabled:
+            gc.enable()
 
 
 @contextlib.contextmanager

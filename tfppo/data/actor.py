@@ -77,7 +77,7 @@ class Actor:
         (key, index, start), count = self._task, len(self.policy.experts)
         ids = observation[key].reshape(len(observation[key]), -1)[:, index]
         for row in np.flatnonzero(rows & ((ids < start) | (ids >= start + count) | (ids % 1 != 0))):
-            return row, (
+            return int(row), (
                 f"gave the expert id {ids[row]:g}, out of range: {count} experts take the whole "
                 f"numbers {start} to {start + count - 1}. Check --num_experts and --expert_key."
             )
@@ -120,7 +120,7 @@ class Player:
 
 
 def _graph_network(policy: Policy, config: Config, rows: int | None) -> Network:
-    """The actor as one TensorFlow call. Each tensor in or out costs time, so the outputs are one."""
+    """The actor as one TensorFlow call. Each output costs time, so they are packed into one."""
     inputs, actions = policy.spec.actor_inputs, policy.spec.actions
     state_sizes = policy.state_sizes[policy.actor_states]
     sizes = {"logits": actions.heads * actions.width, "mean": actions.size, "log_std": actions.size}

@@ -75,6 +75,13 @@ def in_pieces(function: Callable[[tf.Tensor], tf.Tensor], count: int, size: int)
     if pieces == 1:
         return function(tf.range(count))
     size = -(-count // pieces)
-    indices = tf.reshape(tf.minimum(tf.range(pieces * size), count - 1), (pieces, size))
-    results = tf.map_fn(function, indices, fn_output_signature=tf.float32, parallel_iterations=1)
-    return tf.reshape(results, (pieces * size, *results.shape[2:]))[:count]
+    shapes = []
+
+    def piece(i: tf.Tensor, results: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+        result = function(tf.minimum(i * size + tf.range(size), count - 1))
+        shapes.append(result.shape[1:])
+        return i + 1, results.write(i, result)
+
+    start = 0, tf.TensorArray(tf.float32, pieces)
+    _, results = tf.while_loop(lambda i, _: i < pieces, piece, start, parallel_iterations=1)
+    return tf.reshape(results.stack(), (pieces * size, *shapes[0]))[:count]

@@ -18,6 +18,8 @@ from tfppo.errors import EnvError
 from tfppo.maths.distributions import draw_noise
 from tfppo.tensor.env import TensorEnv, bare
 
+_FIELDS = ("reward", "observation, or an expert id out of range,")
+
 
 def compiled_env(envs: Pool, config: Config) -> TensorEnv | None:
     """The pool's environment, if it is a tensor one and nothing asks for a stop on the host."""
@@ -54,10 +56,10 @@ class TensorCollector(Collector):
         if self._fresh or self._carry is None:
             self._carry, self._fresh = self._start(self._seed()), False
         carry, returns, lengths, finite, cut = self._program(self._carry, self._seed(), steps)
-        for step, env, field in np.argwhere(~finite.numpy()) if not np.all(finite) else ():
+        for step, env, field in np.argwhere(~finite.numpy()):
             raise EnvError(
-                f"Environment {env} returned NaN or infinity in its {('reward', 'observation')[field]}, "
-                f"or an expert id out of range, at step {step + 1} of this rollout."
+                f"Environment {env} returned NaN or infinity in its {_FIELDS[field]} "
+                f"at step {step + 1} of this rollout."
             )
         self._carry, self.timesteps = carry, steps * lanes
         journal.buffer.size, journal.bootstraps.size = steps, int(cut)
@@ -158,7 +160,7 @@ class TensorCollector(Collector):
     def _store(
         self, rows: dict[str, tf.Tensor], states: Any, steps: int
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Fills both buffers. Returns where all is well [steps, lanes, 2], and the bootstraps' count."""
+        """Fills both buffers. Returns which `_FIELDS` are sound, and the bootstraps' count."""
         buffer, table, config = self.buffer, self._team.journal.bootstraps, self.config
         reward = tf.sign(rows["reward"]) if config.clip_rewards else rows["reward"]
         last, every = (
@@ -198,7 +200,9 @@ class TensorCollector(Collector):
             )
             sound &= (task >= 0) & (task < len(self._policy.experts))
         sound = tf.reshape(sound, last.shape) | rows["terminated"]
-        return tf.stack([tf.math.is_finite(rows["reward"]), sound], axis=-1), tf.math.count_nonzero(cut)
+        return tf.stack([tf.math.is_finite(rows["reward"]), sound], axis=-1), tf.math.count_nonzero(
+            cut
+        )
 
     def state(self) -> dict[str, Any]:
         if self._before is not None:

@@ -46,7 +46,7 @@ class Optimizer:
             group.adam.learning_rate = critic_lr if group.is_critic else lr
 
     def finish(self, gradient: list[tf.Tensor]) -> tuple[list[tf.Tensor], tf.Tensor]:
-        """Adds the regularisers' gradient and clips each group. Also returns the norm before that."""
+        """Adds the regularisers' gradient and clips each group. Also returns the unclipped norm."""
         gradient = [
             g + _regularizer_gradient(v) if v.regularizer else g
             for g, v in zip(gradient, self._trained, strict=True)
@@ -62,7 +62,7 @@ class Optimizer:
         return gradient, tf.sqrt(tf.add_n(squares))
 
     def apply(self, gradient: list[tf.Tensor], moving: tf.Tensor | None) -> None:
-        """Steps the experts in `moving` [experts], or all. Adam's momentum would move the others."""
+        """Steps the experts in `moving` [experts], or all. Momentum must not move the others."""
         for group in self.groups:
 
             def step(group: Group = group) -> Any:

@@ -38,7 +38,7 @@ def value_loss(
 
 
 def approximate_kl(log_ratio: tf.Tensor) -> tf.Tensor:
-    """baselines' estimate of the divergence from the sampling policy: half the squared log-ratio."""
+    """baselines' estimate of the divergence from the old policy: half the squared log-ratio."""
     return 0.5 * tf.square(log_ratio)
 
 

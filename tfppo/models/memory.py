@@ -28,7 +28,7 @@ class Memory(Part):
         self.built = True
 
     def cell(self, outer: tf.Tensor, inner: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
-        """The next state, from the input's and the previous output's products with their kernels."""
+        """The next state, from the input's and the last output's products with their kernels."""
         raise NotImplementedError
 
     def unroll(
