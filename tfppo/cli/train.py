@@ -12,38 +12,56 @@ import sys
 import time
 
 from tfppo import runtime
-from tfppo.cli import settings
+from tfppo.cli import local_workers, settings
 from tfppo.cli.command import command, parse
 from tfppo.config import Config, presets
-from tfppo.runs.launch import prepare
+from tfppo.learner.topology import Topology
+from tfppo.runs.launch import Launch, join, prepare
 
 _DEFAULT_TIMESTEPS = 1_000_000
+#: What baselines logs unless OPENAI_LOG_FORMAT says otherwise, and TensorBoard.
+_BASELINES_FORMATS = "stdout,log,csv,tensorboard"
 
 
 @command
-def main(arguments: list[str]) -> None:
+def main(arguments: list[str]) -> int:
+    local_workers.follow_launcher()
     config = read_settings(arguments)
-    launch = prepare(None, config)
-    if launch.envs.config.num_timesteps is None:
-        launch.envs.config = launch.envs.config.replace(num_timesteps=_DEFAULT_TIMESTEPS)
+    launch = prepare(None, config, join(config))
+    config = launch.envs.config
+    if config.num_workers > launch.cluster.size:  # The settings are sound. Now for the real thing.
+        launch.envs.close()
+        resolved = f"--log_path={config.log_path}", f"--num_workers={config.num_workers}"
+        return local_workers.run([*arguments, *resolved], config.num_workers)
+    if config.num_timesteps is None:
+        launch.envs.config = config.replace(num_timesteps=_DEFAULT_TIMESTEPS)
+    train(launch)
+    return 0
 
+
+def train(launch: Launch) -> None:
     runtime.import_tensorflow()
     from tfppo.agent import PPO
     from tfppo.runs import watching
 
+    def say(message: str) -> None:
+        if launch.cluster.rank == 0:
+            print(message, file=sys.stderr, flush=True)
+
     with PPO(launch) as agent:
-        config = agent.config
+        config, size = agent.config, agent.cluster.size
         start = f"Resuming at step {agent.timesteps:,}" if launch.resumed else "Training"
-        _say(
-            f"{start}: {config.env}, preset {config.preset}, seed {config.seed}, in {config.log_path}"
-        )
+        workers = f", {size} workers" if size > 1 else ""
+        about = f"{config.env}, preset {config.preset}, seed {config.seed}{workers}"
+        say(f"{start}: {about}, in {config.log_path}")
         try:
             agent.learn()
         except (KeyboardInterrupt, SystemExit):
-            _say(f"Interrupted. To go on: tfppo-train --resume --log_path={config.log_path}")
+            say(f"Interrupted. To go on: tfppo-train --resume --log_path={config.log_path}")
             raise
-        _say(f"Done after {agent.timesteps:,} steps. The policy is in {config.log_path}/export.")
-        if config.play and agent.envs.source:
+        why = "Reached --stop_at_return" if agent.scoreboard.on_target else "Done"
+        say(f"{why} after {agent.timesteps:,} steps. The policy is in {config.log_path}/export.")
+        if config.play and agent.envs.source and agent.cluster.rank == 0:
             for episode in watching.play(agent.envs.source, config, agent.side, deterministic=True):
                 print(f"episode_rew={episode.reward:g}", flush=True)
 
@@ -54,19 +72,21 @@ def read_settings(arguments: list[str]) -> Config:
     defined = settings.define()
     settings.refuse_positional(parse(defined, arguments, __doc__))
     config = config.replace(**settings.given(defined).given)
-    if "log_format" not in config.given and os.environ.get("OPENAI_LOG_FORMAT"):
-        config = config.replace(log_format=os.environ["OPENAI_LOG_FORMAT"])
+    formats = os.environ.get("OPENAI_LOG_FORMAT") or (config.alg and _BASELINES_FORMATS)
+    if formats and "log_format" not in config.given:
+        config = config.replace(log_format=formats)
     if not config.log_path and os.environ.get("OPENAI_LOGDIR"):
         config = config.replace(log_path=os.environ["OPENAI_LOGDIR"])
-    if not config.log_path and not config.resume:
-        env = config.env or presets.load(config.preset or "default").env or ""
-        name = re.sub(r"[^\w.-]", "_", env) + time.strftime("-%Y%m%d-%H%M%S")
-        config = config.replace(log_path=os.path.join("runs", name))
+    topology = Topology.read()  # Other ranks take the name that the chief makes up.
+    if not (config.log_path or config.resume or (topology and topology.rank)):
+        config = config.replace(log_path=_new_log_path(config))
     return config
 
 
-def _say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+def _new_log_path(config: Config) -> str:
+    env = config.env or presets.load(config.preset or "default").env or "run"
+    name = re.sub(r"[^\w.-]", "_", env)
+    return os.path.join("runs", f"{name}-{time.strftime('%Y%m%d_%H%M%S')}_{os.getpid()}")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,16 @@
 """What the rest of tfppo knows about other workers. This class is the cluster of one."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, TypeVar
+
+from tfppo.errors import ClusterError, Error
 
 Nest = TypeVar("Nest")
 
 
 class Cluster:
-    """Every worker must make the same calls, in the same order."""
+    """Every worker must make the same calls, in the same order. Rank 0 is the chief."""
 
     rank = 0
     size = 1
@@ -18,5 +22,30 @@ class Cluster:
         return tensors
 
     def gather(self, value: Any) -> list[Any]:
-        """Every worker's `value`, by rank: anything that JSON can hold, arrays and bytes."""
+        """Every worker's `value`, by rank: anything that JSON can hold, and arrays."""
         return [value]
+
+    def abandon(self, reason: str) -> None:
+        """Ends the others' waiting with a `ClusterError`. No call works after this one."""
+
+    def broadcast(self, value: Any) -> Any:
+        """The chief's `value`."""
+        return self.gather(value if self.rank == 0 else None)[0]
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """A block of local work. If it fails on one worker, all of them raise, and say why."""
+        try:
+            yield
+        except Exception as error:
+            self.gather(reason_for(error))
+            raise
+        for rank, reason in enumerate(self.gather(None)):
+            if reason is not None:
+                raise ClusterError(f"Worker {rank} failed: {reason}")
+
+
+def reason_for(error: BaseException) -> str:
+    """One line about `error`, for the other workers."""
+    kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
+    return " ".join(f"{kind}{error}".split())[:1000]

@@ -1,4 +1,4 @@
-"""Checkpoint files: finding, reading, writing and pruning them. docs/runs.md describes the format."""
+"""Checkpoint files: finding, reading, writing and pruning them. docs/runs.md has the format."""
 
 import re
 import warnings
@@ -25,15 +25,24 @@ def write(path: Path, state: State) -> None:
     if path.is_dir():
         raise UsageError(f"{path} is a directory. Name a file to save to.")
     with files.replacing(path) as file:
-        archive.write(file, {"format": FORMAT, **state})
+        archive.write(file, state | {"format": FORMAT})
 
 
 def add(run: Path, state: State, keep: int) -> None:
     """Writes a run's next checkpoint, and only then removes those beyond the last `keep`."""
-    newest = run / "checkpoints" / f"{state['updates']:08d}.ckpt"
-    write(newest, state)
-    for old in [path for path in listed(run) if path.name <= newest.name][keep:]:
-        old.unlink()
+    write(run / "checkpoints" / f"{state['updates']:08d}.ckpt", state)
+    with files.storing(run):
+        for old in listed(run)[keep:]:
+            old.unlink()
+
+
+def tidy(run: Path, updates: int) -> None:
+    """Clears the way for a run that goes on from `updates`. Any later checkpoint was unreadable."""
+    for path in listed(run):
+        if int(path.stem) > updates:
+            path.replace(path.with_suffix(".damaged"))
+    for path in run.glob("checkpoints/.*.partial"):
+        path.unlink()
 
 
 def listed(run: Path) -> list[Path]:
@@ -72,6 +81,8 @@ def _read_file(path: Path) -> State:
         with path.open("rb") as file:
             state = archive.read(file)
         version = int(state["format"])
+    except MemoryError:
+        raise
     except PermissionError:
         raise UsageError(f"Cannot read {path}: permission denied.") from None
     except Exception as error:  # Damage can surface as almost any error of zipfile, json or NumPy.

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from tfppo.errors import StorageError
+from tfppo.errors import Error, StorageError
 
 
 @contextlib.contextmanager
 def storing(path: Path) -> Iterator[None]:
     try:
         yield
+    except Error:
+        raise
     except OSError as error:
         raise StorageError(
             f"Cannot write {path}: {error.strerror or error}. What was saved before is intact."
@@ -43,8 +45,15 @@ def write_text(path: Path, text: str) -> None:
 
 
 def append(path: Path, data: bytes) -> None:
-    with storing(path), path.open("ab") as file:
-        file.write(data)
+    """All of `data` or, on a full disk, none of it."""
+    with storing(path), path.open("ab", buffering=0) as file:
+        size = file.tell()
+        try:
+            while data:
+                data = data[file.write(data) :]
+        except OSError:
+            file.truncate(size)
+            raise
 
 
 def sync(path: Path) -> None:

@@ -1,5 +1,6 @@
 """The logs of a run, in baselines' formats. They only grow, and can be cut back to a checkpoint."""
 
+import contextlib
 import csv
 import io
 import json
@@ -10,6 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
@@ -17,7 +19,8 @@ from tfppo.config import Config
 from tfppo.envs.frame import Episode
 from tfppo.runs import files
 
-_CHIEFS = ("progress.csv", "progress.json", "log.txt", "tb/events.out.tfevents.*")
+_PROGRESS = "progress.csv"
+_CHIEFS = (_PROGRESS, "progress.json", "log.txt", "tb/events.out.tfevents.*")
 
 
 class Logs:
@@ -25,51 +28,54 @@ class Logs:
 
     def __init__(self, path: Path, config: Config, label: str, rank: int) -> None:
         self.path, self.config, self.label, self.rank = path, config, label, rank
-        self._monitors: set[int] = set()
+        self._has_headers = False
         self._columns: list[str] | None = None
         self._events: tf.io.TFRecordWriter | None = None
 
     def marks(self) -> dict[str, int]:
-        """The size of every file, once all of it is on the disk."""
-        paths = self._paths(f"{self.rank}.*.monitor.csv")
-        with files.storing(self.path):
-            for path in paths:
-                files.sync(path)
-        return {path.relative_to(self.path).as_posix(): path.stat().st_size for path in paths}
+        """How far each file goes, once all of it is on the disk.
 
-    def rewind(self, marks: Mapping[str, int], rows: int, workers: int) -> None:
-        """Drops what was logged after `marks`, by this worker or by ranks beyond `workers`.
-
-        progress.csv is cut by `rows`, since it is rewritten when a column is added.
+        That is in bytes, but in lines for progress.csv, which is rewritten when a column is added.
         """
+        marks = {}
+        with files.storing(self.path):
+            for path in self._paths(f"{self.rank}.*.monitor.csv"):
+                files.sync(path)
+                name = path.relative_to(self.path).as_posix()
+                marks[name] = len(_lines(path)) if name == _PROGRESS else path.stat().st_size
+        return marks
+
+    def rewind(self, marks: Mapping[str, int], workers: int) -> None:
+        """Drops what was logged after `marks`. The chief does so for ranks beyond `workers` too."""
         for path in self._paths("*.*.monitor.csv"):
             name, owner = path.relative_to(self.path).as_posix(), path.name.partition(".")[0]
             if owner.isdigit() and int(owner) != self.rank and (self.rank or int(owner) < workers):
                 continue
-            if name == "progress.csv" and rows:
-                lines = path.read_bytes().splitlines(keepends=True)
-                os.truncate(path, sum(map(len, lines[: rows + 1])))
-            elif name not in marks or not marks[name]:
+            size = marks.get(name, 0)
+            size = sum(map(len, _lines(path)[:size])) if name == _PROGRESS else size
+            if not size:
                 path.unlink()
-            elif path.stat().st_size > marks[name]:
-                os.truncate(path, marks[name])
-        self._columns = None
+            elif path.stat().st_size > size:
+                os.truncate(path, size)
 
-    def write_episodes(self, episodes: Iterable[Episode], started: float, elapsed: float) -> None:
+    def write_episodes(
+        self, episodes: Sequence[Episode], started: float, span: tuple[float, float]
+    ) -> None:
+        """Episodes are not timed one by one: they keep their order, spread over the `span`."""
         rows: dict[int, list[list[Any]]] = {}
-        for episode in episodes:
+        times = np.linspace(*span, len(episodes) + 1)[1:].round(6).tolist()
+        for episode, t in zip(episodes, times, strict=True):
             extra = [episode.info.get(key, "") for key in self.config.info_keys]
-            row = [round(episode.reward, 6), episode.length, round(elapsed, 6), *extra]
+            row = [round(episode.reward, 6), episode.length, t, *extra]
             rows.setdefault(episode.env, []).append(row)
-        for env in rows if self._monitors else range(self.config.num_env):
+        for env in rows if self._has_headers else range(self.config.num_env):
             path, head = self.path / f"{self.rank}.{env}.monitor.csv", b""
-            if env not in self._monitors and not path.exists():
+            if not self._has_headers and not (path.exists() and path.stat().st_size):
                 about = json.dumps({"t_start": started, "env_id": self.label})
-                head = f"# {about}\n".encode() + _csv(
-                    [["r", "l", "t", *map(_text, self.config.info_keys)]]
-                )
+                columns = ["r", "l", "t", *map(_text, self.config.info_keys)]
+                head = f"# {about}\n".encode() + _csv([columns])
             files.append(path, head + _csv(rows.get(env, [])))
-            self._monitors.add(env)
+        self._has_headers = True
 
     def write_progress(self, statistics: Mapping[str, float]) -> None:
         formats = self.config.log_format
@@ -87,7 +93,8 @@ class Logs:
 
     def close(self) -> None:
         if self._events is not None:
-            self._events.close()
+            with contextlib.suppress(tf.errors.OpError):  # Every event has been flushed.
+                self._events.close()
             self._events = None
 
     def _paths(self, monitors: str) -> list[Path]:
@@ -95,7 +102,7 @@ class Logs:
         return [path for pattern in patterns for path in self.path.glob(pattern)]
 
     def _write_csv(self, statistics: Mapping[str, float]) -> None:
-        path = self.path / "progress.csv"
+        path = self.path / _PROGRESS
         if self._columns is None or statistics.keys() - self._columns:
             text = path.read_text(encoding="utf-8") if path.exists() else ""
             columns, *rows = list(csv.reader(io.StringIO(text))) or [[]]
@@ -131,6 +138,10 @@ def table(statistics: Mapping[str, float]) -> str:
     lines = [f"| {key:<{width}} | {value:<9.3g} |" for key, value in sorted(statistics.items())]
     rule = "-" * len(lines[0])
     return "\n".join([rule, *lines, rule])
+
+
+def _lines(path: Path) -> list[bytes]:
+    return path.read_bytes().splitlines(keepends=True)
 
 
 def _csv(rows: Iterable[Sequence[Any]]) -> bytes:

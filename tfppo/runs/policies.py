@@ -1,4 +1,4 @@
-"""Policies to and from the `policies` entry of a checkpoint."""
+"""An agent's policies: building them, and their entry in a checkpoint."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from tfppo.config import Config
+from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError
+from tfppo.models.own import copies
 from tfppo.models.policy import Policy
 from tfppo.runs import checkpoints
 
@@ -16,10 +18,19 @@ def describe(policy: Policy) -> dict[str, Any]:
     return {"spec": policy.spec.to_json(), "weights": {k: v for k, v in parts.items() if v}}
 
 
+def build(specs: Mapping[str, Spec], config: Config, network: Any = None) -> dict[str, Policy]:
+    """One policy per spec. `network` is the user's own: a part of each, or a whole `Policy`."""
+    if isinstance(network, Policy):
+        if len(specs) > 1:
+            raise UsageError(f"One Policy cannot serve as {', '.join(specs)}. Pass a network.")
+        return dict.fromkeys(specs, network)
+    own = copies(network)
+    return {name: Policy(spec, config, next(own), name=name) for name, spec in specs.items()}
+
+
 def rebuild(state: checkpoints.State, config: Config, network: Any = None) -> dict[str, Policy]:
     """The saved policies, without any environment."""
-    specs = checkpoints.specs_of(state)
-    policies = {name: Policy(spec, config, network, name=name) for name, spec in specs.items()}
+    policies = build(checkpoints.specs_of(state), config, network)
     load_weights(policies, state, "the checkpoint")
     return policies
 
@@ -29,7 +40,8 @@ def load_weights(policies: Mapping[str, Policy], state: checkpoints.State, origi
     saved, specs = state["policies"], checkpoints.specs_of(state)
     if len(saved) != len(policies) or (len(saved) > 1 and saved.keys() != policies.keys()):
         raise UsageError(
-            f"Cannot load {origin}: it has the policies {', '.join(saved)}, not {', '.join(policies)}."
+            f"Cannot load {origin}: it has the policies {', '.join(saved)}, not "
+            f"{', '.join(policies)}."
         )
     pairs = []
     for name, policy in policies.items():
@@ -41,8 +53,8 @@ def load_weights(policies: Mapping[str, Policy], state: checkpoints.State, origi
             variables, values = ours.get(part, []), theirs.get(part, [])
             if [tuple(v.shape) for v in variables] != [v.shape for v in values]:
                 raise UsageError(
-                    f"Cannot load {origin}: its network differs in {part}. Use its settings for the "
-                    "network and the normalisers."
+                    f"Cannot load {origin}: its network differs in {part}. Use its settings for "
+                    "the network and the normalisers."
                 )
             pairs += zip(variables, values, strict=True)
     for variable, value in pairs:

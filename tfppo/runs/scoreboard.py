@@ -13,6 +13,9 @@ from tfppo.envs.frame import Episode
 
 #: Means cover this many episodes, as in baselines.
 WINDOW = 100
+#: Fewer episodes than this may have reached a target by luck.
+_EVIDENCE = 20
+_STORED = ("timesteps", "updates", "episodes", "started", "elapsed", "warm")
 
 
 class Scoreboard:
@@ -20,6 +23,15 @@ class Scoreboard:
         self.timesteps = self.updates = self.episodes = 0
         #: When the run began, and the seconds that it has spent learning.
         self.started, self.elapsed = time.time(), 0.0
+        #: `elapsed` before and after the latest update.
+        self.span = 0.0, 0.0
+        #: The step count at which the current `learn` ends, and whether it is to end sooner.
+        self.goal, self.stopping = 0, False
+        #: Whether the normalisers have seen their first data.
+        self.warm = False
+        #: The latest return that counts towards `stop_at_return`.
+        self._score: float | None = None
+        self._target = config.stop_at_return
         self._columns = ["eprewmean", "eplenmean", *(f"info/{key}" for key in config.info_keys)]
         self._columns += [f"eprewmean/{agent}" for agent in agents if agent]
         self._copies = config.num_env
@@ -28,14 +40,26 @@ class Scoreboard:
         self._tick = time.perf_counter()
 
     @staticmethod
-    def summarise(episodes: list[Episode]) -> list[dict[str, float]]:
-        """What `record` needs of one worker's episodes."""
-        return [
+    def report(timesteps: int, episodes: list[Episode]) -> dict[str, Any]:
+        """What `record` needs of one worker's rollout."""
+        summaries = [
             {"eprewmean": episode.reward, "eplenmean": episode.length}
             | {f"info/{key}": value for key, value in episode.info.items()}
             | {f"eprewmean/{agent}": value for agent, value in episode.agent_rewards.items()}
             for episode in episodes[-WINDOW:]
         ]
+        return {"timesteps": timesteps, "episodes": len(episodes), "summaries": summaries}
+
+    @property
+    def on_target(self) -> bool:
+        return self._target is not None and self._score is not None and self._score >= self._target
+
+    def judge(self, statistics: Mapping[str, float]) -> None:
+        """Stops the run if the episodes trained on, or an evaluation, have reached the target."""
+        scores = [statistics["eval_eprewmean"]] if "eval_eprewmean" in statistics else []
+        scores += [statistics["eprewmean"]] if self.episodes >= _EVIDENCE else []
+        self._score = max(scores, default=None)
+        self.stopping |= self.on_target
 
     def start_clock(self) -> None:
         self._tick = time.perf_counter()
@@ -55,12 +79,13 @@ class Scoreboard:
     ) -> dict[str, float]:
         """Counts an update, and returns its row of progress.csv.
 
-        `reports` has each worker's `timesteps`, `episodes` and their `summaries`, and `results`
-        each policy's statistics. Several policies are logged under their names and as a mean.
+        `reports` has each worker's `report`, and `results` each policy's statistics.
+        Several policies are logged under their names and as a mean.
         """
         steps = sum(report["timesteps"] for report in reports)
         seconds = time.perf_counter() - self._tick
         self._tick += seconds
+        self.span = self.elapsed, self.elapsed + seconds
         self.elapsed += seconds
         self.updates += 1
         self.timesteps += steps
@@ -89,17 +114,15 @@ class Scoreboard:
         return statistics.fmean(values) if values else math.nan
 
     def state(self) -> dict[str, Any]:
-        counters = ("timesteps", "updates", "episodes", "started", "elapsed")
-        state = {name: getattr(self, name) for name in counters}
-        return state | {"recent": list(self.recent), "spent": dict(self._spent)}
+        state = {name: getattr(self, name) for name in _STORED}
+        return state | {"recent": list(self.recent), "spent": self._spent, "score": self._score}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self.timesteps, self.updates, self.episodes = (
-            state[k] for k in ("timesteps", "updates", "episodes")
-        )
-        self.started, self.elapsed = state["started"], state["elapsed"]
+        for name in _STORED:
+            setattr(self, name, state[name])
         self.recent.extend(state["recent"])
         self._spent |= state["spent"]
+        self._score = state["score"]
 
 
 def _merged(results: Mapping[str, Mapping[str, float]]) -> dict[str, float]:

@@ -1,39 +1,49 @@
 """SIGINT and SIGTERM as a request to stop at a point where a checkpoint can be made."""
 
-import contextlib
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 #: A terminal and a launcher may both pass on one key press. Only a later signal means "now".
 _SAME_REQUEST_SECONDS = 1.0
 
 
-@contextlib.contextmanager
-def deferred(request: Callable[[], None]) -> Iterator[None]:
+class Signals:
     """Inside, a signal calls `request`. It has its usual effect afterwards, or when sent again."""
-    received: list[tuple[int, float]] = []
 
-    def handle(number: int, frame: Any) -> None:
-        received.append((number, time.monotonic()))
-        request()
-        if received[-1][1] - received[0][1] > _SAME_REQUEST_SECONDS:
-            raise _ending(number)
+    def __init__(self, request: Callable[[], None]) -> None:
+        self._request, self._time = request, 0.0
+        self._usual: dict[int, Any] = {}
+        #: The first signal's number, or 0.
+        self.received = 0
 
-    numbers = [signal.SIGINT, signal.SIGTERM] * (
-        threading.current_thread() is threading.main_thread()
-    )
-    before = {number: signal.signal(number, handle) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
+    def share(self, number: int) -> bool:
+        """Takes another worker's signal, if there was one, as if it had come here."""
+        if number and not self.received:
+            self.received, self._time = number, time.monotonic()
+        return bool(number)
+
+    def __enter__(self) -> None:
+        if threading.current_thread() is threading.main_thread():
+            numbers = signal.SIGINT, signal.SIGTERM
+            self._usual = {number: signal.signal(number, self._handle) for number in numbers}
+
+    def __exit__(self, kind: Any, *_: Any) -> None:
+        for number, handler in self._usual.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
-    if received:
-        raise _ending(received[0][0])
+        if self.received and kind is None:
+            self._take_effect(self.received)
 
+    def _handle(self, number: int, frame: Any) -> None:
+        self.share(number)
+        self._request()
+        if time.monotonic() - self._time > _SAME_REQUEST_SECONDS:
+            self._take_effect(number)
 
-def _ending(number: int) -> BaseException:
-    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
+    def _take_effect(self, number: int) -> None:
+        if callable(handler := self._usual.get(number)):
+            handler(number, None)
+        else:
+            raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

@@ -1,0 +1,92 @@
+"""`--num_workers`: the same command once per worker, as a cluster on this machine."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+
+from tfppo.errors import ClusterError
+from tfppo.learner.topology import Topology
+
+#: Marks the processes that `run` starts.
+_MARK = "TFPPO_LOCAL_WORKER"
+#: Once a worker has failed, the others get this long to say what they know.
+_GRACE_SECONDS = 10.0
+
+
+def run(arguments: Sequence[str], count: int) -> int:
+    """Starts the workers, passes signals on to them, and returns their exit status."""
+    addresses, gpus = _free_addresses(count), _gpus()
+    command = [sys.executable, "-m", "tfppo.cli.train", *arguments]
+    workers: list[subprocess.Popen[bytes]] = []
+
+    def pass_on(number: int, frame: object) -> None:
+        for worker in workers:
+            worker.send_signal(number)
+
+    usual = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        for rank in range(count):
+            own = {"TF_CONFIG": Topology(addresses, rank).text(), _MARK: "1"}
+            own["no_grpc_proxy"] = "127.0.0.1"
+            if gpus:
+                own["CUDA_VISIBLE_DEVICES"] = gpus[rank % len(gpus)]
+                own["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # Workers may have to share one.
+            workers.append(subprocess.Popen(command, stdin=subprocess.PIPE, env=os.environ | own))
+        return _outcome(workers)
+    finally:
+        for worker in workers:
+            with worker:
+                worker.kill()
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+
+def follow_launcher() -> None:
+    """In a local worker: ends it as soon as the launcher is gone, even by SIGKILL."""
+
+    def watch() -> None:
+        os.read(0, 1)  # The launcher holds the other end, and never writes.
+        os._exit(1)
+
+    if os.environ.pop(_MARK, None):
+        threading.Thread(target=watch, daemon=True).start()
+
+
+def _outcome(workers: Sequence["subprocess.Popen[bytes]"]) -> int:
+    deadline = float("inf")
+    while None in (statuses := [each.poll() for each in workers]) and time.monotonic() < deadline:
+        if any(statuses):
+            deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+        time.sleep(0.05)
+    for rank, status in enumerate(statuses):
+        if status and status < 0:
+            raise ClusterError(
+                f"Worker {rank} died of signal {-status} ({signal.strsignal(-status)}). Use "
+                "--resume to go on from the last checkpoint."
+            )
+    return max(status or 0 for status in statuses)
+
+
+def _free_addresses(count: int) -> tuple[str, ...]:
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for each in sockets:
+            each.bind(("127.0.0.1", 0))
+        return tuple(f"127.0.0.1:{each.getsockname()[1]}" for each in sockets)
+
+
+def _gpus() -> list[str]:
+    """The ids of the GPUs that this process may use, found without TensorFlow."""
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return [each for each in visible.replace(" ", "").split(",") if each not in ("", "-1")]
+    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    try:
+        return subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()
+    except (OSError, subprocess.CalledProcessError):
+        return []
