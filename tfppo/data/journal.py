@@ -149,14 +149,15 @@ class Journal:
         rows, lanes, newest = self._rows, np.arange(self.frame.lanes), self._count - 1
         unfinished = (newest >= 0) & ~rows["last"][newest, lanes]
         # A lane that is about to act shows what followed its newest row. Another's row stays open,
-        # and sits in the buffer as padding, where the row before it finds its next value.
+        # and sits in the buffer as padding, where the row before it finds its next value. It stays
+        # `active`, so that the networks run on it as they did when acting.
         closed = lanes[unfinished & self.frame.acting]
         self._open = lanes[unfinished & ~self.frame.acting]
         self._bootstrap(newest[closed], closed, self._seen(self.frame.inputs, closed))
         self._count[self._open] -= 1
         rows["last"][self._count[self._count > 0] - 1, self._count > 0] = True
         valid = np.arange(self.buffer.capacity)[:, None] < self._count
-        for key, array in (rows | {"valid": valid, "active": rows["active"] & valid}).items():
+        for key, array in (rows | {"valid": valid}).items():
             self.buffer[key].assign(array, read_value=False)
         self.buffer.size = int(self._count.max())
 

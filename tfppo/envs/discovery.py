@@ -176,6 +176,10 @@ def _critic_space(env: Any) -> Space:
         state = env.state()
     except (NotImplementedError, AttributeError):
         state = None
+    except TypeError:
+        if callable(env.unwrapped.state):
+            raise
+        state = None  # Some games keep a variable under that name.
     if state is not None:
         declared = getattr(env, "state_space", None)
         if declared is None or (declared.shape is not None and declared.shape != np.shape(state)):

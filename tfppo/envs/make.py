@@ -19,7 +19,7 @@ from tfppo.envs.native import make_native
 from tfppo.envs.pool import Pool, Stepper
 from tfppo.envs.room import require_memory, row_bytes
 from tfppo.envs.source import Source, family_of
-from tfppo.envs.spaces import is_image, leaves, stored_dtype
+from tfppo.envs.spaces import is_image, leaves, picture_axes, stored_dtype
 from tfppo.envs.spec import MASK, Spec
 from tfppo.envs.vector import Vector
 from tfppo.envs.workers import Workers
@@ -40,12 +40,9 @@ def make_envs(env: Any, config: Config | None = None, *, rank: int = 0) -> Pool:
     if env is None:
         raise UsageError("Name an environment, such as --env=CartPole-v1.")
     pool = _adopt(env, config, rank) if isinstance(env, VectorEnv) else _create(env, config, rank)
-    specs = pool.specs.values()
-    seen = [leaf.space for spec in specs for leaf in spec.observation_leaves]
-    if "network" not in config.given and pool.config.network == "mlp" and any(map(is_image, seen)):
-        pool.config = pool.config.replace(network="cnn")
     try:
-        pool.config = checks.fitted(pool.config, config, max(len(spec.agents) for spec in specs))
+        agents = max(len(spec.agents) for spec in pool.specs.values())
+        pool.config = checks.fitted(_with_network(pool, config), config, agents)
     except UsageError:
         pool.close()
         raise
@@ -127,6 +124,22 @@ def _adopt(env: VectorEnv, user: Config, rank: int) -> Pool:
     pool = Pool(_block(copies, discover(copies[0], config, 0), config), None, config, seeds)
     pool.time_limit = _time_limit(copies[0])
     return pool
+
+
+def _with_network(pool: Pool, user: Config) -> Config:
+    """The pool's settings, with a CNN for images unless the user chose otherwise."""
+    config, specs = pool.config, pool.specs.values()
+    if "network" not in user.given:
+        images = any(is_image(leaf.space) for spec in specs for leaf in spec.observation_leaves)
+        return config.replace(network="cnn") if images and config.network == "mlp" else config
+    inputs = [space for spec in specs for space in spec.inputs.values()]
+    chosen = config.network in ("cnn", "cnn_lstm", "cnn_gru")
+    if chosen and not any(picture_axes(space, config) for space in inputs):
+        raise UsageError(
+            f"--network={config.network} needs a picture or a board to look at, but the "
+            f"observation has the shape {inputs[0].shape}. Use --network={config.cell or 'mlp'}."
+        )
+    return config
 
 
 def _block(envs: Sequence[Any], specs: dict[str, Spec], config: Config) -> Block:

@@ -1,7 +1,9 @@
 """Makes the vector environments that a simulator brings with it."""
 
+import contextlib
 import re
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
@@ -29,6 +31,14 @@ def make_native(source: Source, config: Config, threads: int) -> gymnasium.vecto
     return gymnasium.make_vec(spec.id, config.num_env, "vector_entry_point", **source.kwargs)
 
 
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """EnvPool makes float32 spaces from float64 bounds, and Gymnasium warns of that."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
 class _EnvPool(gymnasium.vector.VectorEnv):
     """EnvPool as Gymnasium describes a vector environment. It takes its seed when it is made."""
 
@@ -51,19 +61,19 @@ class _EnvPool(gymnasium.vector.VectorEnv):
         self._make = lambda seed: envpool.make_gymnasium(
             name, num_envs=config.num_env, num_threads=threads, seed=seed, **settings
         )
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # It makes float32 spaces from float64 bounds.
-            try:
+        try:
+            with _quietly():
                 described = envpool.make_spec(name, **settings)
-            except (TypeError, ValueError) as error:
-                raise UsageError(f"EnvPool refuses these --env_kwargs: {error}") from None
-            self.single_observation_space = described.gymnasium_observation_space
-            self.single_action_space = described.gymnasium_action_space
+                self.single_observation_space = described.gymnasium_observation_space
+                self.single_action_space = described.gymnasium_action_space
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"EnvPool refuses these --env_kwargs: {error}") from None
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
-        self._pool = self._make(seed)
-        return self._pool.reset()
+        with _quietly():
+            self._pool = self._make(seed)
+            return self._pool.reset()
 
     def step(self, actions: Any) -> Any:
         return self._pool.step(actions)
