@@ -1,4 +1,4 @@
-"""Writes a checkpoint's policy as the next version of a SavedModel, BASE/<n>/, and prints its path.
+"""Writes a policy as the next version of a SavedModel, BASE/<n>/, and prints its path.
 
     tfppo-export --load_path=runs/cartpole --export_path=serving/cartpole
 

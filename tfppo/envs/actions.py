@@ -79,9 +79,8 @@ class ActionLayout:
                 groups[name] = slice(self.heads + part.start, self.heads + part.stop)
             else:
                 for i, head in enumerate(range(part.start, part.stop)):
-                    groups[name if part.stop - part.start == 1 else f"{name}_{i}"] = slice(
-                        head, head + 1
-                    )
+                    label = name if part.stop - part.start == 1 else f"{name}_{i}"
+                    groups[label] = slice(head, head + 1)
         return groups
 
     def allocate(self, rows: int, allocate: Any = np.zeros) -> dict[str, np.ndarray]:

@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from tfppo.config import Config
 from tfppo.errors import UsageError
+
+MASK = "action_mask"
 
 Path = tuple[str | int, ...]
 LeafSpace = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
@@ -36,14 +39,14 @@ class Leaf:
 
 
 def leaves(space: Space, root: str, without: str | None = None) -> list[Leaf]:
-    """The leaves in the space's order, named `root_<key>_<key>`, less the top-level key `without`."""
+    """The leaves in order, named `root_<key>_<key>`, less the top-level key `without`."""
     found = list(_walk(space, root, (), without))
     if len(found) == 1 and isinstance(space, spaces.Dict) and without in space.spaces:
         return [Leaf(root, *found[0])]
     named: dict[str, Leaf] = {}
     for path, leaf_space in found:
         name = re.sub(r"\W", "_", "_".join(map(str, (root, *path))), flags=re.ASCII)
-        while name in named:
+        while name in named or name == MASK:
             name += "_"
         named[name] = Leaf(name, path, leaf_space)
     return list(named.values())
@@ -105,6 +108,27 @@ def is_image(space: Any) -> bool:
     if len(space.shape) == 2:
         return space.dtype == np.uint8 and side >= 32
     return side >= (8 if space.dtype == np.uint8 else 32)
+
+
+def picture_axes(space: Any, config: Config) -> tuple[int, ...] | None:
+    """The axes of height, width and then channels, or None if the input is no picture.
+
+    `space` includes any frame stack. A `cnn` network takes boards for pictures too.
+    """
+    if not isinstance(space, spaces.Box):
+        return None
+    shape, rank, stacked = space.shape, len(space.shape), config.frame_stack > 1
+    is_board = rank - stacked in (3, 4) or (rank - stacked == 2 and min(shape[-2:]) >= 3)
+    if not (is_image(space) or (is_board and config.network.startswith("cnn"))):
+        return None
+    if rank == 2 or (rank == 3 and stacked):
+        first = True  # No channels, or only the stack's.
+    elif config.image_layout == "auto":
+        first = shape[-3] != shape[-2] and (shape[-2] == shape[-1] or shape[-3] < shape[-1])
+    else:
+        first = config.image_layout == "channels_first"
+    plane = (rank - 2, rank - 1) if first else (rank - 3, rank - 2)
+    return (*plane, *(axis for axis in range(rank) if axis not in plane))
 
 
 def to_json(space: Any) -> dict[str, Any]:

@@ -10,9 +10,9 @@ from gymnasium.vector.utils import batch_space
 
 from tfppo.envs import spaces as nest
 from tfppo.envs.actions import ActionLayout
+from tfppo.envs.spaces import MASK
 from tfppo.errors import UsageError
 
-MASK = "action_mask"
 _SPACES = ("observation_space", "action_space", "info_space", "critic_space")
 
 
@@ -51,9 +51,8 @@ class Spec:
         rows, size = mask.shape
         padded = np.zeros((rows, size + 2), bool)
         padded[:, :-2], padded[:, -2] = mask, True
-        return padded[
-            :, self.mask_index if size == self.mask_size else self.actions.mask_index(size)
-        ]
+        index = self.mask_index if size == self.mask_size else self.actions.mask_index(size)
+        return padded[:, index]
 
     @cached_property
     def observation_leaves(self) -> list[nest.Leaf]:
@@ -89,7 +88,7 @@ class Spec:
         return inputs | ({identity: spaces.Discrete(len(self.agents))} if identity else {})
 
     def locate(self, key: int | str) -> tuple[str, int]:
-        """The input that holds an observation's element, and its flat index in the newest frame."""
+        """The input that holds an observation's element, and its flat index (newest frame)."""
         sizes = {leaf.name: int(np.prod(leaf.space.shape)) for leaf in self.observation_leaves}
         paths = {"/".join(map(str, leaf.path)): leaf.name for leaf in self.observation_leaves}
         total = sum(sizes.values())
@@ -129,9 +128,12 @@ class Spec:
         def inputs(spec: Spec) -> dict[str, Any]:
             return spec.actor_inputs if actor_only else spec.inputs
 
+        def listed(inputs: dict[str, Any]) -> Any:
+            return inputs["observation"] if list(inputs) == ["observation"] else inputs
+
         ours, theirs = inputs(self), inputs(other)
         if {k: form(v) for k, v in ours.items()} != {k: form(v) for k, v in theirs.items()}:
-            return f"its observation space is {theirs}, not {ours}"
+            return f"its observation space is {listed(theirs)}, not {listed(ours)}"
         if nest.to_json(self.action_space) != nest.to_json(other.action_space):
             return f"its action space is {other.action_space}, not {self.action_space}"
         if self.mask_size != other.mask_size:

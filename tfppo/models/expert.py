@@ -31,9 +31,8 @@ class Trunk(Part):
     ) -> None:
         super().__init__(name=name)
         self.inputs, self.encoder = inputs, encoder
-        self.size = encoder({k: tf.zeros((1, *p.prepared_shape)) for k, p in inputs.items()}).shape[
-            -1
-        ]
+        blank = {key: tf.zeros((1, *each.prepared_shape)) for key, each in inputs.items()}
+        self.size = encoder(blank).shape[-1]
         self.memory = []
         for _ in range(config.memory_layers if config.cell else 0):
             self.memory.append(CELLS[config.cell or ""](self.size, config.nlstm))
@@ -90,7 +89,7 @@ class PolicyHead(Part):
 
 
 class ValueHead(Part):
-    """From features to a value in reward units. With a normaliser, the layer learns in its units."""
+    """From features to a value in reward units. The layer learns in its normaliser's units."""
 
     def __init__(self, config: Config) -> None:
         super().__init__(name="value_head")
@@ -117,6 +116,8 @@ class ValueHead(Part):
 
 
 class Expert(Part):
+    """Its own normalisers, an actor, a critic that may share the actor's trunk, and the heads."""
+
     def __init__(self, spec: Spec, config: Config, make_encoder: MakeEncoder, name: str) -> None:
         super().__init__(name=name)
         task, index = spec.locate(config.expert_key) if config.num_experts > 1 else (None, 0)

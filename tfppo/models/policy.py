@@ -14,11 +14,11 @@ from gymnasium import spaces
 from tfppo.config import Config
 from tfppo.envs.source import load
 from tfppo.envs.spec import Spec
-from tfppo.errors import UsageError
 from tfppo.maths.distributions import ActionDistribution
-from tfppo.models.encoders import Encoder, OwnEncoder, flatten
+from tfppo.models.encoders import Encoder, flatten
 from tfppo.models.expert import Expert
 from tfppo.models.normalizer import Normalizer
+from tfppo.models.own import OwnEncoder, copies
 from tfppo.models.preparation import Preparation
 
 
@@ -47,10 +47,10 @@ class Policy(keras.Model):
         self.spec, self.config = spec, config
         if network is None and ":" in config.network:
             network = load(config.network, "network")
-        copies = _copies(network)
+        own = copies(network)
 
         def make_encoder(inputs: Mapping[str, Preparation]) -> keras.Layer:
-            return Encoder(inputs, config) if network is None else OwnEncoder(inputs, next(copies))
+            return Encoder(inputs, config) if network is None else OwnEncoder(inputs, next(own))
 
         with _seeded(config.seeds(f"weights of {name}")):
             self.experts = [
@@ -63,20 +63,27 @@ class Policy(keras.Model):
         sizes = [layer.state_size for expert in self.experts for layer in expert.actor.memory]
         self.separate_critic = model.critic is not None
         self.state_sizes = tuple(sizes * (2 if self.separate_critic else 1))
-        #: Which parts of the state the actor and the critic read. With one trunk they are the same.
+        #: The parts of the state that the actor and the critic read: the same, with one trunk.
         self.actor_states = slice(0, len(sizes))
         self.critic_states = slice(len(self.state_sizes) - len(sizes), None)
         self.ratio_groups = spec.actions.groups(config.ratio_groups)
         self.built = True
 
     def call(self, observation: Any, state: Sequence[tf.Tensor] | None = None) -> Outputs:
-        """One step for a batch: a tensor, or a dict of them by input name. No state means zeros."""
-        if not isinstance(observation, Mapping):
-            observation = {"observation": observation}
+        """One step for a batch, nested like the space or by input name. No state means zeros.
+
+        A centralised critic runs only if its inputs are there, by name.
+        """
+        if not (
+            isinstance(observation, Mapping) and self.spec.actor_inputs.keys() <= {*observation}
+        ):
+            observation = {x.name: x.pick(observation) for x in self.spec.observation_leaves}
+        critic = self.spec.critic_inputs.keys() <= observation.keys()
         if state is None:
             rows = tf.shape(next(iter(observation.values())))[0]
-            state = [tf.zeros((rows, size)) for size in self.state_sizes]
-        return self.forward(observation, state)
+            sizes = self.state_sizes if critic else self.state_sizes[self.actor_states]
+            state = [tf.zeros((rows, size)) for size in sizes]
+        return self.forward(observation, state, critic=critic)
 
     def forward(
         self,
@@ -101,9 +108,9 @@ class Policy(keras.Model):
         def features(trunks: list[Any], active: tf.Tensor | None) -> list[tf.Tensor]:
             results = []
             for i, trunk in enumerate(trunks):
-                advance = (
-                    active if task is None else (task == i) & (True if active is None else active)
-                )
+                advance = active
+                if task is not None:
+                    advance = task == i if active is None else (task == i) & active
                 before = list(itertools.islice(states, len(trunk.memory)))
                 x, new = trunk.features(observation, before, first, advance, training)
                 results.append(x)
@@ -114,9 +121,8 @@ class Policy(keras.Model):
         if actor or not self.separate_critic:
             xs = features([e.actor for e in self.experts], active if self.spec.outlives else None)
         if actor:
-            parameters = _select(
-                task, [e.policy_head(x) for e, x in zip(self.experts, xs, strict=True)]
-            )
+            heads = [e.policy_head(x) for e, x in zip(self.experts, xs, strict=True)]
+            parameters = _select(task, heads)
         if critic:
             xs = features([e.critic for e in self.experts], None) if self.separate_critic else xs
             value = _select(task, [e.value_head(x) for e, x in zip(self.experts, xs, strict=True)])
@@ -148,14 +154,13 @@ class Policy(keras.Model):
         return key, index, int(np.ravel(space.start)[index]) if counted else 0
 
     def decode(self, sample: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        """A sample as the environment takes it, by leaf name: `ActionLayout.decode` in a graph."""
+        """A sample as the environment takes it, by leaf: `ActionLayout.decode` in a graph."""
         actions, ready, result = self.spec.actions, {}, {}
         if actions.heads:
             ready["discrete"] = sample["discrete"] + actions.starts
         if actions.size:
-            ready["continuous"] = tf.minimum(
-                tf.maximum(sample["continuous"], actions.low), actions.high
-            )
+            above = tf.maximum(sample["continuous"], actions.low)
+            ready["continuous"] = tf.minimum(above, actions.high)
         for leaf in actions.leaves:
             kind, part = actions.places[leaf.name]
             values, dtype = ready[kind][:, part], leaf.space.dtype
@@ -168,9 +173,9 @@ class Policy(keras.Model):
     def parts(self) -> dict[str, list[keras.Variable]]:
         """All variables, in groups whose names do not depend on Keras' own."""
         parts = {f"{e.name}/{name}": part for e in self.experts for name, part in e.parts().items()}
-        return parts | (
-            {"rewards": self.reward_normalizer.variables} if self.reward_normalizer else {}
-        )
+        if self.reward_normalizer:
+            parts["rewards"] = self.reward_normalizer.variables
+        return parts
 
 
 def _select(task: tf.Tensor | None, candidates: list[Any]) -> Any:
@@ -184,26 +189,6 @@ def _select(task: tf.Tensor | None, candidates: list[Any]) -> Any:
         return chosen
 
     return tf.nest.map_structure(choose, *candidates)
-
-
-def _copies(network: Any) -> Iterator[Any]:
-    """The user's network, then as many more like it as are needed."""
-    yield network
-    while not isinstance(network, keras.Layer):
-        yield network
-    while True:
-        try:
-            is_graph = isinstance(network, keras.Sequential) or hasattr(network, "inputs")
-            yield (
-                keras.models.clone_model(network)
-                if is_graph
-                else network.from_config(network.get_config())
-            )
-        except Exception as error:
-            raise UsageError(
-                f"A separate critic or expert needs a copy of the network, which failed ({error}). "
-                "Pass a function that returns a new network each time."
-            ) from None
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tfppo.config import Config
-from tfppo.envs.spaces import categories, is_image
+from tfppo.envs.spaces import categories, is_image, picture_axes
 from tfppo.models.normalizer import CLIP, Normalizer
 from tfppo.models.part import Part
 
@@ -27,27 +27,22 @@ class Preparation(Part):
         #: For one-hot inputs: the element that each output looks at, and the value it looks for.
         self.columns: np.ndarray | None = None
         self.values: np.ndarray | None = None
-        self.axes = _picture_axes(space, config)
+        self.axes = picture_axes(space, config)
         self.prepared_shape = space.shape or (1,)
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             counts, starts = categories(space)
             self.columns = np.repeat(np.arange(len(counts)), counts)
-            self.values = np.concatenate(
-                [s + np.arange(n) for n, s in zip(counts, starts, strict=True)]
-            )
+            self.values = np.concatenate(list(map(np.arange, starts, starts + counts)))
             self.prepared_shape = self.values.shape
         elif isinstance(space, spaces.Box):
-            bound = float(
-                np.abs([space.low.astype(float), space.high.astype(float)]).max(initial=1)
-            )
+            bound = float(np.abs(np.array([space.low, space.high], float)).max(initial=1))
             if space.dtype == np.uint8 or (is_image(space) and bound <= 2**16):
                 self.factor = 1 / bound
             elif config.normalize_observations:
                 marked = np.isin(np.arange(space.low.size), exempt).reshape(space.shape)
                 self.normalizer = Normalizer(space.shape, exempt=marked, name="normalizer")
-                self.limit = (
-                    np.where(marked, np.finfo("f4").max, CLIP).astype("f4") if exempt else CLIP
-                )
+                unlimited = np.finfo(np.float32).max
+                self.limit = np.where(marked, unlimited, np.float32(CLIP)) if exempt else CLIP
         if self.axes is not None:
             sizes = [space.shape[axis] for axis in self.axes]
             self.prepared_shape = (*sizes[:2], int(np.prod(sizes[2:])))
@@ -67,22 +62,3 @@ class Preparation(Part):
 
     def _channels_last(self, x: tf.Tensor) -> tf.Tensor:
         return tf.transpose(x, [0, *(axis + 1 for axis in self.axes or ())])
-
-
-def _picture_axes(space: Any, config: Config) -> tuple[int, ...] | None:
-    """The axes of height, width and then channels, or None if the input is not read as a picture."""
-    shape, stacked = space.shape, config.frame_stack > 1
-    if not isinstance(space, spaces.Box):
-        return None
-    is_grid = len(shape) - stacked in (3, 4) or (len(shape) - stacked == 2 and min(shape[-2:]) >= 5)
-    if not (is_image(space) or (is_grid and config.network.startswith("cnn"))):
-        return None
-    rank = len(shape)
-    if rank == 2 or (rank == 3 and stacked):
-        first = True  # No channels, or only the stack's.
-    elif config.image_layout == "auto":
-        first = shape[-3] < shape[-1]
-    else:
-        first = config.image_layout == "channels_first"
-    plane = (rank - 2, rank - 1) if first else (rank - 3, rank - 2)
-    return (*plane, *(axis for axis in range(rank) if axis not in plane))

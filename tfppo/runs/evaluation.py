@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import random
 import statistics
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -24,7 +25,7 @@ Step = Callable[[np.ndarray | None], list[Episode]]
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """Raw returns, one per episode: the mean over agents or, against an opponent, the policy's own."""
+    """Raw returns by episode: the mean over agents or, against an opponent, the policy's own."""
 
     returns: tuple[float, ...]
     lengths: tuple[int, ...]
@@ -85,8 +86,22 @@ def separate_envs(source: Source, config: Config, copies: int) -> Iterator[Pool]
         centralized_critic=False,
         extra_keys=(),
     )
-    with contextlib.closing(open_pool(source, config, config.seeds("evaluation"))) as pool:
+    with (
+        _keeping_global_streams(),
+        contextlib.closing(open_pool(source, config, config.seeds("evaluation"))) as pool,
+    ):
         yield pool
+
+
+@contextlib.contextmanager
+def _keeping_global_streams() -> Iterator[None]:
+    """Some environments draw from these, or seed them. The training copies must not notice."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
 
 
 def evaluate(
@@ -100,19 +115,19 @@ def evaluate(
 
     if opponent is None:
         return Evaluation.of(play(episodes))
+    seats = seats_of(pool)
+    shares = {seat: len(range(i, episodes, len(seats))) for i, seat in enumerate(seats)}
+    played = {s: [(s, each) for each in play(share, s)] for s, share in shares.items() if share}
+    whole = _against([pair for pairs in played.values() for pair in pairs])
+    return dataclasses.replace(whole, seats={s: _against(pairs) for s, pairs in played.items()})
+
+
+def seats_of(pool: Pool) -> list[str]:
+    """The places that a policy can take against an opponent."""
     seats = [agent for spec in pool.specs.values() for agent in spec.agents]
     if len(seats) < 2:
         raise UsageError("An opponent needs a game of two or more agents.")
-    shares = {
-        seat: (episodes + i) // len(seats)
-        for i, seat in zip(range(len(seats))[::-1], seats, strict=True)
-    }
-    played = {seat: play(share, seat) for seat, share in shares.items() if share}
-    whole = _against([(seat, episode) for seat, some in played.items() for episode in some])
-    by_seat = {
-        seat: _against([(seat, episode) for episode in some]) for seat, some in played.items()
-    }
-    return dataclasses.replace(whole, seats=by_seat)
+    return seats
 
 
 def begin(
@@ -128,15 +143,12 @@ def begin(
         seeds = pool.config.seeds(f"evaluated {name} {seat}").spawn(2)
         ours.append(Player(side.actor(name, frame.spec, seeds[0]), frame, deterministic))
         if opponent is not None:
-            random = opponent == "random"
-            actor = (
-                RandomActor(frame.spec, seeds[1])
-                if random
-                else opponent.actor(name, frame.spec, seeds[1])
-            )
-            theirs.append(
-                (Player(actor, frame), np.resize(np.array(frame.spec.agents) == seat, frame.lanes))
-            )
+            if opponent == "random":
+                rival = RandomActor(frame.spec, seeds[1])
+            else:
+                rival = opponent.actor(name, frame.spec, seeds[1])
+            seated = np.resize(np.array(frame.spec.agents) == seat, frame.lanes)
+            theirs.append((Player(rival, frame), seated))
     pool.reset()
 
     def step(running: np.ndarray | None) -> list[Episode]:

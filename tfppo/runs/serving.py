@@ -1,112 +1,82 @@
-"""The three signatures of an exported policy, and an actor that plays through them."""
+"""The three signatures of an exported policy, in TensorFlow's plain ops."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfppo.envs.spaces import stored_dtype
-from tfppo.envs.spec import Spec
-from tfppo.maths.distributions import draw_noise
+from tfppo.maths.seeded_noise import seeded_noise
+from tfppo.models.encoders import flatten
 from tfppo.models.policy import Policy
 
 Tensors = dict[str, tf.Tensor]
-Signature = tuple[Callable[[Tensors], Tensors], dict[str, tf.TensorSpec]]
+
+
+class Signature(NamedTuple):
+    function: Callable[[Tensors], Tensors]
+    inputs: dict[str, tf.TensorSpec]
 
 
 def signatures(policy: Policy) -> dict[str, Signature]:
-    """By name: the function from named inputs to named outputs, and the inputs' specs."""
-    spec = policy.spec
+    """In `value`, the recurrent state is the critic's; it has the shapes of the actor's."""
+    spec, sizes = policy.spec, policy.state_sizes[policy.actor_states]
+    state = {f"state_{i}": _batch((size,), np.float32) for i, size in enumerate(sizes)}
+    mask = {"action_mask": _batch((spec.mask_size,), bool)} if spec.mask_size else {}
+    seen = {key: _batch(space.shape, stored_dtype(space)) for key, space in spec.inputs.items()}
+    task = [policy.task_element()[0]] if len(policy.experts) > 1 else []
+    acting = {key: seen[key] for key in spec.actor_inputs} | mask | state
+    valuing = {key: seen[key] for key in (*spec.critic_inputs, *task)} | state
 
-    def specs(spaces: Mapping[str, Any], **more: tuple[int, Any]) -> dict[str, tf.TensorSpec]:
-        forms = {name: (space.shape, stored_dtype(space)) for name, space in spaces.items()}
-        forms |= {name: ((size,), dtype) for name, (size, dtype) in more.items() if size}
-        sizes = policy.state_sizes[policy.actor_states]
-        forms |= {f"state_{i}": ((size,), np.float32) for i, size in enumerate(sizes)}
-        return {
-            name: tf.TensorSpec((None, *shape), dtype, name)
-            for name, (shape, dtype) in forms.items()
-        }
+    def signature(function: Callable[..., Tensors], inputs: dict[str, Any]) -> Signature:
+        named = {name: tf.TensorSpec.from_spec(each, name) for name, each in inputs.items()}
+        return Signature(lambda tensors: function(policy, _checked(policy, tensors)), named)
 
-    mask, valued = (spec.mask_size, bool), dict(spec.critic_inputs)
-    if len(policy.experts) > 1:
-        task = policy.task_element()[0]
-        valued[task] = spec.inputs[task]
-    act = functools.partial(_act, policy)
     return {
-        "serving_default": (act, specs(spec.actor_inputs, action_mask=mask)),
-        "sample": (act, specs(spec.actor_inputs, action_mask=mask, seed=(2, np.int32))),
-        "value": (functools.partial(_value, policy), specs(valued)),
+        "serving_default": signature(_act, acting),
+        "sample": signature(_act, acting | {"seed": _batch((2,), np.int32)}),
+        "value": signature(_value, valuing),
     }
 
 
-def _act(policy: Policy, inputs: Tensors) -> Tensors:
-    outputs = policy.forward(_checked(policy, inputs), _state(inputs, "state"), critic=False)
-    distribution = policy.distribution(outputs.parameters, inputs.get("action_mask"))
-    if "seed" not in inputs:
-        return policy.decode(distribution.choose()) | _next_state(outputs.state)
-    actions = policy.spec.actions
-    kinds = {"discrete": actions.heads, "continuous": actions.size}
-    noise = tf.map_fn(  # Each row has its own seed, so that batching changes no answer.
-        lambda seed: draw_noise(seed, (), actions.heads, actions.width, actions.size),
-        inputs["seed"],
-        fn_output_signature={kind: tf.float32 for kind, size in kinds.items() if size},
-    )
-    sample = distribution.choose(noise)
-    log_prob = distribution.log_prob(sample, [slice(None)])[:, 0]
-    return policy.decode(sample) | {"log_prob": log_prob} | _next_state(outputs.state)
-
-
-def _value(policy: Policy, inputs: Tensors) -> Tensors:
-    outputs = policy.forward(_checked(policy, inputs), _state(inputs, "state"), actor=False)
-    return {"value": outputs.value} | _next_state(outputs.state)
-
-
-def _checked(policy: Policy, inputs: Tensors) -> Tensors:
-    """Makes an expert id out of range fail, by a look-up: the converters drop assertions."""
-    if len(policy.experts) == 1:
-        return inputs
-    key, count, task = policy.task_element()[0], len(policy.experts), policy.expert_of(inputs)
-    known = tf.gather(tf.range(count), tf.where(task < 0, count, task), name="expert_id_in_range")
-    same = tf.reshape(known == task, (-1, *[1] * (len(inputs[key].shape) - 1)))
-    return inputs | {key: tf.where(same, inputs[key], tf.zeros((), inputs[key].dtype))}
-
-
-def _state(tensors: Mapping[str, Any], prefix: str) -> list[Any]:
+def numbered(tensors: Mapping[str, Any], prefix: str) -> list[Any]:
+    """The entries `<prefix>_0`, `<prefix>_1` and so on."""
     count = sum(name.startswith(f"{prefix}_") for name in tensors)
     return [tensors[f"{prefix}_{i}"] for i in range(count)]
 
 
+def _act(policy: Policy, inputs: Tensors) -> Tensors:
+    outputs = policy.forward(inputs, numbered(inputs, "state"), critic=False)
+    distribution = policy.distribution(outputs.parameters, inputs.get("action_mask"))
+    if "seed" not in inputs:
+        return policy.decode(distribution.choose()) | _next_state(outputs.state)
+    actions = policy.spec.actions
+    noise = seeded_noise(inputs["seed"], actions.heads, actions.width, actions.size)
+    log_prob = {"log_prob": distribution.log_prob_of_choice(noise)}
+    return policy.decode(distribution.choose(noise)) | log_prob | _next_state(outputs.state)
+
+
+def _value(policy: Policy, inputs: Tensors) -> Tensors:
+    outputs = policy.forward(inputs, numbered(inputs, "state"), actor=False)
+    return {"value": outputs.value} | _next_state(outputs.state)
+
+
+def _checked(policy: Policy, inputs: Tensors) -> Tensors:
+    """Makes an id that names no expert fail, by a look-up: the converters drop assertions."""
+    if len(policy.experts) == 1:
+        return inputs
+    (key, index, start), count = policy.task_element(), len(policy.experts)
+    task = tf.cast(flatten(inputs[key])[:, index : index + 1], tf.float32)
+    matches = tf.cast(task == np.arange(start, start + count, dtype=np.float32), tf.int32)
+    unmatched = 1 - tf.reduce_sum(matches, axis=1)
+    row = tf.gather([0], unmatched, name="expert_id_in_range") + tf.range(tf.shape(task)[0])
+    return inputs | {key: tf.gather(inputs[key], row)}
+
+
+def _batch(shape: tuple[int, ...], dtype: Any) -> tf.TensorSpec:
+    return tf.TensorSpec((None, *map(int, shape)), dtype)
+
+
 def _next_state(state: Sequence[tf.Tensor]) -> Tensors:
     return {f"next_state_{i}": tensor for i, tensor in enumerate(state)}
-
-
-class ServedActor:
-    """An `Actor` made of a loaded SavedModel."""
-
-    def __init__(self, model: Any, spec: Spec) -> None:
-        self._model, self.spec, self.rng = model, spec, np.random.default_rng()
-        inputs = model.signatures["serving_default"].structured_input_signature[1]
-        self.state_sizes = [state.shape[1] for state in _state(inputs, "state")]
-
-    def refresh(self) -> None:
-        """Its weights never change."""
-
-    def stray_task(self, observation: Any, rows: Any) -> None:
-        """The model checks expert ids itself."""
-
-    def decide(
-        self, observation: Mapping[str, Any], mask: np.ndarray, state: Any, deterministic: bool
-    ) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
-        feed = {name: observation[name] for name in self.spec.actor_inputs}
-        feed |= {f"state_{i}": values for i, values in enumerate(state)}
-        if self.spec.mask_size:
-            feed["action_mask"] = mask
-        if not deterministic:
-            feed["seed"] = self.rng.integers(2**31, size=(len(mask), 2), dtype=np.int32)
-        signature = self._model.signatures["serving_default" if deterministic else "sample"]
-        outputs = signature(**{name: tf.constant(values) for name, values in feed.items()})
-        outputs = {name: tensor.numpy() for name, tensor in outputs.items()}
-        return self.spec.actions.encode(outputs), _state(outputs, "next_state")

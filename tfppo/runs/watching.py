@@ -1,25 +1,30 @@
 """Watching a policy: in a window, in a video, or by evaluations during training."""
 
 import dataclasses
-import itertools
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import gymnasium
+
 from tfppo.config import Config
 from tfppo.envs.frame import Episode
+from tfppo.envs.pool import Pool
 from tfppo.envs.source import Source
 from tfppo.errors import UsageError, missing_extra
 from tfppo.runs import files
 from tfppo.runs.actors import Side
 from tfppo.runs.callbacks import Callback
-from tfppo.runs.evaluation import begin, separate_envs
+from tfppo.runs.evaluation import begin, seats_of, separate_envs
 
 if TYPE_CHECKING:
     from tfppo.agent import PPO
 
 
-def play(source: Source, config: Config, side: Side, deterministic: bool) -> Iterator[Episode]:
+def play(
+    source: Source, config: Config, side: Side, deterministic: bool
+) -> Generator[Episode, None, None]:
     """Shows episode after episode in the environment's own window."""
     with separate_envs(_rendering(source, "human"), config, 1) as pool:
         step = begin(pool, side, deterministic)
@@ -34,22 +39,22 @@ def record(
     path: Path,
     deterministic: bool,
     steps: int | None = None,
+    opponent: Side | str | None = None,
 ) -> None:
-    """Writes an MP4 of `steps` steps, or else of one episode."""
+    """Writes an MP4 of `steps` steps, or else of one episode. An opponent leaves the first seat."""
     imageio = _imageio()
-    with separate_envs(_rendering(source, "rgb_array"), config, 1) as pool, files.storing(path):
-        env, step = pool.stepper.games[0].env, begin(pool, side, deterministic)  # type: ignore[attr-defined]
-        path.parent.mkdir(parents=True, exist_ok=True)
-        fps = env.metadata.get("render_fps", 30)
-        with imageio.get_writer(
-            path, fps=fps, macro_block_size=2, ffmpeg_log_level="error"
-        ) as video:
-            for _ in itertools.repeat(None, steps or config.episode_limit):
-                if (picture := env.render()) is None:
-                    raise UsageError(f"{source.label} does not render pictures (rgb_array).")
-                video.append_data(picture)
+    with separate_envs(_rendering(source, "rgb_array"), config, 1) as pool:
+        step = begin(pool, side, deterministic, opponent, seats_of(pool)[0] if opponent else None)
+        fps, picture = _only_env(pool).metadata.get("render_fps", 30), _picture(pool, source)
+        with files.storing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()  # ffmpeg would fail less clearly.
+        with imageio.get_writer(path, fps=fps, macro_block_size=2, ffmpeg_log_level="error") as mp4:
+            for _ in range(steps or config.episode_limit):
+                mp4.append_data(picture)
                 if step(None) and not steps:
                     break
+                picture = _picture(pool, source)
 
 
 class Watcher(Callback):
@@ -62,18 +67,18 @@ class Watcher(Callback):
                 "eval_interval and save_video_interval need environments of their own. "
                 "Pass an id or a factory in place of a vector environment."
             )
-        if config.save_video_interval:
-            _imageio()
+        if config.save_video_interval and (source := agent.envs.source):
+            _imageio()  # Whatever would stop the first video stops the run now.
+            with separate_envs(_rendering(source, "rgb_array"), config, 1) as pool:
+                pool.reset()
+                _picture(pool, source)
         self._filmed = self._video_number(agent)
 
     def on_update(self, agent: "PPO", statistics: dict[str, float]) -> None:
         config, source = agent.config, agent.envs.source
         if config.eval_interval and agent.updates % config.eval_interval == 0:
             result = agent.evaluate(config.eval_episodes)
-            statistics |= {
-                "eval_eprewmean": result.mean_return,
-                "eval_eplenmean": result.mean_length,
-            }
+            statistics.update(eval_eprewmean=result.mean_return, eval_eplenmean=result.mean_length)
         number = self._video_number(agent)
         if number > self._filmed and source and config.log_path and agent.cluster.rank == 0:
             self._filmed, path = number, Path(config.log_path, "videos", f"{agent.timesteps}.mp4")
@@ -85,7 +90,42 @@ class Watcher(Callback):
 
 
 def _rendering(source: Source, mode: str) -> Source:
-    return dataclasses.replace(source, kwargs={**source.kwargs, "render_mode": mode})
+    factory = functools.partial(_make_rendering, source.factory)
+    return dataclasses.replace(
+        source, factory=factory, kwargs={**source.kwargs, "render_mode": mode}
+    )
+
+
+def _make_rendering(factory: Callable[..., Any], /, render_mode: str, **kwargs: Any) -> Any:
+    """A factory that takes no `render_mode` may still make an environment that has that mode."""
+    try:
+        return factory(render_mode=render_mode, **kwargs)
+    except TypeError as error:
+        if "render_mode" not in str(error):
+            raise
+        env = factory(**kwargs)
+        if render_mode not in getattr(env, "metadata", {}).get("render_modes", ()):
+            env.close()
+            raise
+    env.unwrapped.render_mode = render_mode
+    return env
+
+
+def _only_env(pool: Pool) -> Any:
+    stepper: Any = pool.stepper
+    return stepper.games[0].env
+
+
+def _picture(pool: Pool, source: Source) -> Any:
+    try:
+        picture = _only_env(pool).render()
+    except NotImplementedError:
+        picture = None
+    except gymnasium.error.DependencyNotInstalled:
+        raise missing_extra(f"Rendering {source.label}", "video") from None
+    if not hasattr(picture, "shape"):
+        raise UsageError(f"{source.label} does not render pictures (render_mode rgb_array).")
+    return picture
 
 
 def _imageio() -> Any:
