@@ -91,8 +91,9 @@ class PPO(Trained):
         if self.cluster.rank == 0:
             checkpoints.write(Path(path).expanduser(), state)
 
-    @staticmethod
+    @classmethod
     def load(
+        cls,
         path: str | Path,
         env: Any = None,
         *,
@@ -107,15 +108,15 @@ class PPO(Trained):
         environment, the agent can act and export. `changes` are settings, as on resuming.
         """
         state = checkpoints.read(path)
-        apart = {"log_path": None, "save_path": None, "resume": False}
-        alone = {"num_workers": 1, "rank_weight": 1}
-        config = presets.continued(checkpoints.config_of(state), Config(**apart | changes | alone))
+        asked = Config(log_path=None, save_path=None, resume=False).replace(**changes)
+        alone = asked.replace(num_workers=1, rank_weight=1)
+        config = presets.continued(checkpoints.config_of(state), alone)
         config = config.replace(load_path=None)
         if env is None and values.PYTHON_OBJECT in f"{config.env} {config.as_text()['wrappers']}":
             return _WithoutEnvironment(state, config, policy)
         launch = prepare(env, config, Cluster())
         launch.resumed = launch.resumed or state
-        return PPO(launch, policy=policy, advantage=advantage, callbacks=callbacks)
+        return cls(launch, policy=policy, advantage=advantage, callbacks=callbacks)
 
     def close(self) -> None:
         """Closes the environments and ends their worker processes."""
@@ -172,7 +173,7 @@ class PPO(Trained):
         if launch.resumed:
             snapshot.restore(self, launch.resumed)
         continued = launch.resumed if launch.continues else None
-        self._recorder = launch.directory and Recorder(self, launch.directory, continued)
+        self._recorder = Recorder(self, launch.directory, continued) if launch.directory else None
 
     def _set_goal(self, num_timesteps: float | None) -> None:
         board, total = self.scoreboard, self.config.num_timesteps
@@ -187,7 +188,7 @@ class PPO(Trained):
             self.config = self.config.replace(num_timesteps=board.goal)
 
     def _warm_up(self) -> None:
-        """Once, starts the normalisers from a little real experience, neither logged nor counted."""
+        """Starts the normalisers from a little real experience, neither logged nor counted."""
         config = self.config
         if not self.scoreboard.warm and (config.normalize_observations or config.normalize_rewards):
             room = min(buffer.capacity for buffer in self.collector.buffers.values())

@@ -21,11 +21,13 @@ _GRACE_SECONDS = 10.0
 
 def run(arguments: Sequence[str], count: int) -> int:
     """Starts the workers, passes signals on to them, and returns their exit status."""
-    addresses, gpus = _free_addresses(count), _gpus()
+    addresses, gpus = free_addresses(count), _gpus()
     command = [sys.executable, "-m", "tfppo.cli.train", *arguments]
     workers: list[subprocess.Popen[bytes]] = []
+    passed_on: set[int] = set()
 
     def pass_on(number: int, frame: object) -> None:
+        passed_on.add(number)
         for worker in workers:
             worker.send_signal(number)
 
@@ -38,7 +40,7 @@ def run(arguments: Sequence[str], count: int) -> int:
                 own["CUDA_VISIBLE_DEVICES"] = gpus[rank % len(gpus)]
                 own["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # Workers may have to share one.
             workers.append(subprocess.Popen(command, stdin=subprocess.PIPE, env=os.environ | own))
-        return _outcome(workers)
+        return _outcome(workers, passed_on)
     finally:
         for worker in workers:
             with worker:
@@ -58,22 +60,22 @@ def follow_launcher() -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
-def _outcome(workers: Sequence["subprocess.Popen[bytes]"]) -> int:
+def _outcome(workers: Sequence["subprocess.Popen[bytes]"], passed_on: set[int]) -> int:
     deadline = float("inf")
     while None in (statuses := [each.poll() for each in workers]) and time.monotonic() < deadline:
         if any(statuses):
             deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
         time.sleep(0.05)
     for rank, status in enumerate(statuses):
-        if status and status < 0:
+        if status and status < 0 and -status not in passed_on:
             raise ClusterError(
                 f"Worker {rank} died of signal {-status} ({signal.strsignal(-status)}). Use "
                 "--resume to go on from the last checkpoint."
             )
-    return max(status or 0 for status in statuses)
+    return max(128 - status if status < 0 else status for status in statuses if status is not None)
 
 
-def _free_addresses(count: int) -> tuple[str, ...]:
+def free_addresses(count: int) -> tuple[str, ...]:
     with contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
         for each in sockets:

@@ -81,7 +81,7 @@ def checksum(policies: Mapping[str, "Policy"]) -> int:
 
 
 def follow_chief(cluster: Cluster, policies: Mapping[str, "Policy"], *, must_agree: bool) -> None:
-    """Takes the chief's weights. Unlike processors round differently, but `must_agree` beyond that."""
+    """Takes the chief's weights. Processors round differently, so `must_agree` means closely."""
     variables = [variable for policy in policies.values() for variable in policy.weights]
     chiefs = cluster.broadcast([np.asarray(variable.numpy()) for variable in variables])
     with cluster.together():

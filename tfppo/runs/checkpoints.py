@@ -65,7 +65,11 @@ def read(path: str | Path) -> State:
             return _read_file(candidate)
         except _Damaged as error:
             warnings.warn(f"{error} Falling back on the checkpoint before it.", stacklevel=2)
-    return _read_file(candidates[-1])
+    try:
+        return _read_file(candidates[-1])
+    except _Damaged as error:
+        last = " The run has no earlier one: restore it from a copy, or start a new run."
+        raise UsageError(f"{error}{last if path.is_dir() else ''}") from None
 
 
 def config_of(state: State) -> Config:

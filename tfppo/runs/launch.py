@@ -76,7 +76,7 @@ def prepare(env: Any, config: Config, cluster: Cluster) -> Launch:
     with cluster.together():
         if config.log_path:
             directory = RunDirectory(config.log_path, cluster.rank)
-        past = _past(directory, config) if cluster.rank == 0 else None
+        past = _past(directory, config, env is not None) if cluster.rank == 0 else None
     past = cluster.broadcast(past)
     if not past["log_path"]:
         directory = None
@@ -100,11 +100,15 @@ def prepare(env: Any, config: Config, cluster: Cluster) -> Launch:
     return Launch(envs, cluster, directory, past["resumed"], past["weights"], bool(past["resumed"]))
 
 
-def _past(directory: RunDirectory | None, config: Config) -> dict[str, Any]:
+def _past(directory: RunDirectory | None, config: Config, has_env: bool) -> dict[str, Any]:
     """What the run starts from, as plain data."""
     if config.resume and not directory:
         raise UsageError("--resume needs the --log_path of the run to continue.")
     saved, resumed = directory.history(config) if directory else (None, None)
+    if config.resume and not (saved or has_env or config.env or config.preset or config.load_path):
+        raise UsageError(
+            f"There is no run to resume in {config.log_path}. To start one, add --env."
+        )
     load_path = config.load_path or (saved and saved.load_path)
     return {
         "settings": saved and saved.as_text(),

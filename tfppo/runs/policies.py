@@ -43,7 +43,7 @@ def load_weights(policies: Mapping[str, Policy], state: checkpoints.State, origi
             f"Cannot load {origin}: it has the policies {', '.join(saved)}, not "
             f"{', '.join(policies)}."
         )
-    pairs = []
+    pairs: list[tuple[Any, np.ndarray]] = []
     for name, policy in policies.items():
         name = name if name in saved else next(iter(saved))
         if reason := policy.spec.difference(specs[name]):

@@ -109,7 +109,7 @@ class Session:
         }
 
     def _interrupt(self) -> None:
-        """A worker alone drops its rollout. In a cluster, all finish the update and stop together."""
+        """A worker alone drops its rollout. A cluster finishes the update, to stop as one."""
         if self._cluster.size == 1:
             self._interrupted = self._agent.collector.interrupt = True
 
