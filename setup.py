@@ -16,6 +16,7 @@ EXTRAS = {
 EXTRAS["test"] = [
     *(package for extra in EXTRAS if extra != "box2d" for package in EXTRAS[extra]),
     *("pytest", "pytest-xdist", "hypothesis", "ai-edge-litert", "onnxruntime", "tf2onnx"),
+    "tensorflow-serving-api",  # For the schema of the warm-up file.
 ]
 EXTRAS["dev"] = [*EXTRAS["test"], "import-linter", "mypy", "ruff"]
 

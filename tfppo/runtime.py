@@ -4,6 +4,7 @@ import contextlib
 import gc
 import importlib
 import os
+import platform
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -19,6 +20,9 @@ def import_tensorflow() -> None:
     if "tensorflow" in sys.modules:
         return
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    if platform.machine() in ("x86_64", "AMD64"):
+        # oneDNN speeds up convolutions, which run outside XLA. It does not touch what XLA runs.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
     with _held_stderr() if quiet else contextlib.nullcontext(), _without_collecting():
         importlib.import_module("tensorflow")

@@ -29,9 +29,9 @@ def test_the_first_ratio_is_one_although_normalisers_move(settings):
 
 def test_a_remainder_is_spread_over_the_minibatches():
     _, learner = parts(num_env=1, nsteps=65, minibatch_size=64, noptepochs=3)
-    plan, _ = learner._plan(1.0, None)
+    plan = learner._plan(1.0, None)
     for order, minibatch_of in zip(plan.order, plan.minibatch_of, strict=True):
-        assert sorted(order.numpy()) == list(range(65))
+        assert sorted(order) == list(range(65))
         assert np.bincount(minibatch_of).tolist() == [32, 33]
     assert not np.array_equal(plan.order[0], plan.order[1])
     statistics = learner.update()

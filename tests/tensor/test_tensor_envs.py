@@ -73,7 +73,7 @@ def test_the_compiled_rollout_is_a_right_one():
             np.testing.assert_array_equal(r.first[t], count == 0)
             count += 1
             ended = (action == 1) | (count == 3)
-            following = agent.policy(count[:, None].astype(np.float32)).value * (action != 1)
+            following = agent.policy({"count": count[:, None].astype("f4")}).value * (action != 1)
             np.testing.assert_allclose(r.next_value[t], following, atol=1e-5)
             np.testing.assert_array_equal(r.reward[t], count)
             np.testing.assert_array_equal(r.last[t], ended | (t == 10))

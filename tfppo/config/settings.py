@@ -110,7 +110,7 @@ class Config:
     value_gain: float = setting(1.0, _weight, "Initial gain of the value head.")
     initial_log_std: float = setting(0.0, read.number(-20, 2), "Initial log deviation of continuous actions.")
     scale_actions: bool = setting(False, read.boolean, "Measure continuous means and deviations from the centre of their bounds, in half-ranges.")
-    image_layout: str = setting("auto", read.choice("auto", "channels_first", "channels_last"), "auto (the shorter end is the channels), channels_first or channels_last.")
+    image_layout: str = setting("auto", read.choice("auto", "channels_first", "channels_last"), "auto (the channels are the odd axis out of three, or else the shorter end), channels_first or channels_last.")
 
     # Memory
     memory_cell: str | None = setting(None, read.choice("lstm", "gru"), "Adds lstm or gru layers to a network whose name has none, such as your own.")

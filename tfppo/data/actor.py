@@ -8,11 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfppo.config import Config
-from tfppo.data.programs import has_gpu, in_pieces, suits_xla
+from tfppo.data.programs import has_gpu, suits_xla
 from tfppo.envs.frame import Frame
 from tfppo.envs.spaces import stored_dtype
 from tfppo.errors import EnvError
 from tfppo.maths.distributions import ILLEGAL
+from tfppo.maths.loops import in_pieces
 from tfppo.models.host import HostNetwork
 from tfppo.models.policy import Policy
 

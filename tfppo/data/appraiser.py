@@ -9,11 +9,12 @@ import tensorflow as tf
 
 from tfppo.config import Config
 from tfppo.data.buffer import Buffer
-from tfppo.data.programs import Program, graph, in_pieces, loop, suits_xla
+from tfppo.data.programs import Program, graph, suits_xla
 from tfppo.data.sampler import Cuts, ceil_div
 from tfppo.envs.source import call_with, load
 from tfppo.errors import UsageError
 from tfppo.maths import advantages
+from tfppo.maths.loops import in_pieces, loop, scan
 from tfppo.models.normalizer import CLIP
 from tfppo.models.policy import Policy
 from tfppo.rollout import Rollout
@@ -162,17 +163,12 @@ class Appraiser:
 
             return tf.transpose(in_pieces(piece, width, max(1, rows // cuts.length)), (1, 0, 2))
 
-        if cuts.chunks == width:
-            packed = block(0, start)
-        else:
-            shared = [] if start else [tf.zeros((width, size)) for size in sizes[2:]]
-            seed = tf.concat([tf.zeros((width, sum(sizes[:2]))), *start, *shared], axis=1)
-            packed = tf.scan(
-                lambda last, index: block(index, tf.split(last[-1], sizes, 1)[2:] if start else []),
-                tf.range(cuts.chunks // width),
-                tf.tile(seed[None], (cuts.length, 1, 1)),
-                parallel_iterations=1,
-            )
+        def onwards(memory: list[tf.Tensor], index: tf.Tensor) -> tuple[Any, tf.Tensor]:
+            packed = block(index, memory)
+            return tf.split(packed[-1], sizes, axis=1)[2 : 2 + len(memory)], packed
+
+        blocks = cuts.chunks // width
+        packed = block(0, start) if blocks == 1 else scan(onwards, start, tf.range(blocks))[1]
         packed = tf.reshape(packed, (-1, buffer.lanes, sum(sizes)))[: buffer.capacity]
         log_prob, value, *after = tf.split(packed, sizes, axis=-1)
         return log_prob, value[..., 0], self._next_values(value[..., 0], after, rows), after

@@ -1,4 +1,4 @@
-"""How functions of tensors are run: eagerly, as graphs or through XLA, whole or in pieces."""
+"""How functions of tensors are run: eagerly, as graphs or through XLA."""
 
 import functools
 from collections.abc import Callable, Hashable
@@ -61,27 +61,3 @@ class Program:
 def graph(function: Callable[..., Any], *, xla: bool = False, autograph: bool = False) -> Any:
     """A `tf.function` whose traces TensorFlow counts apart from others of the same code."""
     return tf.function(functools.partial(function), jit_compile=xla, autograph=autograph)
-
-
-def loop(condition: Callable[..., Any], body: Callable[..., Any], start: tuple[Any, ...]) -> Any:
-    """A `tf.while_loop` that holds the memory of one pass at a time."""
-    start = tf.nest.map_structure(tf.convert_to_tensor, start)
-    return tf.while_loop(condition, body, start, parallel_iterations=1)
-
-
-def in_pieces(function: Callable[[tf.Tensor], tf.Tensor], count: int, size: int) -> tf.Tensor:
-    """`function(tf.range(count))`, computed for at most `size` indices at a time."""
-    pieces = -(-count // size)
-    if pieces == 1:
-        return function(tf.range(count))
-    size = -(-count // pieces)
-    shapes = []
-
-    def piece(i: tf.Tensor, results: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-        result = function(tf.minimum(i * size + tf.range(size), count - 1))
-        shapes.append(result.shape[1:])
-        return i + 1, results.write(i, result)
-
-    start = 0, tf.TensorArray(tf.float32, pieces)
-    _, results = tf.while_loop(lambda i, _: i < pieces, piece, start, parallel_iterations=1)
-    return tf.reshape(results.stack(), (pieces * size, *shapes[0]))[:count]

@@ -57,13 +57,18 @@ def occupied(valid: np.ndarray, length: int) -> np.ndarray:
     return np.flatnonzero(valid)
 
 
-def shuffled(chunks: np.ndarray, epochs: int, width: int, rng: np.random.Generator) -> np.ndarray:
-    """[epochs, width]: a new order of `chunks` for each epoch, followed by padding."""
-    order = np.zeros((epochs, width), np.int32)
-    order[:, : len(chunks)] = rng.permuted(np.tile(chunks, (epochs, 1)), axis=1)
-    return order
+def deal(
+    chunks: np.ndarray, minibatches: int, epochs: int, width: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Shuffles `chunks` anew for each epoch, into minibatches whose sizes differ by at most 1.
 
-
-def boundary(minibatch: Any, minibatches: Any, count: Any) -> Any:
-    """Where a minibatch starts in an order of `count` chunks. Sizes differ by at most 1."""
-    return minibatch * count // minibatches
+    Returns the padded orders and the minibatch of each chunk, both [epochs, width], and the
+    minibatches' edges in an order.
+    """
+    edges = np.arange(minibatches + 1) * len(chunks) // max(minibatches, 1)
+    order, minibatch_of = np.zeros((2, epochs, width), np.int32)
+    order[:, : len(chunks)] = shuffled = rng.permuted(np.tile(chunks, (epochs, 1)), axis=1)
+    minibatch_of[np.arange(epochs)[:, None], shuffled] = np.arange(minibatches).repeat(
+        np.diff(edges)
+    )
+    return order, minibatch_of, edges.astype(np.int32)

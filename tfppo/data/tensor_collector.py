@@ -1,24 +1,26 @@
 """Collection from a `TensorEnv` as one compiled program. The rows never leave the device."""
 
-import functools
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfppo.config import Config
-from tfppo.data.collector import Collector
+from tfppo.data.collector import Collector, Interrupted
 from tfppo.data.programs import Program, suits_xla
 from tfppo.data.sampler import ceil_div
+from tfppo.data.unroll import Tensors, Unroll
 from tfppo.envs.frame import Episode
 from tfppo.envs.pool import Pool
-from tfppo.envs.spaces import assemble
-from tfppo.envs.spec import MASK
 from tfppo.errors import EnvError
-from tfppo.maths.distributions import draw_noise
 from tfppo.tensor.env import TensorEnv, bare
 
-_FIELDS = ("reward", "observation, or an expert id out of range,")
+_FAULTS = (
+    "returned NaN or infinity in its reward",
+    "returned NaN or infinity in its observation",
+    "gave an expert id out of range",
+    "had no legal action",
+)
 
 
 def compiled_env(envs: Pool, config: Config) -> TensorEnv | None:
@@ -33,191 +35,113 @@ class TensorCollector(Collector):
 
     def __init__(self, envs: Pool, env: TensorEnv, **kwargs: Any) -> None:
         super().__init__(envs, **kwargs)
-        (self._team,), self._env = self.teams.values(), env
-        self._policy = self._team.appraiser.policy
-        self._limit = envs.time_limit or np.iinfo(np.int32).max
-        self._carry: Any = None
-        self._program = Program(
-            self._unroll,
-            xla=suits_xla(self._policy, self.config),
-            version=self._team.appraiser.version,
-        )
+        (self._team,) = self.teams.values()
+        appraiser, limit = self._team.appraiser, envs.time_limit or np.iinfo(np.int32).max
+        self._unroll = Unroll(env, appraiser.policy, envs.num_env, limit)
+        self._carry: Tensors = {}
+        xla = suits_xla(appraiser.policy, self.config)
+        self._draw = Program(self._unroll.draw)
+        self._play = Program(self._play_and_store, xla=xla, version=appraiser.version)
 
     def _gather(self, num_timesteps: int, num_episodes: int) -> None:
         if num_episodes:
             self._fresh = True
             super()._gather(0, num_episodes)
-            self._carry = None
+            self._carry = {}
             return
+        if self.interrupt:
+            raise Interrupted
         lanes, journal = self.envs.num_env, self._team.journal
         steps = ceil_div(num_timesteps, lanes)
         journal.buffer.reserve(steps)
-        journal.bootstraps.reserve(min(steps, steps // self._limit + 2) * lanes)
-        if self._fresh or self._carry is None:
-            self._carry, self._fresh = self._start(self._seed()), False
-        carry, returns, lengths, finite, cut = self._program(self._carry, self._seed(), steps)
-        for step, env, field in np.argwhere(~finite.numpy()):
-            raise EnvError(
-                f"Environment {env} returned NaN or infinity in its {_FIELDS[field]} "
-                f"at step {step + 1} of this rollout."
-            )
-        self._carry, self.timesteps = carry, steps * lanes
+        journal.bootstraps.reserve(min(steps, steps // self._unroll.time_limit + 2) * lanes)
+        if self._fresh or not self._carry:
+            self._carry, self._fresh = self._unroll.start(self._seed()), False
+
+        self._carry, report = self._play(self._carry, self._draw(self._seed(), steps))
+        returns, lengths, faults, cut = (tensor.numpy() for tensor in report)
+        for step, env, fault in np.argwhere(faults):
+            when = f"at step {step + 1} of this rollout"
+            raise EnvError(f"Environment {env} {_FAULTS[fault]} {when}.")
+        self.timesteps = steps * lanes
         journal.buffer.size, journal.bootstraps.size = steps, int(cut)
-        ended = np.nonzero(lengths := lengths.numpy())
-        records = ended[1].tolist(), returns.numpy()[ended].tolist(), lengths[ended].tolist()
-        self.episodes = list(map(Episode, *records))
+        ended = np.nonzero(lengths)
+        columns = ended[1], returns[ended], lengths[ended]
+        self.episodes = list(map(Episode, *(column.tolist() for column in columns)))
         self._team.appraiser.appraise(np.zeros(lanes, bool))
 
     def _seed(self) -> tf.Tensor:
         return tf.constant(self._team.player.actor.rng.integers(2**31, size=2, dtype=np.int32))
 
-    def _start(self, seed: tf.Tensor) -> dict[str, Any]:
-        lanes = self.envs.num_env
-        return {
-            "env": self._env.initial(seed, lanes),
-            "memory": [tf.zeros((lanes, size)) for size in self._team.player.actor.state_sizes],
-            "return": tf.zeros(lanes),
-            "length": tf.zeros(lanes, tf.int32),
-        }
+    def _play_and_store(self, carry: Tensors, drawn: Tensors) -> tuple[Tensors, Any]:
+        """Also reports ended episodes' returns and lengths, faults, and the cut traces' count."""
+        carry, kept = self._unroll.run(carry, drawn)
+        rows, after = kept["row"], kept["after"]
+        following = self._unroll.observe(tf.nest.map_structure(_flat, after["env"]))
+        last = tf.concat([rows["last"][:-1], tf.ones_like(rows["last"][-1:])], axis=0)
+        cut = _flat(last & ~rows["terminated"])
+        self._store_rows(rows | {"last": last})
+        self._store_bootstraps(following, cut)
+        lengths = tf.where(rows["last"], after["length"], 0)
+        faults = self._faults(rows, following, cut)
+        return carry, (after["return"], lengths, faults, tf.math.count_nonzero(cut))
 
-    def _observe(self, state: Any) -> dict[str, tf.Tensor]:
-        """Under the buffer's keys and in its dtypes."""
-        observation, spec = self._env.observe(state), self._policy.spec
-        seen = {
-            f"observation/{leaf.name}": leaf.pick(observation) for leaf in spec.observation_leaves
-        }
-        seen |= {MASK: observation[MASK]} if spec.mask_size else {}
-        return {key: tf.cast(values, self.buffer[key].dtype) for key, values in seen.items()}
+    def _store_rows(self, rows: Tensors) -> None:
+        reward = tf.sign(rows["reward"]) if self.config.clip_rewards else rows["reward"]
+        every = tf.ones_like(rows["last"])
+        rows |= {"reward": self.config.reward_scale * reward, "valid": every, "active": every}
+        for key, values in rows.items():
+            spare = self.buffer.capacity - values.shape[0]
+            padding = tf.zeros((spare, *values.shape[1:]), values.dtype)
+            self.buffer[key].assign(tf.concat([values, padding], axis=0))
 
-    def _step_all(self, carry: dict[str, Any], drawn: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """One step of every copy: what goes on to the next, and what is kept of this one."""
-        policy, row = self._policy, self._observe(carry["env"])
-        inputs = {key.removeprefix("observation/"): values for key, values in row.items()}
-        outputs = policy.forward(inputs, carry["memory"], critic=False)
-        sample = policy.distribution(outputs.parameters, row.get(MASK)).choose(drawn["noise"])
-        action = assemble(policy.spec.action_space, iter(policy.decode(sample).values()).__next__)
-        state, reward, terminated = self._env.transition(carry["env"], action, drawn["seed"])
+    def _store_bootstraps(self, following: Tensors, cut: tf.Tensor) -> None:
+        table = self._team.journal.bootstraps
+        cuts_first = tf.argsort(tf.cast(~cut, tf.int32), stable=True)[: table.capacity]
+        rows = tf.pad(cuts_first, [[0, max(0, table.capacity - cut.shape[0])]])
+        table["row"].assign(tf.cast(rows, tf.int64)[:, None])
+        for name, values in following.items():
+            if f"observation/{name}" in table:
+                table[f"observation/{name}"].assign(tf.gather(values, rows)[:, None])
 
-        reward = tf.cast(reward, tf.float32)
-        after = {
-            "env": state,
-            "memory": outputs.state,
-            "return": carry["return"] + reward,
-            "length": carry["length"] + 1,
-        }
-        ended = terminated | (after["length"] >= self._limit)
-        row |= {f"action/{kind}": values for kind, values in sample.items()}
-        row |= {f"state/{i}": values for i, values in enumerate(carry["memory"])}
-        row |= {
-            "reward": reward,
-            "terminated": terminated,
-            "last": ended,
-            "first": carry["length"] == 0,
-        }
-        anew = tf.nest.map_structure(tf.zeros_like, after) | {"env": drawn["start"]}
-        carry = tf.nest.map_structure(functools.partial(_where, ended), anew, after)
-        return carry, {
-            "row": row,
-            "env": state,
-            "return": after["return"],
-            "length": after["length"],
-        }
-
-    def _unroll(self, carry: dict[str, Any], seed: tf.Tensor, steps: int) -> Any:
-        lanes, actions, seeds = (
-            self.envs.num_env,
-            self._policy.spec.actions,
-            tf.random.split(seed, 3),
-        )
-        starts = self._env.initial(seeds[0], steps * lanes)
-        drawn = {  # Random numbers cost far less in bulk than inside the loop.
-            "start": tf.nest.map_structure(
-                lambda x: tf.reshape(x, (steps, lanes, *x.shape[1:])), starts
-            ),
-            "noise": draw_noise(
-                seeds[1], (steps, lanes), actions.heads, actions.width, actions.size
-            ),
-            "seed": tf.random.split(seeds[2], steps),
-        }
-        shapes = self._step_all(carry, tf.nest.map_structure(lambda x: x[0], drawn))[1]
-        arrays = tf.nest.map_structure(
-            lambda x: tf.TensorArray(x.dtype, steps, element_shape=x.shape), shapes
-        )
-
-        def body(t: tf.Tensor, carry: Any, arrays: Any) -> Any:
-            carry, kept = self._step_all(carry, tf.nest.map_structure(lambda x: x[t], drawn))
-            return t + 1, carry, tf.nest.map_structure(lambda a, x: a.write(t, x), arrays, kept)
-
-        _, carry, arrays = tf.while_loop(
-            lambda t, *_: t < steps, body, (0, carry, arrays), maximum_iterations=steps
-        )
-        kept = tf.nest.map_structure(
-            lambda array, x: tf.ensure_shape(array.stack(), (steps, *x.shape)), arrays, shapes
-        )
-        finite, cut = self._store(kept["row"], kept["env"], steps)
-        return carry, kept["return"], tf.where(kept["row"]["last"], kept["length"], 0), finite, cut
-
-    def _store(
-        self, rows: dict[str, tf.Tensor], states: Any, steps: int
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Fills both buffers. Returns which `_FIELDS` are sound, and the bootstraps' count."""
-        buffer, table, config = self.buffer, self._team.journal.bootstraps, self.config
-        reward = tf.sign(rows["reward"]) if config.clip_rewards else rows["reward"]
-        last, every = (
-            rows["last"] | (tf.range(steps) == steps - 1)[:, None],
-            tf.ones_like(rows["last"]),
-        )
-        written = rows | {
-            "reward": config.reward_scale * reward,
-            "last": last,
-            "valid": every,
-            "active": every,
-        }
-        for key, values in written.items():
-            room = tf.zeros((buffer.capacity - steps, *values.shape[1:]), values.dtype)
-            buffer[key].assign(tf.concat([values, room], axis=0))
-
-        following = self._observe(
-            tf.nest.map_structure(lambda x: tf.reshape(x, (-1, *x.shape[2:])), states)
-        )
-        cut = tf.reshape(last & ~rows["terminated"], [-1])
-        places = tf.argsort(tf.cast(~cut, tf.int32), stable=True)[: table.capacity]  # Cuts first.
-        places = tf.cast(tf.pad(places, [[0, max(0, table.capacity - cut.shape[0])]]), tf.int64)
-        for key in table:
-            table[key].assign(
-                (places if key == "row" else tf.gather(following[key], places))[:, None]
-            )
-
-        sound = tf.ones_like(cut)
-        for values in following.values():
+    def _faults(self, rows: Tensors, following: Tensors, cut: tf.Tensor) -> tf.Tensor:
+        """[time, lane, `_FAULTS`]. XLA ignores assertions, so the host has to look."""
+        policy, none = self._unroll.policy, tf.zeros_like(cut)
+        seen = {name: _flat(rows[f"observation/{name}"]) for name in policy.spec.inputs}
+        unreadable, stray, stuck = none, none, none
+        for name, values in seen.items():
             if values.dtype.is_floating:
-                sound &= tf.reduce_all(
-                    tf.math.is_finite(tf.reshape(values, (cut.shape[0], -1))), axis=1
-                )
-        if len(self._policy.experts) > 1:
-            task = self._policy.expert_of(
-                {k.removeprefix("observation/"): v for k, v in following.items()}
-            )
-            sound &= (task >= 0) & (task < len(self._policy.experts))
-        sound = tf.reshape(sound, last.shape) | rows["terminated"]
-        return tf.stack([tf.math.is_finite(rows["reward"]), sound], axis=-1), tf.math.count_nonzero(
-            cut
-        )
+                unreadable |= _non_finite(values) | (cut & _non_finite(following[name]))
+        if len(policy.experts) > 1:
+            task = policy.expert_of(seen)
+            stray = (task < 0) | (task >= len(policy.experts))
+        if policy.spec.mask_size:
+            legal = tf.pad(tf.cast(_flat(rows["action_mask"]), tf.int32), [[0, 0], [0, 2]])
+            legal += tf.one_hot(policy.spec.mask_size, legal.shape[1], dtype=tf.int32)
+            choices = tf.reduce_sum(tf.gather(legal, policy.spec.mask_index, axis=1), axis=-1)
+            stuck = tf.reduce_any(choices == 0, axis=-1)
+        faults = [_non_finite(_flat(rows["reward"])), unreadable, stray, stuck]
+        return tf.reshape(tf.stack(faults, axis=-1), (*rows["reward"].shape, len(_FAULTS)))
 
     def state(self) -> dict[str, Any]:
         if self._before is not None:
             return self._before
-        carry = [] if self._carry is None else [x.numpy() for x in tf.nest.flatten(self._carry)]
-        return super().state() | {"fresh": True, "tensors": [] if self._fresh else carry}
+        carry = [] if self._fresh else [x.numpy() for x in tf.nest.flatten(self._carry)]
+        return super().state() | {"fresh": True, "tensors": carry}
 
     def restore(self, state: dict[str, Any]) -> bool:
         super().restore(state | {"fresh": True})
-        self._carry, self._fresh = None, not state.get("tensors")
+        self._carry, self._fresh = {}, not state.get("tensors")
         if not self._fresh:
-            form = self._start(tf.zeros(2, tf.int32))
+            form = self._unroll.start(tf.zeros(2, tf.int32))
             self._carry = tf.nest.pack_sequence_as(form, list(map(tf.constant, state["tensors"])))
-        return "tensors" in state or state["fresh"]
+        return state["fresh"]
 
 
-def _where(lanes: tf.Tensor, chosen: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
-    return tf.where(tf.reshape(lanes, (-1, *[1] * (len(other.shape) - 1))), chosen, other)
+def _flat(x: tf.Tensor) -> tf.Tensor:
+    """From [time, lane, ...] to [rows, ...]."""
+    return tf.reshape(x, (-1, *x.shape[2:]))
+
+
+def _non_finite(rows: tf.Tensor) -> tf.Tensor:
+    return ~tf.reduce_all(tf.math.is_finite(tf.reshape(rows, (rows.shape[0], -1))), axis=1)

@@ -7,10 +7,10 @@ import tensorflow as tf
 
 from tfppo.config import Config
 from tfppo.data.buffer import Buffer
-from tfppo.data.programs import loop
 from tfppo.data.sampler import Cuts
 from tfppo.learner.weights import Weighting, of_rows
 from tfppo.maths import losses
+from tfppo.maths.loops import loop
 from tfppo.models.policy import Policy
 from tfppo.rollout import Rollout
 
@@ -30,6 +30,13 @@ class Objective:
         #: The statistics that come with a gradient, as weighted sums [terms, experts].
         self.terms = ["value_loss", "policy_loss", "policy_entropy", "approxkl", "clipfrac"]
         self.terms += [f"{term}/{group}" for term in ("approxkl", "clipfrac") for group in groups]
+
+    @property
+    def cuts(self) -> Cuts:
+        return Cuts.of(self.config, self.buffer.capacity, self.buffer.lanes)
+
+    def totals(self, minibatch_of: tf.Tensor, slots: int) -> tf.Tensor:
+        return self.weighting.totals(self.buffer, self.cuts, minibatch_of, slots)
 
     def loss(
         self, rows: Rollout, length: int, totals: tf.Tensor, cliprange: tf.Tensor
@@ -77,8 +84,11 @@ class Objective:
         cliprange: tf.Tensor,
         any_size: bool = False,
     ) -> tuple[list[tf.Tensor], tf.Tensor]:
-        """This worker's share of the gradient and statistics of the chunks `order[start:stop]`."""
-        cuts = Cuts.of(self.config, self.buffer.capacity, self.buffer.lanes)
+        """This worker's share of the gradient and statistics of the chunks `order[start:stop]`.
+
+        Unless `any_size`, they are at most a minibatch.
+        """
+        cuts = self.cuts
 
         def microbatch(start: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
             places = start + tf.range(cuts.microbatch)

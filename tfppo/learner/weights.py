@@ -53,9 +53,9 @@ class Weighting:
         return Masks(policy, policy if self.config.value_active_only else value)
 
     def totals(self, buffer: Buffer, cuts: Cuts, minibatch_of: tf.Tensor, slots: int) -> tf.Tensor:
-        """[slots, 4, experts]: for each minibatch, its advantages' power sums and its value count.
+        """[epochs, slots, 4, experts]: each minibatch's power sums of advantages, and value count.
 
-        `minibatch_of` [chunks] says where each chunk went. These add up over workers.
+        `minibatch_of` [epochs, chunks] says where each chunk went. These add up over workers.
         """
         rollout = buffer.rollout()
         masks = self.masks(rollout)
@@ -67,12 +67,16 @@ class Weighting:
         sums = power_sums(by_chunk(buffer["advantage"][..., None]), by_chunk(masks.policy), axis=1)
         count = tf.reduce_sum(tf.cast(by_chunk(masks.value), tf.float64), axis=1)
         chunks = tf.reshape(tf.concat([sums, count[None]], axis=0), (4, cuts.chunks, -1))
-        return tf.math.unsorted_segment_sum(tf.transpose(chunks, (1, 0, 2)), minibatch_of, slots)
+        epochs = minibatch_of.shape[0]
+        chunks = tf.tile(tf.transpose(chunks, (1, 0, 2))[None], (epochs, 1, 1, 1))
+        slot = minibatch_of + slots * tf.range(epochs)[:, None]
+        totals = tf.math.unsorted_segment_sum(chunks, slot, epochs * slots)
+        return tf.reshape(totals, (epochs, slots, 4, -1))
 
     def weights(self, rows: Rollout, masks: Masks, totals: tf.Tensor) -> Weights:
         """w = coef[expert] × rank_weight × mask / N[expert], from one minibatch's `totals`."""
-        policy_share = tf.cast(tf.math.reciprocal_no_nan(totals[0]), tf.float32) * masks.policy
-        value_share = tf.cast(tf.math.reciprocal_no_nan(totals[3]), tf.float32) * masks.value
+        per_value_row, per_policy_row = tf.unstack(tf.math.reciprocal_no_nan(row_counts(totals)))
+        policy_share, value_share = per_policy_row * masks.policy, per_value_row * masks.value
         advantage = rows.extras["advantage"]
         if self.config.normalize_advantages:
             mean, variance = (tf.cast(x, tf.float32) for x in mean_and_variance(totals))
@@ -84,6 +88,11 @@ class Weighting:
             value=tf.reduce_sum(self._value * value_share, axis=-1),
             advantage=tf.where(rows.active & rows.valid, advantage, 0.0),
         )
+
+
+def row_counts(totals: tf.Tensor) -> tf.Tensor:
+    """[2, experts]: the value's and the policy's N, from one minibatch's `totals`."""
+    return tf.cast(tf.stack([totals[3], totals[0]]), tf.float32)
 
 
 def of_rows(per_expert: tf.Tensor, rows: Rollout) -> tf.Tensor:
