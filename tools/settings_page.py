@@ -1,0 +1,58 @@
+"""Prints docs/settings.md from `tfppo.Config` and the presets.
+
+python -m tools.settings_page > docs/settings.md
+"""
+
+import inspect
+import re
+
+from tfppo.config import Config, presets
+from tfppo.config.settings import SETTINGS
+
+INTRODUCTION = """\
+# Settings
+
+<!-- Made by: python -m tools.settings_page > docs/settings.md -->
+
+Each setting is a flag of `tfppo-train`, a line of a flagfile and a field of `tfppo.Config`, under
+one name. Later sources win: the defaults below, the preset, each `--flagfile`, then flags.
+Switches are turned off as `--noclip_value` or `--clip_value=false`, and an empty value unsets a
+setting: `--max_grad_norm=`. Those marked † may change when a run is resumed.
+
+`nsteps` and `nepisodes` are alternatives, as are `nminibatches` and `minibatch_size`. Choosing one
+displaces the other from an earlier source; giving both in one place is an error.
+
+A schedule is a function of `f`, the fraction of `num_timesteps` that remains at the start of an
+update. Text such as `'lambda f: 3e-4*f'` is read as arithmetic, with `+ - * / **`, `pi`, `abs`,
+`min`, `max`, `cos`, `sin`, `exp`, `log` and `sqrt`, and is never run as Python. In Python, any
+function works; it is stored as a table of 101 values.
+"""
+PRESETS = """\
+## Presets
+
+Without `--preset`, the environment's family chooses: `mujoco`, `atari`, `mappo` for PettingZoo,
+and otherwise `default`. With `--alg=ppo2` it is `ppo2_mujoco`, `ppo2_atari` or `ppo2`. A run's
+`config.flags` has every resolved value, so it repeats the run even if a preset changes.
+
+| Preset | Differs from the defaults in |
+|---|---|"""
+
+
+def page() -> str:
+    defaults, lines = Config().as_text(), [INTRODUCTION, PRESETS]
+    for name in presets.names():
+        settings = presets.load(name).as_text().items()
+        changed = [f"`{key}={text}`" for key, text in settings if text not in ("", defaults[key])]
+        lines.append(f"| `{name}` | {' '.join(changed) or 'Nothing'} |")
+    # The comments between the fields are the headings.
+    for heading, name in re.findall(r"^    (?:# ([A-Z].*)|(\w+): )", inspect.getsource(Config), re.M):
+        if heading:
+            lines += ["", f"## {heading}", "", "| Setting | Default | Meaning |", "|---|---|---|"]
+        else:
+            about, default = SETTINGS[name].metadata, defaults[name] and f"`{defaults[name]}`"
+            lines.append(f"| `{name}`{' †' * about['free']} | {default} | {about['help']} |")
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    print(page(), end="")
