@@ -24,7 +24,8 @@ def test_any_encoding_and_line_ending(tmp_path, encoding, newline):
     [
         "  --num_env = 4  # it's four --really\n\n// a remark\n--lr = 'lambda f: 3e-4*f' # decays\n"
         """--noclip_value # off\n--env_kwargs={"é": "a #b"} # JSON""",
-        """num-env: 4# four\n–lr “lambda f: 3e-4*f”\nCLIP_VALUE=False\n-env_kwargs='{"é": "a #b"}'""",
+        """num-env: 4# four\n–lr “lambda f: 3e-4*f”\nCLIP_VALUE=False\n"""
+        """-env_kwargs='{"é": "a #b"}'""",
         """--num_env 4 --lr="lambda f: 3e-4*f" \\\n "--no-clip-value" --env_kwargs={"é": "a #b"}""",
     ],
 )

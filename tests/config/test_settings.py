@@ -21,6 +21,7 @@ from tfppo.config import checks, flagfile, presets
         ("clip_value", "False", False),
         ("lr", "0", 0),
         ("cliprange", "lambda _: 0.1", 0.1),
+        ("activation", "tf.nn.relu", "relu"),
         ("expert_key", "-1", -1),
     ],
 )

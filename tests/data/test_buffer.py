@@ -49,10 +49,11 @@ def test_minibatches_are_even_shuffled_and_keep_rows_together(buffer):
     assert [len(batch["number"]) for batch in batches] == [6, 6]
     assert order != sorted(order) == list(range(12))
     assert np.concatenate([batch["pair"][:, 0] for batch in batches]).tolist() == order
-    assert (
-        buffer.sample(5, 1)["number"].numpy().tolist()
-        != buffer.sample(5, 2)["number"].numpy().tolist()
-    )
+
+
+def test_a_random_batch_follows_its_seed(buffer):
+    one, again, other = (buffer.sample(5, seed)["number"].numpy().tolist() for seed in (1, 1, 2))
+    assert one == again != other
 
 
 def test_growing_keeps_the_rows(buffer):
@@ -62,7 +63,20 @@ def test_growing_keeps_the_rows(buffer):
 
 
 @pytest.mark.parametrize(
-    "dtype", ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float16", "float64"]
+    "dtype",
+    [
+        "bool",
+        "int8",
+        "uint8",
+        "int16",
+        "uint16",
+        "int32",
+        "uint32",
+        "int64",
+        "uint64",
+        "float16",
+        "float64",
+    ],
 )
 def test_every_dtype_is_stored_as_it_is(dtype):
     buffer = Buffer(1, 2)

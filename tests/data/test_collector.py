@@ -99,6 +99,17 @@ def test_the_first_return_of_five_ones_is_4_0951():
     assert float(collector.collect(5).extras["target"][0, 0]) == pytest.approx(4.0951)
 
 
+def test_the_value_of_endless_ones_tends_to_10_despite_a_time_limit():
+    def ones():
+        env = gymnasium.wrappers.TransformReward(Counter(5, "truncated"), lambda _: 1.0)
+        return gymnasium.wrappers.TransformObservation(env, np.ones_like, env.observation_space)
+
+    settings = {"gamma": 0.9, "lr": 0.01, "noptepochs": 20, "clip_value": False}
+    config = PLAIN.replace(nsteps=10, eager=False, xla=False, **settings)
+    with tfppo.PPO(ones, config) as agent:
+        assert value_of(agent.learn(500).policy, [1]) == pytest.approx(10, abs=0.1)
+
+
 def test_a_truncated_episode_bootstraps_and_ignores_the_next():
     def zeros_then_1000():
         env = Counter(2, "truncated")

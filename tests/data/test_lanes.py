@@ -276,3 +276,18 @@ def test_a_policy_whose_agent_has_not_moved_yet_sits_the_update_out():
             for name, p in agent.policies.items()
         }
     assert moved == {"a": True, "b": False, "c": True}
+
+
+@pytest.mark.parametrize("amount", [{"nsteps": 7}, {"nepisodes": 3}])
+def test_a_saved_agent_goes_on_exactly_with_open_rows_ghosts_and_memory(
+    tmp_path, monkeypatch, amount
+):
+    monkeypatch.setattr("tfppo.data.collector._EPISODE_ROOM", 16)  # So that the buffer grows.
+    settings = {"network": "gru", "team_reward": True, "noptepochs": 1, "num_env": 2, "seed": 0}
+    config = Config(**SMALL, **settings, **amount, eager=True, progress=False)
+    agent = tfppo.PPO(TurnChaos, config).learn(14)
+    assert bool(agent.collector.teams["a"].journal.carried) == ("nsteps" in amount)
+    agent.save(tmp_path / "agent")
+    before, loaded = agent.policy.get_weights(), tfppo.PPO.load(tmp_path / "agent").learn(14)
+    np.testing.assert_equal(loaded.policy.get_weights(), agent.learn(14).policy.get_weights())
+    assert any((x != y).any() for x, y in zip(before, agent.policy.get_weights(), strict=True))

@@ -1,8 +1,10 @@
 """Real PettingZoo games with no other setting, and who shares a policy."""
 
+from collections import Counter
 from contextlib import closing
 
 import pytest
+from pettingzoo.utils import BaseWrapper
 
 from tests.envs.games import Unequal
 from tests.envs.toys import play
@@ -38,6 +40,27 @@ def test_a_real_game_plays_and_replays(game):
         _, episodes = play(pool, 52)
         assert episodes or game in ("classic/chess-v6", "classic/go-v6")
         assert pool.restore(pool.state())
+
+
+class Ledger(BaseWrapper):
+    """Adds up the rewards of every move, which tfppo takes from `last()` instead."""
+
+    def reset(self, **kwargs):
+        super().reset(**kwargs)
+        self.totals = [*vars(self).get("totals", ()), Counter()]
+
+    def step(self, action):
+        super().step(action)
+        self.totals[-1].update(self.rewards if action is not None else {})
+
+
+@pytest.mark.parametrize("game", ["connect_four-v3", "leduc_holdem-v4", "hanabi-v5"])
+def test_logged_returns_are_the_sums_of_the_games_own_rewards(game):
+    pool = make_envs(f"classic/{game}", Config(seed=0, num_env=1, wrappers=[Ledger]))
+    pool.reset()
+    episodes, (_, *totals, _) = play(pool, 100)[1], pool.stepper.games[0].env.totals
+    assert len(episodes) > 2
+    assert [Counter(episode.agent_rewards) for episode in episodes] == totals
 
 
 def test_a_game_of_tic_tac_toe_is_zero_sum_and_counts_moves():

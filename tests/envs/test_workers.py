@@ -88,12 +88,13 @@ def test_a_reset_starts_new_workers_after_a_failure():
 
 
 PARENT = """
-import gymnasium, tfppo
+import sys, gymnasium, tfppo
 from tests.envs.toys import Faulty
 
 class Mine(Faulty): ...
 
-gymnasium.register("Mine-v0", "__main__:Mine", kwargs={"fault": "stalls"})
+fault = "hangs in C" if sys.platform == "linux" else "stalls"
+gymnasium.register("Mine-v0", "__main__:Mine", kwargs={"fault": fault})
 pool = tfppo.make_envs("Mine-v0", tfppo.Config(num_env=2, env_workers=2, vectorizer="process"))
 pool.reset()
 pool.frames["policy"].action["action"][0] = 1

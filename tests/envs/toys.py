@@ -95,6 +95,8 @@ class Faulty(Counter):
                 os.kill(os.getpid(), signal.SIGKILL)
             case "stalls":
                 time.sleep(600)
+            case "hangs in C":
+                sum(range(10**10))  # No other thread runs meanwhile.
             case "reward":
                 reward = np.nan
             case "observation":

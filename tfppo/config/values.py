@@ -71,7 +71,9 @@ def choice(*words: str, imported: bool = False) -> Reader:
     """One of `words` or, if `imported`, a `module:callable`."""
 
     def read(value: Any) -> str:
-        if value in words or (imported and ":" in text(value)):
+        if (bare := re.sub(r"^tf\.(nn\.)?", "", str(value))) in words:  # As in tf.nn.relu.
+            return bare
+        if imported and ":" in text(value):
             return value
         options = ", ".join(words) + " or module:callable" * imported
         raise ValueError(f"it must be one of {options}.{did_you_mean(str(value), words)}")

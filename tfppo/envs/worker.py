@@ -1,6 +1,7 @@
 """The program of one environment worker. `Workers` starts it."""
 
 import contextlib
+import ctypes
 import os
 import pickle
 import signal
@@ -14,6 +15,8 @@ from tfppo.envs.block import Block
 from tfppo.envs.discovery import discover
 from tfppo.envs.workers import Channel, shared_frames
 from tfppo.errors import Error
+
+_SET_PARENT_DEATH_SIGNAL = 1
 
 
 def serve(channel: Channel, memory: int, index: int) -> None:
@@ -53,10 +56,13 @@ def end_with(parent: int) -> None:
 
 
 if __name__ == "__main__":
-    index, connection, memory, parent = map(int, sys.argv[1:])
+    index, connection, memory, parent, from_main_thread = map(int, sys.argv[1:])
     # Signals to the process group are for the parent, which needs us until its checkpoint is made.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     end_with(parent)
+    # Linux can end even a worker that hangs in C, but goes by the thread that started it.
+    if from_main_thread and sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL))
     with contextlib.suppress(EOFError, ConnectionError):
         serve(Channel(socket.socket(fileno=connection)), memory, index)

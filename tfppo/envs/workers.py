@@ -14,6 +14,7 @@ import struct
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import weakref
 from collections.abc import Sequence
@@ -129,7 +130,8 @@ class Workers:
     def _start(self, memory: int) -> None:
         ours, theirs = socket.socketpair()
         files = [theirs.fileno(), memory]
-        numbers = [len(self._processes), *files, os.getpid()]
+        from_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = [len(self._processes), *files, os.getpid(), int(from_main_thread)]
         command = [sys.executable, "-m", "tfppo.envs.worker", *map(str, numbers)]
         one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         path = {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
