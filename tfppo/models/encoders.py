@@ -25,18 +25,18 @@ def flatten(x: tf.Tensor) -> tf.Tensor:
 
 
 class Encoder(Part):
-    """Pictures go through a CNN each if the network is a `cnn`. All else is flattened.
+    """With `convolve`, pictures go through a CNN each. All else is flattened.
 
     The MLP reads the lot, side by side. It is left out when there is nothing but one CNN's output.
     """
 
-    def __init__(self, inputs: Mapping[str, Preparation], config: Config) -> None:
+    def __init__(self, inputs: Mapping[str, Preparation], config: Config, convolve: bool) -> None:
         super().__init__(name="encoder")
         self.keys = list(inputs)
         self.cnns = {
             key: _cnn(preparation.prepared_shape, config.hidden_gain)
             for key, preparation in inputs.items()
-            if preparation.axes is not None and config.network.startswith("cnn")
+            if convolve and preparation.axes is not None
         }
         sizes = config.hidden_sizes or (config.num_hidden,) * config.num_layers
         if len(inputs) == len(self.cnns) == 1 and not config.hidden_sizes:

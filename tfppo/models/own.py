@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -35,7 +36,7 @@ class OwnEncoder(Part):
         try:
             features = self.network(self._arrange({k: tf.zeros((1, *shapes[k])) for k in shapes}))
         except Exception as error:
-            cause = str(error).partition("\n\nArguments received")[0]
+            cause = re.sub(r"(?s)\x1b\[\d+m|Arguments received.*", "", str(error))
             raise UsageError(
                 f"The network failed on its inputs, {_listed(shapes)}. "
                 f"{type(error).__name__}: {' '.join(cause.split())}"
@@ -75,12 +76,7 @@ def copies(network: Any) -> Iterator[Any]:
     yield network
     while True:
         try:
-            is_graph = isinstance(network, keras.Sequential | keras.Function)
-            copy = keras.models.clone_model(network) if is_graph else _reconfigured(network)
-            if weights:
-                if not copy.built:
-                    copy.build_from_config(network.get_build_config())
-                copy.set_weights(weights)
+            copy = _copy(network, weights)
         except Exception as error:
             raise UsageError(
                 "A separate critic or expert needs a copy of the network, which failed. Pass a "
@@ -88,6 +84,21 @@ def copies(network: Any) -> Iterator[Any]:
                 f"({type(error).__name__}: {str(error).strip().splitlines()[0]})"
             ) from error
         yield copy
+
+
+def _copy(network: keras.Layer, weights: list[Any]) -> keras.Layer:
+    if isinstance(network, keras.Sequential) and not weights:  # It may meet other shapes.
+        return keras.Sequential(list(map(_reconfigured, network.layers)))
+    is_graph = isinstance(network, keras.Sequential | keras.Function)
+    copy = keras.models.clone_model(network) if is_graph else _reconfigured(network)
+    if weights:
+        if not copy.built:
+            copy.build_from_config(network.get_build_config())
+        copy.set_weights(weights)
+    for ours, theirs in zip(copy._flatten_layers(), network._flatten_layers(), strict=True):
+        if ours.trainable != theirs.trainable:
+            ours.trainable = theirs.trainable
+    return copy
 
 
 def _reconfigured(layer: keras.Layer) -> keras.Layer:

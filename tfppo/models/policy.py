@@ -50,7 +50,11 @@ class Policy(keras.Model):
         own = copies(network)
 
         def make_encoder(inputs: Mapping[str, Preparation]) -> keras.Layer:
-            return Encoder(inputs, config) if network is None else OwnEncoder(inputs, next(own))
+            if network is None:
+                return Encoder(inputs, config, convolve=config.network.startswith("cnn"))
+            if inputs.keys() == spec.actor_inputs.keys():
+                return OwnEncoder(inputs, next(own))
+            return Encoder(inputs, config, convolve=True)  # A centralised critic's inputs differ.
 
         with _seeded(config.seeds(f"weights of {name}")):
             self.experts = [
