@@ -23,7 +23,8 @@ def scan(
 
     Returns the last carry and the stacked results, which are a nest like `dtypes`.
     """
-    steps, results = tf.nest.flatten(inputs)[0].shape[0], []
+    steps = tf.nest.flatten(inputs)[0].shape[0]
+    results: list[Any] = []
 
     def body(i: tf.Tensor, carry: Any, arrays: Any) -> tuple[tf.Tensor, Any, Any]:
         t = steps - 1 - i if reverse else i

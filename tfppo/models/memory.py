@@ -44,14 +44,14 @@ class Memory(Part):
         outer = x @ self.kernel.value + self.bias.value
         kernel = tf.convert_to_tensor(self.recurrent_kernel.value)
         if first is None:
-            return self._step(outer, state[:, : self.units] @ kernel, state, advance)
+            return self._step(outer, state[:, : self.units] @ kernel, state, advance=advance)
         outer = tf.reshape(outer, (*first.shape, -1))
         advance = None if advance is None else tf.reshape(advance, first.shape)
         return tf.reshape(
             self._sequence(first, advance)(outer, kernel, state), (-1, self.state_size)
         )
 
-    def _step(self, outer: Tensor, inner: Tensor, state: Tensor, advance: Tensor) -> Tensor:
+    def _step(self, outer: Tensor, inner: Tensor, state: Tensor, *, advance: Tensor) -> Tensor:
         after = self.cell(outer, inner, state)
         return after if advance is None else tf.where(advance[:, None], after, state)
 
@@ -65,7 +65,7 @@ class Memory(Part):
             def forward(state: Tensor, now: dict[str, Tensor]) -> Any:
                 state = tf.where(now["reset"], 0.0, state)
                 inner = state[:, :units] @ kernel
-                state = self._step(now["outer"], inner, state, now.get("advance"))
+                state = self._step(now["outer"], inner, state, advance=now.get("advance"))
                 return state, state
 
             _, after = scan(forward, start, flags | {"outer": outer})
@@ -78,7 +78,7 @@ class Memory(Part):
                 def backward(d_state: Tensor, now: dict[str, Any]) -> Any:
                     with tf.GradientTape() as tape:
                         tape.watch(now["sources"])
-                        state = self._step(*now["sources"], now.get("advance"))
+                        state = self._step(*now["sources"], advance=now.get("advance"))
                     d_outer, d_inner, d_state = tape.gradient(
                         state, now["sources"], d_state + now["d_after"]
                     )
