@@ -11,8 +11,17 @@ import tfppo
 
 #: One short rollout per update, and nothing compiled.
 TINY = {
-    **{"num_env": 2, "nsteps": 8, "nminibatches": 1, "noptepochs": 1, "num_hidden": 8, "nlstm": 4},
-    **{"eager": True, "progress": False, "seed": 0, "vectorizer": "sync", "policy_gain": 1.0},
+    "num_env": 2,
+    "nsteps": 8,
+    "nminibatches": 1,
+    "noptepochs": 1,
+    "num_hidden": 8,
+    "nlstm": 4,
+    "eager": True,
+    "progress": False,
+    "seed": 0,
+    "vectorizer": "sync",
+    "policy_gain": 1.0,
 }
 
 

@@ -101,6 +101,11 @@ def test_no_action_is_named_like_the_mask():
     assert [x.name for x in nest.leaves(spaces.Dict(mask=TWO), "action")] == ["action_mask_"]
 
 
+def test_names_differ_by_more_than_case_and_an_empty_leaf_has_none():
+    space = spaces.Dict([("a", TWO), ("A", TWO), ("b/c", TWO), ("d", box(0))])
+    assert [leaf.name for leaf in nest.leaves(space, "x")] == ["x_a", "x_A_", "x_b_c"]
+
+
 def test_blackjack():
     agent = tiny("Blackjack-v1").learn(16)
     hands = [gymnasium.make("Blackjack-v1").reset(seed=seed)[0] for seed in range(5)]

@@ -119,6 +119,7 @@ def flatten_mask(mask: Any, space: Any = None) -> np.ndarray:
         children = space.spaces if isinstance(space, spaces.Dict) else dict.fromkeys(mask)
         parts = [flatten_mask(mask.get(key), child) for key, child in children.items()]
     elif np.iterable(mask):
+        mask = list(mask)
         nested = isinstance(space, spaces.Tuple) and len(space) == len(mask)
         parts = [flatten_mask(part, space[i] if nested else None) for i, part in enumerate(mask)]
     else:

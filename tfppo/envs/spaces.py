@@ -46,13 +46,14 @@ def leaves(space: Space, root: str, without: str | None = None) -> list[Leaf]:
     named: dict[str, Leaf] = {}
     for path, leaf_space in found:
         name = re.sub(r"\W", "_", "_".join(map(str, (root, *path))), flags=re.ASCII)
-        while name in named or name == MASK:
+        while name.lower() in named or name == MASK:  # TensorFlow ignores case.
             name += "_"
-        named[name] = Leaf(name, path, leaf_space)
+        named[name.lower()] = Leaf(name, path, leaf_space)
     return list(named.values())
 
 
 def _walk(space: Space, root: str, path: Path, without: str | None) -> Iterator[tuple[Path, Any]]:
+    where = root + "".join(f"[{key!r}]" for key in path)
     if isinstance(space, spaces.Dict):
         for key, child in space.spaces.items():
             if key != without:
@@ -61,9 +62,11 @@ def _walk(space: Space, root: str, path: Path, without: str | None) -> Iterator[
         for index, child in enumerate(space.spaces):
             yield from _walk(child, root, (*path, index), None)
     elif isinstance(space, LeafSpace):
-        yield path, space
+        if 0 not in (space.shape or ()):  # There is nothing to see in an empty one.
+            yield path, space
+        elif root == "action":
+            raise UsageError(f"{where} has no elements. Remove it from the action space.")
     else:
-        where = root + "".join(f"[{key!r}]" for key in path)
         instead = _INSTEAD.get(
             type(space), "Convert it to Gymnasium's Box or Discrete in a wrapper"
         )

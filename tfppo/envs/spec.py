@@ -114,7 +114,8 @@ class Spec:
     def from_json(cls, about: dict[str, Any]) -> "Spec":
         about = about | {key: nest.from_json(about[key]) for key in _SPACES if about[key]}
         extras = tuple((key, tuple(shape), dtype) for key, shape, dtype in about["extras"])
-        return cls(**about | {"agents": tuple(about["agents"]), "extras": extras})
+        about.update(agents=tuple(about["agents"]), extras=extras)
+        return cls(**about)
 
     def difference(self, other: "Spec", *, actor_only: bool = False) -> str | None:
         """Why a policy made for `other` does not fit here, or None if it does."""

@@ -14,13 +14,14 @@ class Aiming(gymnasium.Env):
 
     A *still* target is hit by aiming at it. A *drifting* one has moved on by the time the shot
     arrives, so the aim must lead it. An *armoured* one yields only from right underneath. A hit
-    pays 1 and brings a target of any type; a miss costs up to 0.2, less the closer it was. After
+    pays 1 and brings a target of any type; a miss pays up to 0.1, more the closer it was. After
     a shot the gun reloads for a step, which the action mask says.
     """
 
     max_episode_steps = 64
 
     def __init__(self) -> None:
+        self._drift = 0.0
         self.observation_space = spaces.Dict(
             type=spaces.Discrete(3),
             offset=spaces.Box(-2, 2, (2,)),
@@ -41,9 +42,10 @@ class Aiming(gymnasium.Env):
         reward, fired = 0.0, bool(action["fire"]) and self._loaded
         if fired:
             offset = self._target - [self._gunner, 0]
-            miss = float(np.linalg.norm(action["aim"] - (offset + [5 * self._drift, 0])))  # noqa: RUF005
+            lead = np.array([5 * self._drift, 0])
+            miss = float(np.linalg.norm(action["aim"] - offset - lead))
             hit = miss < 0.25 and (self._type != ARMOURED or abs(offset[0]) < 0.2)
-            reward = 1.0 if hit else -0.1 * min(miss, 2)
+            reward = 1.0 if hit else 0.1 * max(0.0, 1 - miss / 2)
             if hit:
                 self._hits += 1
                 self._new_target()
