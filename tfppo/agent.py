@@ -154,7 +154,8 @@ class PPO(Trained):
         envs, config = self.envs, self.config
         self.policies = policies.build(envs.specs, config, network)
         if start := launch.resumed or launch.weights:
-            policies.load_weights(self.policies, start, config.load_path or "the checkpoint")
+            origin = "the checkpoint" if launch.resumed else config.load_path
+            policies.load_weights(self.policies, start, origin)
         if config.memory_budget and config.microbatch_size is None:
             config, report = budget.fit(self.policies, envs, config)
             self.config = config

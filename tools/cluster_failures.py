@@ -23,8 +23,8 @@ from tfppo.runs import checkpoints
 
 HOSTS = [f"tfppo-{os.getpid()}-{rank}" for rank in range(2)]
 ADDRESSES = ("10.0.0.1", "10.0.0.2")
-FLAGS = ["--env=CartPole-v1", "--seed=1", "--num_env=2", "--nsteps=32", "--noptepochs=1"]
-RECORDS = ["--num_timesteps=12800", "--save_interval=5", "--noprogress", "--resume"]
+FLAGS = ["--env=CartPole-v1", "--seed=1", "--num_env=2", "--nsteps=8", "--noptepochs=1"]
+RECORDS = ["--num_timesteps=1600", "--save_interval=5", "--noprogress", "--resume"]
 
 Workers = list[subprocess.Popen[str]]
 
@@ -42,7 +42,7 @@ def main() -> int:
         with training(broken, flags) as workers:
             disturb("Killed worker 1", workers, broken, 7, workers[1].kill, limit)
         with training(broken, flags) as workers:
-            disturb("Cut the link", workers, broken, 27, lambda: set_link("down"), limit)
+            disturb("Cut the link", workers, broken, 17, lambda: set_link("down"), limit)
         set_link("up")
         for path in broken, whole:
             with training(path, flags) as workers:

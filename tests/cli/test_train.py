@@ -33,7 +33,7 @@ def test_config_flags_repeats_a_run_that_drew_its_seed(tmp_path):
 
 def test_a_baselines_command_line(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("OPENAI_LOGDIR", "logs")
-    command = ["--alg=ppo2", "--env", "CartPole-v1", "--network=mlp", "--nsteps=8", "--noptepochs=1", "--eager"]
+    command = ["--alg=ppo2", "--env", "CartPole-v1", "--nsteps=8", "--noptepochs=1", "--eager"]
     assert (
         main([*command, "--num_timesteps=1.6e1", "--lr=lambda f: 3e-4*f", "--save_path=m/a"]) == 0
     )
@@ -47,6 +47,12 @@ def test_a_baselines_command_line(tmp_path, monkeypatch, capsys):
     assert [path.name for path in tmp_path.glob("more/progress.*")] == ["progress.json"]
     assert main([*command, "--num_timesteps=0", "--load_path=m/a", "--log_path=same"]) == 0
     np.testing.assert_equal(*(checkpoints.read(path)["policies"] for path in ("same", "m/a")))
+
+
+def test_a_measured_microbatch_is_reported_and_recorded(tmp_path, capsys):
+    assert main([*CARTPOLE, "--memory_budget=1GB", "--num_timesteps=1", "--log_path=run"]) == 0
+    assert "microbatch_size=12" in capsys.readouterr().err
+    assert "--microbatch_size=12\n" in (tmp_path / "run" / "config.flags").read_text()
 
 
 def test_the_bar_shows_return_speed_and_time_left(capsys):

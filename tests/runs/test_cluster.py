@@ -1,9 +1,12 @@
 """Real processes, joined by TF_CONFIG. Starting them is dear, so each group makes many checks."""
 
+import socket
+
 import pytest
 
 from tests.runs.playground import finish, start
 from tfppo.cli.local_workers import free_addresses
+from tfppo.errors import ClusterError
 from tfppo.learner.topology import Topology
 
 CHECKS = {
@@ -31,6 +34,19 @@ def outputs(tmp_path_factory):
 @pytest.mark.parametrize(("size", "check"), [(n, name) for n in CHECKS for name in CHECKS[n]])
 def test_workers(outputs, size, check):
     assert all(f"passed {check}\n" in output for output in outputs(size)), "\n".join(outputs(size))
+
+
+def test_a_worker_that_never_starts_is_named():
+    addresses = free_addresses(2)
+    with pytest.raises(ClusterError, match=f"Worker 0 could not reach {addresses[1]} within"):
+        Topology(addresses, 0).await_everyone(0.2)
+
+
+def test_a_port_in_use_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(ClusterError, match=f"Cannot listen on port {port}"):
+            Topology((f"127.0.0.1:{port}", *free_addresses(1)), 0).await_everyone(0.2)
 
 
 def test_a_chief_comes_first(monkeypatch):

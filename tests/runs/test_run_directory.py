@@ -18,7 +18,9 @@ from tfppo.runs import checkpoints
 from tfppo.runs.files import append
 from tools.kill_runs import differences
 
-BASELINES = ["eplenmean", "eprewmean", "fps", "loss/approxkl", "loss/clipfrac", "loss/policy_entropy", "loss/policy_loss", "loss/value_loss", "misc/explained_variance", "misc/nupdates", "misc/serial_timesteps", "misc/time_elapsed", "misc/total_timesteps"]
+BASELINES = {"eplenmean", "eprewmean", "fps", "loss/approxkl", "loss/clipfrac", "loss/value_loss"}
+BASELINES |= {"loss/policy_entropy", "loss/policy_loss", "misc/explained_variance", "misc/nupdates"}
+BASELINES |= {"misc/serial_timesteps", "misc/time_elapsed", "misc/total_timesteps"}
 
 
 class Crash(Exception):
@@ -49,7 +51,7 @@ def finished(run):
 def test_every_format_tells_the_same_story(tmp_path, capsys):
     formats = "stdout,log,csv,json,tensorboard"
     train(tmp_path, 5, log_interval=2, log_format=formats, info_keys="success", reward_scale=9)
-    assert set(BASELINES) <= set(rows(tmp_path / "progress.csv")[0])
+    assert rows(tmp_path / "progress.csv")[0].keys() >= BASELINES
     steps = [STEPS * update for update in (1, 2, 4, 5)]
     assert column(tmp_path, "misc/total_timesteps") == steps
     assert column(tmp_path, "misc/serial_timesteps") == [12, 24, 48, 60]

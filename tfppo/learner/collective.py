@@ -5,10 +5,11 @@ apply the same summed gradient to the same weights stay the same.
 """
 
 import contextlib
+import faulthandler
 import functools
 import io
 import re
-import threading
+import signal
 from collections.abc import Callable
 from typing import Any
 
@@ -130,8 +131,7 @@ class _Engine:
 
 
 def _connect(topology: Topology, timeout: float) -> tf.distribute.Strategy:
-    """Builds the strategy in a thread, since TensorFlow would wait for absent workers for ever."""
-    patience, outcome = max(timeout, _JOIN_SECONDS), []
+    patience = max(timeout, _JOIN_SECONDS)
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
         tf.train.ClusterSpec({"worker": list(topology.addresses)}),
         task_type="worker",
@@ -141,33 +141,25 @@ def _connect(topology: Topology, timeout: float) -> tf.distribute.Strategy:
     context.context().configure_coordination_service(
         "standalone",
         service_leader="/job:worker/replica:0/task:0",
-        cluster_register_timeout_in_ms=int(2000 * patience),
+        cluster_register_timeout_in_ms=int(1000 * patience),
         heartbeat_timeout_in_ms=int(1000 * timeout),
     )
-
-    def build() -> None:
-        try:
-            outcome.append(tf.distribute.MultiWorkerMirroredStrategy(resolver))
-        except Exception as error:
-            outcome.append(error)
-
-    thread = threading.Thread(target=build, daemon=True)
-    thread.start()
-    thread.join(patience)
-    if not outcome:
-        raise ClusterError(
-            f"Worker {topology.rank} could not reach all of {', '.join(topology.addresses)} within "
-            f"{patience:g} s. Start the same command on every host, check TF_CONFIG and the "
-            "firewall, or raise --worker_timeout."
-        )
-    if isinstance(outcome[0], RuntimeError):
+    topology.await_everyone(patience)
+    # Should a worker die just now, TensorFlow would wait for ever, and hold the interpreter's lock.
+    faulthandler.dump_traceback_later(1.5 * patience, exit=True, file=2)
+    try:
+        return tf.distribute.MultiWorkerMirroredStrategy(resolver)
+    except RuntimeError as error:
         raise UsageError(
             "TensorFlow ran before the cluster was joined. Make the agent first, and pass your own "
-            f"network as a function that builds it. ({outcome[0]})"
-        )
-    if isinstance(outcome[0], Exception):
+            f"network as a function that builds it. ({error})"
+        ) from None
+    except tf.errors.OpError as error:
         raise ClusterError(
-            f"Worker {topology.rank} could not join at {topology.addresses[topology.rank]}. Is the "
-            f"port free, and is no other worker using this index? ({str(outcome[0]).strip()})"
-        )
-    return outcome[0]
+            f"Worker {topology.rank} could not join the cluster. Start all workers again, each "
+            f"with its own index. ({error.message.splitlines()[0]})"
+        ) from None
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+        with contextlib.suppress(TypeError, ValueError):  # Takes SIGTERM back from TensorFlow.
+            signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))

@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import socket
+import time
 from typing import NamedTuple
 
-from tfppo.errors import UsageError
+from tfppo.errors import ClusterError, UsageError
 
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
 
@@ -43,3 +45,48 @@ class Topology(NamedTuple):
         """The TF_CONFIG that reads back as this."""
         task = {"type": "worker", "index": self.rank}
         return json.dumps({"cluster": {"worker": self.addresses}, "task": task})
+
+    def await_everyone(self, seconds: float) -> None:
+        """Holds this worker's port open until it has seen every other's open. No data is sent.
+
+        TensorFlow's own wait has no limit, hears no signal and does not say who is missing.
+        """
+        places = {address: _place(address) for address in self.addresses}
+        own, deadline = self.addresses[self.rank], time.monotonic() + seconds
+        with _listening(*places.pop(own)):
+            while places := {key: place for key, place in places.items() if not _is_open(place)}:
+                if time.monotonic() > deadline:
+                    raise ClusterError(
+                        f"Worker {self.rank} could not reach {', '.join(places)} within "
+                        f"{seconds:g} s. Start the same command on every host, check TF_CONFIG and "
+                        "the firewall, or raise --worker_timeout."
+                    )
+                time.sleep(0.1)
+
+
+def _place(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    """A host may be known by an address that is not its own, so only loopback is taken as given."""
+    local = host == "localhost" or host.startswith("127.")
+    both = not local and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both else socket.AF_INET
+    try:
+        return socket.create_server(
+            (host if local else "", port), family=family, backlog=4096, dualstack_ipv6=both
+        )
+    except (OSError, OverflowError) as error:
+        raise ClusterError(
+            f"Cannot listen on port {port}: {error}. End the worker that has it, or choose another."
+        ) from None
+
+
+def _is_open(place: tuple[str, int]) -> bool:
+    try:
+        socket.create_connection(place, timeout=2).close()
+    except (OSError, OverflowError):
+        return False
+    return True

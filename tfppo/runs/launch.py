@@ -72,22 +72,20 @@ def join(config: Config) -> Cluster:
 def prepare(env: Any, config: Config, cluster: Cluster) -> Launch:
     """Only the chief reads the run directory and `load_path`. It passes on what it finds."""
     config = config.replace(env=env) if isinstance(env, str) else config
-    directory = None
+    directory, past, envs = None, None, None
     with cluster.together():
-        if config.log_path:
-            directory = RunDirectory(config.log_path, cluster.rank)
-        past = _past(directory, config, env is not None) if cluster.rank == 0 else None
+        if cluster.rank == 0:
+            directory = RunDirectory(config.log_path) if config.log_path else None
+            past = _past(directory, config, env is not None)
     past = cluster.broadcast(past)
-    if not past["log_path"]:
-        directory = None
-    elif directory is None:
-        directory = RunDirectory(past["log_path"], cluster.rank)
 
-    envs = None
     try:
         with cluster.together():
-            if directory and cluster.rank and not past["resume"]:
-                directory.require_unused()
+            if cluster.rank and past["log_path"]:
+                path = config.log_path or past["log_path"]
+                config, directory = config.replace(log_path=path), RunDirectory(path, cluster.rank)
+                if not past["resume"]:
+                    directory.require_unused()
             envs = make_envs(env, _settled(env, config, past, cluster), rank=cluster.rank)
         agreement.require_same(cluster, envs.config, envs.specs)
         weights = agreement.rank_weights(cluster, envs.config, "rank_weight" in config.given)
@@ -122,8 +120,6 @@ def _past(directory: RunDirectory | None, config: Config, has_env: bool) -> dict
 
 def _settled(env: Any, config: Config, past: dict[str, Any], cluster: Cluster) -> Config:
     """This worker's settings, on top of those that the run or its weights bring."""
-    if past["log_path"] != config.log_path:
-        config = config.replace(log_path=past["log_path"] and (config.log_path or past["log_path"]))
     if cluster.size > 1:
         config = config.replace(num_workers=config.num_workers)  # Whatever the run had before.
     if past["settings"]:

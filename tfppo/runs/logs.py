@@ -52,7 +52,10 @@ class Logs:
             if owner.isdigit() and int(owner) != self.rank and (self.rank or int(owner) < workers):
                 continue
             size = marks.get(name, 0)
-            size = sum(map(len, _lines(path)[:size])) if name == _PROGRESS else size
+            if name == _PROGRESS:
+                size = sum(map(len, _lines(path)[:size]))
+            elif not name.startswith("tb/"):  # On a new host, the file is not the one measured.
+                size = path.read_bytes().rfind(b"\n", 0, size) + 1
             if not size:
                 path.unlink()
             elif path.stat().st_size > size:
