@@ -108,7 +108,7 @@ def test_mistakes(mistake, message):
         ("CartPole-v1", {"eager": False}),
         ("Pendulum-v1", {"value_normalizer": "popart", "frame_stack": 2, "critic_lr": 1e-3}),
         ("CartPole-v1", {"network": "gru", "nlstm": 4, "chunk_length": 3, "nsteps": 6}),
-        ("CartPole-v1", {"nepisodes": 3}),
+        ("CartPole-v1", {"nepisodes": 3, "env_kwargs": {"max_episode_steps": 18}}),
         ("tests.runs.playground:Tasks", {"num_experts": 2}),
         ("classic/tictactoe-v3", {"network": "mlp", "chunk_length": None}),
         ("tensor/CartPole-v1", {"eager": False, "xla": False}),

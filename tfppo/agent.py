@@ -36,7 +36,7 @@ class PPO(Trained):
     """An agent that learns in `env`: an id, a factory or a Gymnasium vector environment.
 
     `policy` is your own network (a Keras model from observations to features, or a function that
-    makes one), and `advantage` your own estimator. docs/extending.md describes both.
+    makes one; docs/policies.md), and `advantage` your own estimator (docs/python.md).
     """
 
     def __init__(

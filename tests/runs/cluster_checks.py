@@ -14,6 +14,8 @@ from tfppo.runs import export
 from tfppo.runs.launch import join
 
 RANK, SIZE = Topology.read().rank, len(Topology.read().addresses)
+#: In episode mode, eager code pays for room up to the time limit.
+SHORT = {"nepisodes": 2, "env_kwargs": {"max_episode_steps": 18}}
 FOLDER = Path(sys.argv[1], f"host-{RANK}")
 
 
@@ -31,7 +33,7 @@ def large_values():
 def gradient():
     """Adam's first moment after one step is a tenth of the gradient that the update applied."""
     weight = (1.0, 3.0, 0.5)[RANK]
-    config = tiny(nepisodes=3, nminibatches=1, rank_weight=weight, microbatch_size=7 + RANK)
+    config = tiny(**SHORT, nminibatches=1, rank_weight=weight, microbatch_size=7 + RANK)
     config = config.replace(lr=0, ent_coef=0.1, max_grad_norm=0.1, eager=SIZE > 2)
     agent = tfppo.PPO("CartPole-v1", config.replace(normalize_observations=False))
     agent.collector.collect(num_episodes=2 + RANK)
@@ -82,8 +84,8 @@ def normalisers():
 
 def variants():
     for env, settings in [
-        ("CartPole-v1", {"nepisodes": 2, "minibatch_size": 16, "target_kl": 1e-5, "lr": 0.05}),
-        ("CartPole-v1", {"nepisodes": 2, "network": "gru", "nlstm": 4, "chunk_length": 3}),
+        ("CartPole-v1", SHORT | {"minibatch_size": 16, "target_kl": 1e-5, "lr": 0.05}),
+        ("CartPole-v1", SHORT | {"network": "gru", "nlstm": 4, "chunk_length": 3}),
         (Tasks, {"num_experts": 2, "value_normalizer": "popart"}),
         ("classic/tictactoe-v3", {"network": "mlp", "chunk_length": None}),
     ]:
