@@ -15,7 +15,7 @@ EXTRAS = {
 }
 EXTRAS["test"] = [
     *(package for extra in EXTRAS if extra != "box2d" for package in EXTRAS[extra]),
-    *("pytest", "pytest-xdist", "hypothesis", "ai-edge-litert", "onnxruntime", "tf2onnx"),
+    *("pytest", "pytest-xdist", "hypothesis", "psutil", "ai-edge-litert", "onnxruntime", "tf2onnx"),
     "tensorflow-serving-api",  # For the schema of the warm-up file.
 ]
 EXTRAS["dev"] = [*EXTRAS["test"], "import-linter", "mypy", "ruff"]

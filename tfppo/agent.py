@@ -13,8 +13,8 @@ from tfppo.data.appraiser import Estimator
 from tfppo.data.buffer import Buffer
 from tfppo.data.collector import Collector
 from tfppo.data.tensor_collector import TensorCollector, compiled_env
-from tfppo.envs.make import cores
 from tfppo.envs.pool import Pool
+from tfppo.envs.workers import cores
 from tfppo.errors import UsageError
 from tfppo.learner import budget
 from tfppo.learner.cluster import Cluster

@@ -45,7 +45,9 @@ def page() -> str:
         changed = [f"`{key}={text}`" for key, text in settings if text not in ("", defaults[key])]
         lines.append(f"| `{name}` | {' '.join(changed) or 'Nothing'} |")
     # The comments between the fields are the headings.
-    for heading, name in re.findall(r"^    (?:# ([A-Z].*)|(\w+): )", inspect.getsource(Config), re.M):
+    for heading, name in re.findall(
+        r"^    (?:# ([A-Z].*)|(\w+): )", inspect.getsource(Config), re.M
+    ):
         if heading:
             lines += ["", f"## {heading}", "", "| Setting | Default | Meaning |", "|---|---|---|"]
         else:

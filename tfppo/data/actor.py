@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfppo.config import Config
-from tfppo.data.programs import has_gpu, suits_xla
+from tfppo.data.programs import has_gpu, in_this_thread, suits_xla
 from tfppo.envs.frame import Frame
 from tfppo.envs.spaces import stored_dtype
 from tfppo.errors import EnvError
@@ -146,7 +146,6 @@ def _graph_network(policy: Policy, config: Config, rows: int | None) -> Network:
 
     call: Any = bounded
     xla = bool(rows) and suits_xla(policy, config)
-    inline = xla and not has_gpu()
     if not config.eager:
         specs = [
             tf.TensorSpec((rows, *space.shape), stored_dtype(space)) for space in inputs.values()
@@ -156,7 +155,7 @@ def _graph_network(policy: Policy, config: Config, rows: int | None) -> Network:
 
     def network(observation: Any, state: Any) -> tuple[Arrays, list[np.ndarray]]:
         tensors = [*(tf.constant(observation[key]) for key in inputs), *map(tf.constant, state)]
-        with _without_thread_hops() if inline else contextlib.nullcontext():
+        with in_this_thread() if xla else contextlib.nullcontext():
             packed = call(*tensors).numpy()
         parts = [packed[:, part] for part in columns]
         parameters = dict(zip(sizes, parts, strict=False))
@@ -165,7 +164,3 @@ def _graph_network(policy: Policy, config: Config, rows: int | None) -> Network:
         return parameters, parts[len(sizes) :]
 
     return network
-
-
-def _without_thread_hops() -> Any:
-    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")

@@ -89,9 +89,12 @@ class Journal:
         self._decisions = self._zeros(self._block, decisions)
         self._extras = self._zeros(self._block, _extras_layout(frame.spec))
         self._before, self._after = np.zeros((2, self._block, frame.lanes), SIGNALS)
+        # As bytes, records are copied several times faster than field by field.
+        self._signals, self._after_bytes = frame.signals.view("u1"), self._after.view("u1")
         seen = {f"observation/{key}": array for key, array in frame.inputs.items()}
         seen |= {"action_mask": frame.mask} if frame.spec.mask_size else {}
         self._copies = [(self._decisions[key], array) for key, array in seen.items()]
+        self._copies.append((self._before.view("u1"), self._signals))
         #: The open rows, by buffer key, and under `lanes` whose they are.
         self.carried: Arrays = {}
 
@@ -125,19 +128,17 @@ class Journal:
             self._decisions[f"action/{kind}"][step] = array
         for i, array in enumerate(state):
             self._decisions[f"state/{i}"][step] = array
-        self._before[step] = self.frame.signals
 
     def note_outcome(self, running: np.ndarray | None) -> None:
         frame, step = self.frame, self._step
-        after = self._after[step]
-        after[...] = frame.signals
+        self._after_bytes[step] = self._signals
         if running is not None:
             waiting = ~running.repeat(len(frame.spec.agents))
-            self._before[step, waiting] = after[waiting] = 0
+            self._before[step, waiting] = self._after[step, waiting] = 0
         for key, stage in self._extras.items():
             stage[step] = frame.extras[key]
         if np.count_nonzero(frame.ended) > np.count_nonzero(frame.terminated):
-            lanes = np.flatnonzero(after["ended"] & ~after["terminated"])
+            lanes = np.flatnonzero(self._after[step]["ended"] & ~frame.terminated)
             self._finals.append((step, lanes, self._seen(frame.final, lanes)))
         self._step += 1
         if self._step == self._block:

@@ -1,5 +1,6 @@
 """How functions of tensors are run: eagerly, as graphs or through XLA."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -11,6 +12,7 @@ from tfppo.models.encoders import Encoder
 from tfppo.models.policy import Policy
 
 
+@functools.cache
 def has_gpu() -> bool:
     return bool(tf.config.get_visible_devices("GPU"))
 
@@ -49,9 +51,11 @@ class Program:
     def __call__(self, *arguments: Any) -> Any:
         if not self._trace:
             return self._function(*arguments)
-        if self._compiled is None or self._compiled[0] != self._version():
-            self._compiled = self._version(), graph(self._counted, xla=self._xla)
-        return self._compiled[1](*arguments)
+        version = self._version()
+        if self._compiled is None or self._compiled[0] != version:
+            self._compiled = version, graph(self._counted, xla=self._xla)
+        with in_this_thread() if self._xla else contextlib.nullcontext():
+            return self._compiled[1](*arguments)
 
     def _counted(self, *arguments: Any) -> Any:
         self.traces += 1
@@ -61,3 +65,10 @@ class Program:
 def graph(function: Callable[..., Any], *, xla: bool = False, autograph: bool = False) -> Any:
     """A `tf.function` whose traces TensorFlow counts apart from others of the same code."""
     return tf.function(functools.partial(function), jit_compile=xla, autograph=autograph)
+
+
+def in_this_thread() -> contextlib.AbstractContextManager[None]:
+    """For calls of an XLA program. It is one op, so handing it to a thread pool only costs time."""
+    if has_gpu() or not tf.executing_eagerly():
+        return contextlib.nullcontext()
+    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")

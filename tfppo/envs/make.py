@@ -1,7 +1,6 @@
 """From whatever names an environment to a pool of copies, with the settings that suit it."""
 
 import contextlib
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +21,7 @@ from tfppo.envs.source import Source, family_of
 from tfppo.envs.spaces import is_image, leaves, picture_axes, stored_dtype
 from tfppo.envs.spec import MASK, Spec
 from tfppo.envs.vector import Vector
-from tfppo.envs.workers import Workers
+from tfppo.envs.workers import Workers, cores
 from tfppo.errors import EnvError, UsageError
 
 #: What any row takes beside its observation: an action, rewards, values and flags.
@@ -55,11 +54,6 @@ def open_pool(source: Source, config: Config, seeds: np.random.SeedSequence) -> 
         return _open(source, config, seeds, None, None)
     before = pacing.snapshot(source)
     return _open(source, config, seeds, source.make(), before)
-
-
-def cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _create(env: Any, user: Config, rank: int) -> Pool:

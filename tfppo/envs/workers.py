@@ -34,11 +34,16 @@ _SPIN_SECONDS = 1e-3
 _START_SECONDS = 120.0
 
 
+def cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class Channel:
     """Messages between two of our processes. `None`, the common one, is just a length of 0."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        self.connection = connection
+    def __init__(self, connection: socket.socket, spins: bool = True) -> None:
+        self.connection, self._spin_seconds = connection, _SPIN_SECONDS * spins
         self._poll = select.poll()
         self._poll.register(connection, select.POLLIN)
 
@@ -50,7 +55,7 @@ class Channel:
             return  # The other end has gone, which the next `receive` reports.
 
     def receive(self, timeout: float | None = None) -> Any:
-        awake_until = time.perf_counter() + _SPIN_SECONDS
+        awake_until = time.perf_counter() + self._spin_seconds
         while not self._poll.poll(0):
             if time.perf_counter() < awake_until:
                 os.sched_yield()
@@ -143,7 +148,8 @@ class Workers:
                 env=one_thread | os.environ | path,
             )
         self._processes.append(process)
-        self._channels.append(Channel(ours))
+        # Waiting awake needs a core to spare. Without one, it would push two workers onto one core.
+        self._channels.append(Channel(ours, spins=len(self._blocks) < cores()))
 
     def _ask(self, message: Any, timeout: float) -> list[Episode]:
         """Sends every worker the message, and returns the episodes in their answers."""

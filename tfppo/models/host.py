@@ -92,6 +92,8 @@ def _twin(preparation: Preparation) -> Callable[[Array], Array]:
     )
     if columns is not None:
         return lambda x: (x.reshape(len(x), -1)[:, columns] == values).astype(np.float32)
+    if preparation.normalizer is None and factor == 1:
+        return lambda x: x.reshape(len(x), -1).astype(np.float32, copy=False)
     if preparation.normalizer is None:
         return lambda x: x.reshape(len(x), -1).astype(np.float32) * factor
     shift = preparation.normalizer.shift.numpy().reshape(1, -1)

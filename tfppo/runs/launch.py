@@ -10,8 +10,9 @@ from typing import Any
 from tfppo import runtime
 from tfppo.config import Config, presets
 from tfppo.config.values import PYTHON_OBJECT
-from tfppo.envs.make import cores, make_envs
+from tfppo.envs.make import make_envs
 from tfppo.envs.pool import Pool
+from tfppo.envs.workers import cores
 from tfppo.errors import UsageError
 from tfppo.learner.cluster import Cluster
 from tfppo.learner.topology import Topology
