@@ -1,6 +1,5 @@
 """Acting: from a frame's observations to its actions, with the recurrent state kept here."""
 
-import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfppo.config import Config
-from tfppo.data.programs import has_gpu, in_this_thread, suits_xla
+from tfppo.data.programs import direct, has_gpu, suits_xla
 from tfppo.envs.frame import Frame
 from tfppo.envs.spaces import stored_dtype
 from tfppo.errors import EnvError
@@ -145,18 +144,16 @@ def _graph_network(policy: Policy, config: Config, rows: int | None) -> Network:
         )
 
     call: Any = bounded
-    xla = bool(rows) and suits_xla(policy, config)
     if not config.eager:
         specs = [
             tf.TensorSpec((rows, *space.shape), stored_dtype(space)) for space in inputs.values()
         ]
         specs += [tf.TensorSpec((rows, size)) for size in state_sizes]
-        call = tf.function(bounded, jit_compile=xla, autograph=False).get_concrete_function(*specs)
+        call = direct(bounded, specs, xla=bool(rows) and suits_xla(policy, config))
 
     def network(observation: Any, state: Any) -> tuple[Arrays, list[np.ndarray]]:
         tensors = [*(tf.constant(observation[key]) for key in inputs), *map(tf.constant, state)]
-        with in_this_thread() if xla else contextlib.nullcontext():
-            packed = call(*tensors).numpy()
+        packed = call(*tensors).numpy()
         parts = [packed[:, part] for part in columns]
         parameters = dict(zip(sizes, parts, strict=False))
         if actions.heads:

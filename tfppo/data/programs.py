@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -54,7 +54,7 @@ class Program:
         version = self._version()
         if self._compiled is None or self._compiled[0] != version:
             self._compiled = version, graph(self._counted, xla=self._xla)
-        with in_this_thread() if self._xla else contextlib.nullcontext():
+        with _in_this_thread() if self._xla else contextlib.nullcontext():
             return self._compiled[1](*arguments)
 
     def _counted(self, *arguments: Any) -> Any:
@@ -67,7 +67,23 @@ def graph(function: Callable[..., Any], *, xla: bool = False, autograph: bool = 
     return tf.function(functools.partial(function), jit_compile=xla, autograph=autograph)
 
 
-def in_this_thread() -> contextlib.AbstractContextManager[None]:
+def direct(
+    function: Callable[..., tf.Tensor], specs: Sequence[tf.TensorSpec], *, xla: bool
+) -> Callable[..., tf.Tensor]:
+    """`function` traced once, for calls at every step with tensors that fit the `specs`.
+
+    It skips TensorFlow's binding of arguments, which takes longer than a small network does.
+    """
+    concrete = graph(function, xla=xla).get_concrete_function(*specs)
+
+    def call(*tensors: tf.Tensor) -> tf.Tensor:
+        with _in_this_thread() if xla else contextlib.nullcontext():
+            return concrete.inference_fn.call_flat(*tensors, *concrete.captured_inputs)[0]
+
+    return call
+
+
+def _in_this_thread() -> contextlib.AbstractContextManager[None]:
     """For calls of an XLA program. It is one op, so handing it to a thread pool only costs time."""
     if has_gpu() or not tf.executing_eagerly():
         return contextlib.nullcontext()

@@ -95,7 +95,7 @@ def _open(
         first.close()
         if faster and pacing.snapshot(source) == before:
             with contextlib.suppress(UsageError, EnvError):  # It may work only in this process.
-                return pool(Workers(source, specs, config, count, seed), "process")
+                return pool(Workers(source, specs, config, count, seed, helps=True), "process")
     others = [source.make() for _ in range(1, config.num_env)]
     if probed:  # The steps that were timed must leave no trace in the run.
         discover(first := source.make(), config, seed)

@@ -17,13 +17,14 @@ import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from tfppo.config import Config
+from tfppo.envs.block import Block
 from tfppo.envs.frame import Episode, Frame
 from tfppo.envs.source import Source
 from tfppo.envs.spec import Spec
@@ -89,12 +90,22 @@ def shared_frames(file: int, specs: dict[str, Spec], num_env: int) -> dict[str, 
 
 
 class Workers:
-    """Any failure ends all of the processes. A `reset` starts new ones."""
+    """Any failure ends all of the processes. A `reset` starts new ones.
+
+    If this process `helps`, it steps the last of the `count` blocks itself. That is faster, since
+    nobody has to be woken, but a crash or a hang in that block is then this process's own.
+    """
 
     replayable = True
 
     def __init__(
-        self, source: Source, specs: dict[str, Spec], config: Config, count: int, seed: int
+        self,
+        source: Source,
+        specs: dict[str, Spec],
+        config: Config,
+        count: int,
+        seed: int,
+        helps: bool = False,
     ) -> None:
         if os.name != "posix":
             raise UsageError("--vectorizer=process needs Linux or macOS. Use --vectorizer=sync.")
@@ -113,18 +124,22 @@ class Workers:
         self._release = weakref.finalize(self, os.close, self._memory)
         weakref.finalize(self, _shut_down, self._processes, self._channels)
         self.frames = shared_frames(self._memory, specs, config.num_env)
+        own = self._blocks.pop() if helps else []
         self._start_all()
+        self._own = Block({index: source.make() for index in own}, self.frames, config)
 
     def reset(self, keys: Sequence[int], episodes: Sequence[int]) -> None:
         if self._release.alive and not self._processes:
             self._start_all()
-        self._ask(("reset", keys, episodes), self._timeout)
+        self._ask(("reset", keys, episodes), self._timeout, lambda: self._own.reset(keys, episodes))
 
     def step(self, running: np.ndarray | None) -> list[Episode]:
-        return self._ask(None if running is None else ("step", running), self._timeout)
+        message = None if running is None else ("step", running)
+        return self._ask(message, self._timeout, lambda: self._own.step(running))
 
     def close(self) -> None:
         _shut_down(self._processes, self._channels)
+        self._own.close()
         self._release()
 
     def _start_all(self) -> None:
@@ -151,14 +166,17 @@ class Workers:
         # Waiting awake needs a core to spare. Without one, it would push two workers onto one core.
         self._channels.append(Channel(ours, spins=len(self._blocks) < cores()))
 
-    def _ask(self, message: Any, timeout: float) -> list[Episode]:
-        """Sends every worker the message, and returns the episodes in their answers."""
+    def _ask(
+        self, message: Any, timeout: float, meanwhile: Callable[[], Any] = list
+    ) -> list[Episode]:
+        """Sends every worker the message. Returns the episodes of their answers and `meanwhile`."""
         if not self._channels:
             raise EnvError("The environment workers have ended. Make a new agent, or load one.")
         try:
             for channel in self._channels:
                 channel.send(message)
-            return [each for i in range(len(self._channels)) for each in self._answer(i, timeout)]
+            own, workers = meanwhile() or [], range(len(self._channels))
+            return [each for i in workers for each in self._answer(i, timeout)] + own
         except BaseException:
             _shut_down(self._processes, self._channels)
             raise

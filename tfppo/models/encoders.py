@@ -1,12 +1,12 @@
 """From prepared inputs to one feature vector per row: the MLP and the CNNs."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tfppo.config import Config
+from tfppo.maths.products import matmul
 from tfppo.models.part import Part
 from tfppo.models.preparation import Preparation
 
@@ -14,10 +14,13 @@ from tfppo.models.preparation import Preparation
 _NATURE = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
 
 
-def dense(units: int, gain: float, activation: str | None = None, **kwargs: Any) -> keras.Layer:
-    return keras.layers.Dense(
-        units, activation, kernel_initializer=keras.initializers.Orthogonal(gain), **kwargs
-    )
+class _Dense(keras.layers.Dense):
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return self.activation(keras.ops.add(matmul(x, self.kernel.value), self.bias))
+
+
+def dense(units: int, gain: float, activation: str | None = None) -> keras.Layer:
+    return _Dense(units, activation, kernel_initializer=keras.initializers.Orthogonal(gain))
 
 
 def flatten(x: tf.Tensor) -> tf.Tensor:

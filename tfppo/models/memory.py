@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfppo.maths.loops import scan
+from tfppo.maths.products import matmul, outer_sum
 from tfppo.models.part import Part
 from tfppo.rollout import Tensor
 
@@ -41,7 +42,7 @@ class Memory(Part):
         With `first` [time, lanes], the rows are that many steps of every lane, and the state is
         zeroed where it is set. Without, they are one step. Only rows in `advance` change the state.
         """
-        outer = x @ self.kernel.value + self.bias.value
+        outer = matmul(x, self.kernel.value) + self.bias.value
         kernel = tf.convert_to_tensor(self.recurrent_kernel.value)
         if first is None:
             return self._step(outer, state[:, : self.units] @ kernel, state, advance=advance)
@@ -90,7 +91,7 @@ class Memory(Part):
                     backward, tf.zeros_like(start), steps, (tf.float32, tf.float32), reverse=True
                 )
                 d_inner = tf.reshape(d_inner, (-1, self.gates * units))
-                return d_outer, tf.matmul(output, d_inner, transpose_a=True), d_start
+                return d_outer, outer_sum(output, d_inner), d_start
 
             return after, gradient
 
