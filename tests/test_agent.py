@@ -71,6 +71,7 @@ def test_rewards_written_on_rollout_reach_the_targets():
     np.testing.assert_allclose(agent.buffer["target"].numpy(), 5, rtol=1e-5)
 
 
+@pytest.mark.thorough
 def test_stop_at_return_waits_for_twenty_episodes():
     agent = tfppo.PPO(Walk, tiny(stop_at_return=7)).learn(20 * STEPS)
     assert agent.updates == 6  # Ten episodes of seven steps in each copy, at twelve an update.
@@ -102,6 +103,7 @@ def test_mistakes(mistake, message):
         mistake()
 
 
+@pytest.mark.thorough(keep=[0, 3, 5, 6])
 @pytest.mark.parametrize(
     ("env", "settings"),
     [

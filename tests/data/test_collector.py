@@ -193,6 +193,7 @@ def test_a_rollout_staged_in_many_blocks_equals_one_staged_whole(monkeypatch):
         np.testing.assert_allclose(values, whole[key], atol=1e-6, err_msg=key)
 
 
+@pytest.mark.thorough
 def test_extra_keys_reach_a_custom_estimator_on_the_compiled_path():
     def estimator(rollout):
         pair = tf.cast(rollout.extras["pair"], tf.float32)

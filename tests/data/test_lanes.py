@@ -89,6 +89,7 @@ def collect_in_pieces(collector, rng, between=lambda: None, rollouts=5):
     return lanes
 
 
+@pytest.mark.thorough(keep=[0, 3, 5, 6, 9, 14, 16, 23])
 @pytest.mark.parametrize("team", [False, True])
 @pytest.mark.parametrize("game", [ParallelChaos, TurnChaos])
 @pytest.mark.parametrize(
@@ -155,6 +156,7 @@ def settle(collector):
                 env.open[agent].reward -= owed
 
 
+@pytest.mark.thorough(keep=[1, 2])
 @pytest.mark.parametrize("team", [False, True])
 @pytest.mark.parametrize("game", [ParallelChaos, TurnChaos])
 def test_the_compiled_path_stores_every_decision_once_over_many_rollouts(game, team):
@@ -259,6 +261,7 @@ def test_the_state_may_be_a_dict_and_is_read_before_the_reset():
     assert c[-1]["next_value"] == pytest.approx(float(value), abs=1e-6)
 
 
+@pytest.mark.thorough
 def test_agents_with_unequal_spaces_both_learn():
     config = Config(seed=0, num_env=8, nsteps=32, xla=False, progress=False)
     with tfppo.PPO(Unequal, config.replace(vectorizer="sync")) as agent:
@@ -278,6 +281,7 @@ def test_a_policy_whose_agent_has_not_moved_yet_sits_the_update_out():
     assert moved == {"a": True, "b": False, "c": True}
 
 
+@pytest.mark.thorough(keep=[0])
 @pytest.mark.parametrize("amount", [{"nsteps": 7}, {"nepisodes": 3}])
 def test_a_saved_agent_goes_on_exactly_with_open_rows_ghosts_and_memory(
     tmp_path, monkeypatch, amount

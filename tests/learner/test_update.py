@@ -88,6 +88,7 @@ def test_schedules_and_varying_episodes_do_not_retrace():
     assert learner.program.traces == collector.teams["policy"].appraiser.estimate.traces == 1
 
 
+@pytest.mark.thorough(keep=[2])
 @pytest.mark.parametrize("normalizer", ["none", "valuenorm", "popart"])
 def test_the_value_under_a_time_limit_tends_to_the_endless_sum(normalizer):
     settings = {"gamma": 0.9, "lr": "lambda f: 0.02*f", "noptepochs": 10, "clip_value": False}
@@ -129,6 +130,7 @@ def test_rewards_are_divided_by_the_deviation_of_the_running_return():
     np.testing.assert_allclose(rollout.extras["running_return"][:, 0], running[8:16])
 
 
+@pytest.mark.thorough(keep=[0])
 @pytest.mark.parametrize("eager", [True, False])
 def test_experts_without_rows_or_permission_do_not_move(eager):
     collector, learner = parts(normalize_observations=True, eager=eager, **THREE_TASKS)
@@ -196,6 +198,7 @@ def test_estimating_again_sees_the_current_networks():
     np.testing.assert_array_equal(collector.buffer.read("value"), first[0])
 
 
+@pytest.mark.thorough
 def test_an_own_estimator_may_branch_and_leave_xla():
     def estimator(rollout):
         reward = tf.numpy_function(np.abs, [rollout.reward], tf.float32)
@@ -209,6 +212,7 @@ def test_an_own_estimator_may_branch_and_leave_xla():
     np.testing.assert_allclose(buffer.read("advantage"), 2 * np.abs(buffer.read("reward")))
 
 
+@pytest.mark.thorough(keep=[1])
 @pytest.mark.parametrize("name", ["nstep", "vtrace"])
 def test_the_named_estimators_compile_into_the_update(name):
     settings = {"recompute_advantages": True, "gamma": 0.8, "nstep_horizon": 2, "lr": 0}

@@ -68,6 +68,7 @@ def draw_case(seed):
     return functools.partial(Noise, seen, action_space, mask), settings
 
 
+@pytest.mark.thorough(keep=[3, 4, 5, 6, 11])
 @pytest.mark.parametrize("seed", range(12))
 def test_microbatches_and_the_export_agree_with_the_agent(seed, tmp_path):
     make, settings = draw_case(seed)

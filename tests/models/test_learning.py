@@ -49,12 +49,14 @@ def bar(make):
     return 1 - 0.1 * (1 - np.mean(returns))
 
 
+@pytest.mark.thorough(keep=[4])
 @pytest.mark.parametrize("kind", ACTIONS)
 def test_each_kind_of_action(kind):
     make = functools.partial(Quiz, *ACTIONS[kind])
     assert learned(make, 6000, ratio_groups="kind") >= bar(make)
 
 
+@pytest.mark.thorough(keep=[0])
 @pytest.mark.parametrize(
     "settings",
     [{"network": "lstm", "xla": None}, {"network": "gru", "memory_layers": 2, "chunk_length": 8}],
@@ -64,6 +66,7 @@ def test_memory_with_masks(settings):
     assert learned(Recall, 6000, nlstm=16, **settings) >= 0.95
 
 
+@pytest.mark.thorough
 def test_an_mlp_fails_the_memory_task():
     assert learned(Recall, 6000) < 0.7
 
@@ -90,6 +93,7 @@ def test_experts_with_opposite_behaviour():
     assert learned(make, 3000, num_layers=0, num_experts=2, xla=None) >= 0.95
 
 
+@pytest.mark.thorough
 def test_an_entry_of_info_reaches_the_network():
     blind = functools.partial(Quiz, spaces.Discrete(2), lambda cue, a: a == cue, show=lambda *_: 0)
     assert learned(blind, 2000, input_keys="cue") >= 0.95

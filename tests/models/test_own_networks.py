@@ -76,6 +76,7 @@ def test_every_critic_and_expert_trains_a_network_of_its_own(case, instance):
     assert not any(map(np.array_equal, before, after))
 
 
+@pytest.mark.thorough
 def test_by_name_with_memory_compiled_saved_and_exported(tmp_path):
     name = "tests.models.test_own_networks:from_inputs"
     agent = tiny(NESTED, network=name, memory_cell="lstm", eager=False).learn(16)

@@ -9,31 +9,25 @@ from tfppo.cli.local_workers import free_addresses
 from tfppo.errors import ClusterError
 from tfppo.learner.topology import Topology
 
-CHECKS = {
-    2: ["gradient", "normalisers", "refusals", "stopping", "drift", "separate_disks", "failure"],
-    3: ["large_values", "gradient", "variants", "idle_worker"],
-}
 
-
-@pytest.fixture(scope="module")
-def outputs(tmp_path_factory):
-    groups = {}
-
-    def of(size):
-        if size not in groups:
-            addresses, folder = free_addresses(size), tmp_path_factory.mktemp("cluster")
-            texts = [Topology(addresses, rank).text() for rank in range(size)]
-            arguments = "tests.runs.cluster_checks", folder, *CHECKS[size]
-            workers = [start(*arguments, TF_CONFIG=text) for text in texts]
-            groups[size] = [finish(worker)[1] for worker in workers]
-        return groups[size]
-
-    return of
-
-
-@pytest.mark.parametrize(("size", "check"), [(n, name) for n in CHECKS for name in CHECKS[n]])
-def test_workers(outputs, size, check):
-    assert all(f"passed {check}\n" in output for output in outputs(size)), "\n".join(outputs(size))
+@pytest.mark.thorough(keep=[0, 1])
+@pytest.mark.parametrize(
+    ("size", "checks"),
+    [
+        (2, "gradient normalisers refusals drift failure"),
+        (3, "large_values gradient idle_worker"),
+        (2, "stopping separate_disks"),
+        (3, "variants"),
+    ],
+)
+def test_workers(size, checks, tmp_path):
+    addresses = free_addresses(size)
+    texts = [Topology(addresses, rank).text() for rank in range(size)]
+    arguments = "tests.runs.cluster_checks", tmp_path, *checks.split()
+    workers = [start(*arguments, TF_CONFIG=text) for text in texts]
+    outputs = [finish(worker)[1] for worker in workers]
+    for check in checks.split():
+        assert all(f"passed {check}\n" in output for output in outputs), "\n".join(outputs)
 
 
 def test_a_worker_that_never_starts_is_named():

@@ -141,6 +141,7 @@ def test_an_agent_as_its_own_opponent():
     assert list(agent.evaluate(4, opponent=agent).seats) == ["small", "large"]
 
 
+@pytest.mark.thorough
 def test_a_turn_based_game_scores_alike_from_its_export(tmp_path, score):
     agent = tiny("classic/tictactoe-v3", network="gru", chunk_length=4)
     agent.export(tmp_path)
@@ -157,6 +158,7 @@ def test_video_and_play(tmp_path, score):
     np.testing.assert_allclose(brightness, [120, 100, 80, 60, 40, 20], atol=4)
 
 
+@pytest.mark.thorough
 def test_periodic_evaluations_and_videos_leave_the_run_unchanged(tmp_path):
     def train(**settings):
         np.random.seed(0)

@@ -1,10 +1,14 @@
 """SIGKILL, for real: before any checkpoint, inside a save, and during the export."""
 
+import pytest
+
 from tests.runs.playground import finish, start
 
 
-def test_killed_runs_end_like_uninterrupted_ones():
-    arguments = "--kills=6", "--kinds=recurrent,turn-based", "--", "--eager"
+@pytest.mark.thorough(keep=[0])
+@pytest.mark.parametrize("kind", ["recurrent", "turn-based"])
+def test_killed_runs_end_like_uninterrupted_ones(kind):
+    arguments = "--kills=3", f"--kinds={kind}", "--", "--eager"
     status, output = finish(start("tools.kill_runs", *arguments))
     assert status == 0, output
-    assert output.count("3 kills, 1 during a save: identical") == 2, output
+    assert "3 kills, 1 during a save: identical" in output

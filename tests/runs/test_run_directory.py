@@ -100,6 +100,7 @@ def whole(tmp_path):
     return tmp_path / "whole"
 
 
+@pytest.mark.thorough(keep=[0, 1])
 @pytest.mark.parametrize("update", [2, 4])
 def test_a_crash_before_or_after_the_first_checkpoint_leaves_no_trace(tmp_path, whole, update):
     run = tmp_path / "run"
