@@ -55,6 +55,7 @@ def test_a_wrong_value_is_explained(settings, message):
 
 def test_a_schedule_is_arithmetic_and_never_python(tmp_path):
     assert Config(lr="lambda f: 3e-4*f").lr(0.25) == 7.5e-5
+    assert Config(lr="lambda\xa0f:\xa03e−4*f").lr(0.25) == 7.5e-5
     cosine = Config(lr="lambda x: max(0.1, (1 - cos(pi*x))/2)").lr
     assert [cosine(1), cosine(0.5), cosine(0)] == pytest.approx([1, 0.5, 0.1])
     with pytest.raises(UsageError, match="not arithmetic"):

@@ -48,7 +48,7 @@ class Schedule:
             self._function = value
             self._text = f"lambda f: table(f, {', '.join(repr(self(f)) for f in _GRID)})"
         else:
-            self._text = str(value).strip()
+            self._text = " ".join(str(value).split()).replace("−", "-")  # As pasted from a page.
             self._function = _read(self._text)
         self.values = [self(f) for f in _GRID]
 
