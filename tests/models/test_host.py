@@ -43,3 +43,9 @@ def test_the_same_seed_acts_alike_with_and_without_it():
     on, off = (parts(eager=False, xla=False, host_actor=flag)[0].buffer for flag in (True, False))
     for key in ("action/discrete", "action/continuous", "reward"):
         np.testing.assert_allclose(on.read(key), off.read(key), atol=1e-5)
+
+
+def test_a_product_in_slices_is_the_whole_product():
+    rng = np.random.default_rng(0)
+    x, kernel = rng.normal(size=(37, 200)), rng.normal(size=(200, 128))
+    np.testing.assert_allclose(host._product(x, kernel), x @ kernel, atol=1e-10)

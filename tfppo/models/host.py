@@ -21,6 +21,9 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": lambda x: np.maximum(x, 0),
     "leaky_relu": lambda x: np.maximum(x, 0.2 * x),
 }
+#: Up to so many multiplications, OpenBLAS stays on one thread. Beyond, it waits for other cores,
+#: which takes milliseconds when environments or other runs keep them busy.
+_ONE_THREAD = 2**18
 
 
 class HostNetwork:
@@ -74,14 +77,21 @@ class HostNetwork:
         parts = [prepare(observation[key]) for key, prepare in self._inputs]
         x = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
         for kernel, bias in self._hidden:
-            x = self._activation(x.dot(kernel) + bias)
-        x = x.dot(self._head[0]) + self._head[1]
+            x = self._activation(_product(x, kernel) + bias)
+        x = _product(x, self._head[0]) + self._head[1]
         parameters = {}
         if self._split:
             parameters["logits"] = x[:, : self._split].reshape(len(x), self._actions.heads, -1)
         if self._actions.size:
             parameters["mean"], parameters["log_std"] = x[:, self._split :], self._log_std
         return parameters
+
+
+def _product(x: Array, kernel: Array) -> Array:
+    rows = _ONE_THREAD // kernel.size
+    if not 0 < rows < len(x):
+        return x.dot(kernel)
+    return np.concatenate([x[i : i + rows].dot(kernel) for i in range(0, len(x), rows)])
 
 
 def _twin(preparation: Preparation) -> Callable[[Array], Array]:
