@@ -134,6 +134,7 @@ class Vector:
     def close(self) -> None:
         with contextlib.suppress(AttributeError):  # ALE's has no `closed`.
             self.env.close()
+        self.env = None  # ALE reports a leak if its own is still held at exit.
 
 
 def _mask_method(env: Any) -> Callable[[], Any] | None:

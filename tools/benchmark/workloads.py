@@ -47,7 +47,7 @@ WORKLOADS = {
         "CartPole-v1", _LSTM | _shape(8, 128, 256, 4), ("sb3-contrib",), target_ratio=5
     ),
     "pong": Workload(
-        "ALE/Pong-v5", _ATARI | _shape(8, 128, 256, 4), ("sb3", "sbx"), target_ratio=1.5, warmup=1
+        "ALE/Pong-v5", _ATARI | _shape(8, 128, 256, 4), ("sb3",), target_ratio=1.5, warmup=1
     ),
     "tensor": Workload(
         "tensor/CartPole-v1", _MLP | _shape(64, 128, 2048, 4), ("rejax",), target_ratio=1.2

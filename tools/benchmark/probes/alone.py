@@ -1,12 +1,13 @@
 """Environments with no agent: a plain loop over actions that were drawn beforehand."""
 
 import itertools
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import gymnasium
+
+from tools.benchmark.probes.stopwatch import Stopwatch
 
 
 def single_agent(_: Path, env: str, num_env: int, seconds: float) -> dict[str, float]:
@@ -57,10 +58,9 @@ def _time(
     step: Callable[[Any], object], draw: Callable[[], Any], num_env: int, seconds: float
 ) -> dict[str, float]:
     actions = itertools.cycle([draw() for _ in range(1000)])
-    for _ in range(20):
-        step(next(actions))
-    steps, start = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < seconds:
-        step(next(actions))
-        steps += num_env
-    return {"speed": steps / elapsed, "measured_seconds": elapsed}
+    stopwatch, steps = Stopwatch(seconds, warmup=1), 0
+    while not stopwatch.finished:
+        for _ in range(20):
+            step(next(actions))
+        stopwatch.lap(steps := steps + 20 * num_env)
+    return stopwatch.reading()

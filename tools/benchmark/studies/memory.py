@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tools.benchmark.bench import Bench
+from tools.benchmark.bench import Bench, in_turns
 from tools.benchmark.tables import Row, at_most, megabytes
 
 UPDATES = 500
@@ -17,13 +17,14 @@ MODES = {"timesteps": {"nsteps": 64}, "episodes": {"nepisodes": 16}}
 
 def study(bench: Bench) -> Iterator[tuple[str, Row]]:
     for mode, settings in MODES.items():
-        resident = bench.measure(
+        turns = bench.turns(
             f"memory, by {mode}",
             "ours.memory",
             env="CartPole-v1",
             settings=SETTINGS | settings,
             updates=UPDATES,
-        )["resident"]
+        )
+        resident = in_turns(turns)[0]["resident"]
         early, late = resident[SETTLED - 1], resident[-1]
         row = {
             "Collecting by": mode,

@@ -7,7 +7,7 @@ its first update. Memory that an allocator keeps between updates therefore count
 import functools
 from collections.abc import Iterator
 
-from tools.benchmark.bench import Bench, Sample, median
+from tools.benchmark.bench import Bench, Sample, Turns, median
 from tools.benchmark.tables import Row, at_least, megabytes
 from tools.benchmark.workloads import WORKLOADS
 
@@ -29,7 +29,7 @@ def study(bench: Bench) -> Iterator[tuple[str, Row]]:
     yield TITLE, _row(str(MICROBATCH), split) | ratios
 
 
-def _update(bench: Bench, microbatch_size: int) -> Sample:
+def _update(bench: Bench, microbatch_size: int) -> Turns:
     pong = WORKLOADS["pong"]
     shape = {
         "nsteps": MINIBATCH // pong.settings["num_env"],
@@ -37,7 +37,7 @@ def _update(bench: Bench, microbatch_size: int) -> Sample:
         "microbatch_size": microbatch_size,
         "noptepochs": 1,
     }
-    return bench.measure(
+    return bench.turns(
         f"microbatch, {microbatch_size} rows",
         "ours.update",
         env=pong.env,

@@ -14,7 +14,7 @@ def study(bench: Bench) -> Iterator[tuple[str, Row]]:
     shapes = [(num_env, nsteps), (10 * num_env, nsteps), (num_env, 10 * nsteps)]
     contenders = [
         functools.partial(
-            bench.measure,
+            bench.turns,
             f"scaling, {envs} × {steps}",
             "ours.speed",
             env=cartpole.env,

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, replace
 
 from tfppo.config import Config, presets
 from tools.benchmark import matching
-from tools.benchmark.bench import Bench, Sample, available_cores
+from tools.benchmark.bench import Bench, Sample, Turns, available_cores, in_turns
 from tools.benchmark.workloads import WORKLOADS
 
 
@@ -18,7 +18,7 @@ class Setup:
         threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
         return ", ".join(filter(None, [self.library, threads, self.vector]))
 
-    def measure(self, name: str, bench: Bench) -> Sample:
+    def turns(self, name: str, bench: Bench) -> Turns:
         workload = WORKLOADS[name]
         config = Config(env=workload.env, seed=0, num_timesteps=10**9, **workload.settings)
         # No value clipping is SB3's default, and less work for it.
@@ -32,8 +32,8 @@ class Setup:
         if self.library in ("sbx", "rejax"):  # JAX has no thread count: it takes one per core.
             arguments["cores"] = self.threads
         if self.library == "rejax":
-            return bench.measure(f"{name}, {self}", "rejax_ppo.speed", **arguments)
-        return bench.measure(f"{name}, {self}", "sb3.speed", **asdict(self), **arguments)
+            return bench.turns(f"{name}, {self}", "rejax_ppo.speed", **arguments)
+        return bench.turns(f"{name}, {self}", "sb3.speed", **asdict(self), **arguments)
 
 
 def screen(name: str, bench: Bench) -> dict[Setup, Sample]:
@@ -52,7 +52,7 @@ def screen(name: str, bench: Bench) -> dict[Setup, Sample]:
     runs: dict[Setup, Sample] = {}
 
     def attempt(setup: Setup) -> None:
-        runs[setup] = setup.measure(name, bench)
+        (runs[setup],) = in_turns(setup.turns(name, bench))
 
     for threads in sorted({1, min(4, cores), cores}):
         attempt(Setup(first, threads, vector))

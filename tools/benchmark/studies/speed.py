@@ -1,9 +1,8 @@
 """Steps per second of the whole loop, against the fastest peer and the environment alone."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
-from tools.benchmark.bench import Bench, Sample, median
+from tools.benchmark.bench import Bench, Sample, Turns, median
 from tools.benchmark.studies import screening
 from tools.benchmark.tables import Row, at_least, at_most
 from tools.benchmark.workloads import WORKLOADS
@@ -14,13 +13,12 @@ def study(name: str, bench: Bench) -> Iterator[tuple[str, Row]]:
     screened = screening.screen(name, bench)
     rival = screening.fastest(screened) if screened else None
 
-    runs: dict[str, list[Sample]] = defaultdict(list)
-    for repeat in range(bench.repeats):
-        if rival:  # The run that won the screening counts as the first, which favours the peer.
-            runs["peer"].append(rival.measure(name, bench) if repeat else screened[rival])
-        runs["tfppo"].append(_train(name, bench))
-        if not workload.env.startswith("tensor/"):
-            runs["alone"].append(_step_alone(name, bench))
+    contenders = {"tfppo": lambda: _train(name, bench)}
+    if rival:
+        contenders["peer"] = lambda: rival.turns(name, bench)
+    if not workload.env.startswith("tensor/"):
+        contenders["alone"] = lambda: _step_alone(name, bench)
+    runs = dict(zip(contenders, bench.interleave(*contenders.values()), strict=True))
 
     speed = median(runs["tfppo"])
     versus = {"Workload": name, "tfppo": _with_range(runs["tfppo"])}
@@ -32,7 +30,9 @@ def study(name: str, bench: Bench) -> Iterator[tuple[str, Row]]:
         versus["Fastest peer"] = _with_range(runs["peer"])
         versus["Its setup"] = str(rival)
         versus["Ratio"] = at_least(speed / median(runs["peer"]), workload.target_ratio)
-    if runs["alone"]:
+        rounds = zip(runs["tfppo"], runs["peer"], strict=True)
+        versus["By round"] = ", ".join(f"{a['speed'] / b['speed']:.2f}" for a, b in rounds)
+    if "alone" in runs:
         versus["Environment alone"] = f"{median(runs['alone']):,.0f}"
         versus["Share"] = at_least(speed / median(runs["alone"]), workload.target_share, ".0%")
     for library in dict.fromkeys(setup.library for setup in screened):
@@ -46,9 +46,9 @@ def study(name: str, bench: Bench) -> Iterator[tuple[str, Row]]:
         yield "Peer setups tried (one run each)", row
 
 
-def _train(name: str, bench: Bench) -> Sample:
+def _train(name: str, bench: Bench) -> Turns:
     workload = WORKLOADS[name]
-    return bench.measure(
+    return bench.turns(
         f"{name}, tfppo",
         "ours.speed",
         env=workload.env,
@@ -58,17 +58,17 @@ def _train(name: str, bench: Bench) -> Sample:
     )
 
 
-def _step_alone(name: str, bench: Bench) -> Sample:
+def _step_alone(name: str, bench: Bench) -> Turns:
     """One core, except for ALE's vector environment, which has threads of its own."""
     workload = WORKLOADS[name]
     family = workload.env.partition("/")[0]
-    return bench.measure(
+    return bench.turns(
         f"{name}, environment alone",
         {"ALE": "alone.atari", "mpe": "alone.particles"}.get(family, "alone.single_agent"),
         cores=None if family == "ALE" else 1,
         env=workload.env,
         num_env=workload.settings.get("num_env", 1),
-        seconds=bench.seconds / 4,
+        seconds=bench.seconds / 2,
     )
 
 

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Iterator
 
-from tools.benchmark.bench import Bench, ProbeError, Sample, available_cores, median
+from tools.benchmark.bench import Bench, ProbeError, Turns, available_cores, median
 from tools.benchmark.tables import Row, at_least
 from tools.benchmark.workloads import WORKLOADS
 
@@ -22,11 +22,11 @@ def study(bench: Bench) -> Iterator[tuple[str, Row]]:
     yield TITLE, {"Workers": "2", "Steps per second": f"{median(two):,.0f}", "Ratio": ratio}
 
 
-def _train(bench: Bench, count: int) -> Sample:
+def _train(bench: Bench, count: int) -> Turns:
     cheetah = WORKLOADS["cheetah-16"]
     updates = cheetah.warmup + max(2, math.ceil(bench.seconds * UPDATES_PER_SECOND))
     steps = updates * count * cheetah.settings["num_env"] * cheetah.settings["nsteps"]
-    return bench.measure(
+    return bench.turns(
         f"workers, {count}",
         "command_line.speed",
         cores=count,
