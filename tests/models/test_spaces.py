@@ -69,6 +69,14 @@ def test_images_get_a_cnn_unasked_and_are_stored_as_bytes():
     assert agent.buffer.rollout().observation["observation_camera"].dtype == np.uint8
 
 
+def test_a_large_batch_of_images_gives_the_same_in_slices(monkeypatch):
+    model = policy(pixels(16, 16, 3), network="cnn")
+    images = np.random.default_rng(0).integers(0, 256, (7, 16, 16, 3), np.uint8)
+    whole = model(images).value
+    monkeypatch.setattr("tfppo.models.encoders._SLICE", 3 * images[0].size)
+    np.testing.assert_allclose(model(images).value, whole, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     "space",
     [spaces.Text(5), spaces.Sequence(TWO), spaces.Graph(box(1), None)],

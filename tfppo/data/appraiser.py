@@ -143,6 +143,7 @@ class Appraiser:
         buffer, policy = self.buffer, self.policy
         cuts = Cuts.of(self.config, buffer.capacity, buffer.lanes)
         rows = self.config.microbatch_size or max(cuts.minibatch * cuts.length, self._enough)
+        rows = rows if policy.state_sizes else min(rows, self._enough)
         sizes = [len(policy.ratio_groups), 1, *policy.state_sizes[policy.critic_states]]
         keys = [key for key in buffer if key.partition("/")[0] in _READ]
         width = buffer.lanes if policy.state_sizes else cuts.chunks

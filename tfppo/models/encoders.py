@@ -12,6 +12,9 @@ from tfppo.models.preparation import Preparation
 
 #: Filters, kernel and stride of each convolution (Mnih et al. 2015), for 36 pixels or more.
 _NATURE = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
+#: The most numbers in one convolution's input. At 3.5 times this, oneDNN's gradient of a first
+#: layer was 80 times slower per row.
+_SLICE = 2**25
 
 
 class _Dense(keras.layers.Dense):
@@ -47,11 +50,21 @@ class Encoder(Part):
         self.hidden = [dense(size, config.hidden_gain, config.activation) for size in sizes]
 
     def call(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
-        parts = [self.cnns.get(key, flatten)(inputs[key]) for key in self.keys]
+        parts = [
+            _in_slices(self.cnns[key], inputs[key]) if key in self.cnns else flatten(inputs[key])
+            for key in self.keys
+        ]
         x = tf.concat(parts, axis=-1)
         for layer in self.hidden:
             x = layer(x)
         return x
+
+
+def _in_slices(cnn: keras.Sequential, x: tf.Tensor) -> tf.Tensor:
+    rows, size = x.shape[0], max(1, _SLICE // x.shape[1:].num_elements())
+    if rows is None or rows <= size:
+        return cnn(x)
+    return tf.concat([cnn(x[start : start + size]) for start in range(0, rows, size)], axis=0)
 
 
 def _cnn(shape: tuple[int, ...], gain: float) -> keras.Sequential:
