@@ -1,5 +1,6 @@
 """One worker's side of test_cluster.py: `python -m tests.runs.cluster_checks FOLDER CHECK...`."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -96,6 +97,15 @@ def variants():
         assert not np.array_equal(agent.policy.trainable_variables[0].numpy(), before)
 
 
+def compiled_with_unequal_rows():
+    settings = {"minibatch_size": 16, "noptepochs": 2, "recompute_advantages": True}
+    agent = tfppo.PPO("CartPole-v1", tiny(nepisodes=2, eager=False, num_timesteps=1e6, **settings))
+    for episodes in 1 + RANK, 2 + 30 * RANK:
+        agent.collector.collect(num_episodes=episodes)
+        assert agent.learner.update()["misc/optimizer_steps"] >= 2
+        assert_same_everywhere(agent)
+
+
 def idle_worker():
     def learned(centre):
         config = tiny(rank_weight=(1, 1, 0))
@@ -165,6 +175,16 @@ def failure():
     error = (tfppo.ClusterError, ZeroDivisionError)[RANK]
     with pytest.raises(error, match="division by zero"):
         agent.learn(1e6)
+
+
+def death_within_an_update():
+    """Last, since it ends the cluster."""
+    agent = tfppo.PPO(Walk, tiny(eager=False, xla=False, num_timesteps=1e6)).learn(1)
+    if RANK:
+        print("passed death_within_an_update", flush=True)
+        agent.learner.program = lambda plan: os._exit(0)
+    with pytest.raises(tfppo.ClusterError, match="lost its connection to worker 1"):
+        agent.learn(1)
 
 
 for name in sys.argv[2:]:

@@ -18,6 +18,7 @@ from tfppo.learner.topology import Topology
         (3, "large_values gradient idle_worker"),
         (2, "stopping separate_disks"),
         (3, "variants"),
+        (2, "compiled_with_unequal_rows death_within_an_update"),
     ],
 )
 def test_workers(size, checks, tmp_path):

@@ -18,8 +18,13 @@ class Cluster:
     weight = 1.0
 
     def sum(self, tensors: Nest) -> Nest:
-        """The sum over workers of a nest of tensors of one dtype. Call it eagerly."""
+        """The sum over workers of a nest of tensors of one dtype. XLA cannot compile it."""
         return tensors
+
+    @contextlib.contextmanager
+    def exchanging(self) -> Iterator[None]:
+        """Around the call of a graph that sums, so that a lost worker is a `ClusterError`."""
+        yield
 
     def gather(self, value: Any) -> list[Any]:
         """Every worker's `value`, by rank: anything that JSON can hold, and arrays."""

@@ -10,7 +10,7 @@ import functools
 import io
 import re
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,15 @@ class Collective(Cluster):
     def sum(self, tensors: Nest) -> Nest:
         parts = self._engine.run(_summed, tf.nest.flatten(tensors))
         return tf.nest.pack_sequence_as(tensors, parts)
+
+    @contextlib.contextmanager
+    def exchanging(self) -> Iterator[None]:
+        try:
+            yield
+        except tf.errors.OpError as error:
+            if "collective" not in error.message.lower():
+                raise  # This worker's own fault, such as a lack of memory.
+            raise self._engine.explain(error) from None
 
     def gather(self, value: Any) -> list[Any]:
         file = io.BytesIO()
@@ -104,7 +113,7 @@ class _Engine:
         try:
             return self._traced[form](*parts)
         except tf.errors.OpError as error:
-            raise ClusterError(self._explain(error.message)) from None
+            raise self.explain(error) from None
 
     def _trace(self, operation: Callable[..., Any], parts: list[tf.Tensor], key: int) -> Any:
         group = {"group_size": len(self._topology.addresses), "group_key": _FIRST_KEY}
@@ -116,14 +125,14 @@ class _Engine:
         graph = tf.function(functools.partial(function), autograph=False)
         return graph.get_concrete_function(*(tf.TensorSpec(x.shape, x.dtype) for x in parts))
 
-    def _explain(self, message: str) -> str:
-        if reported := re.search(r"Worker \d+ failed: .*", message):
-            return reported[0]
+    def explain(self, error: tf.errors.OpError) -> ClusterError:
+        if reported := re.search(r"Worker \d+ failed: .*", error.message):
+            return ClusterError(reported[0])
         addresses, rank = self._topology
-        named = {int(task) for task in re.findall(r"task:(\d+)", message)} - {rank}
+        named = {int(task) for task in re.findall(r"task:(\d+)", error.message)} - {rank}
         suspects = {1 - rank} if len(addresses) == 2 else named & set(range(len(addresses)))
         who = ", ".join(f"worker {i} at {addresses[i]}" for i in sorted(suspects))
-        return (
+        return ClusterError(
             f"Worker {rank} lost its connection to {who or 'another worker'}: a worker died, or "
             f"could not be reached for {self._timeout:g} s. Start all workers again with --resume "
             "to go on from the last checkpoint."

@@ -54,7 +54,8 @@ class Learner:
         Schedules are read at the `remaining` fraction of the run. `experts` limits who learns.
         """
         plan = self._plan(remaining, experts)
-        tally, explained = self.program(Plan(*map(tf.constant, plan)))
+        with self._cluster.exchanging():
+            tally, explained = self.program(Plan(*map(tf.constant, plan)))
         return tally.statistics(self._objective.terms) | {
             "misc/explained_variance": float(explained),
             "misc/lr": float(plan.rates[0]),

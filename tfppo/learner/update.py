@@ -1,7 +1,7 @@
 """The update, as a function of tensors: epochs of minibatches over one buffer.
 
-With one worker it is a single program. With several, the same loops run in Python around compiled
-parts, so that the sums over workers can come between them.
+It is a single program. XLA compiles all of it if it can, or else the parts between what it cannot
+compile: the sums over workers, and a user's estimator.
 """
 
 import functools
@@ -50,22 +50,25 @@ class Update:
         self._policy, self._objective, self._optimizer = appraiser.policy, objective, optimizer
         self._cluster, self._config = cluster, config
         xla = suits_xla(self._policy, config)
-        all_xla = xla and not (appraiser.own_estimator and config.recompute_advantages)
-        whole = cluster.size == 1 and not config.eager
+        estimator_xla = xla and not (appraiser.own_estimator and config.recompute_advantages)
+        all_xla = estimator_xla and cluster.size == 1
 
         def part(function: Callable[..., Any], xla: bool = xla) -> Program:
-            inlined = config.eager or (whole and xla == all_xla)
+            inlined = config.eager or xla == all_xla
             return Program(function, trace=not inlined, xla=xla, version=appraiser.version)
 
         measure = functools.partial(
             survey.survey, self._policy, objective.buffer, objective.weighting
         )
-        self.survey, self._estimate_again = part(measure), part(appraiser.estimate_again, all_xla)
+        self.survey = part(measure)
+        self._estimate_again = part(appraiser.estimate_again, estimator_xla)
         self._begin_part, self._end_part = part(self._begin), part(self._end)
         self._totals_part, self._step_part = part(self._totals), part(self._step)
         self._gradient_part = part(self._gradient)
         #: From a `Plan` to the `Tally` and the explained variance.
-        self.program = Program(self._run, trace=whole, xla=all_xla, version=appraiser.version)
+        self.program = Program(
+            self._run, trace=not config.eager, xla=all_xla, version=appraiser.version
+        )
 
     def _run(self, plan: Plan) -> tuple[Tally, Tensor]:
         config, pooled = self._config, self._cluster.sum
