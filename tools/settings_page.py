@@ -34,6 +34,9 @@ Without `--preset`, the environment's family chooses: `mujoco`, `atari`, `mappo`
 and otherwise `default`. With `--alg=ppo2` it is `ppo2_mujoco`, `ppo2_atari` or `ppo2`. A run's
 `config.flags` has every resolved value, so it repeats the run even if a preset changes.
 
+Where a preset sets `critic_lr`, `--lr` is the actor's rate alone. `--value_network=shared` drops
+that `critic_lr`, since a shared trunk has one rate.
+
 | Preset | Differs from the defaults in |
 |---|---|"""
 

@@ -79,6 +79,11 @@ def test_the_users_choice_displaces_the_presets():
     assert config.num_experts == 3
 
 
+def test_a_shared_trunk_drops_the_presets_rate_for_the_critic():
+    assert presets.resolve(Config(), "mujoco").critic_lr is not None
+    assert presets.resolve(Config(value_network="shared"), "mujoco").critic_lr is None
+
+
 def test_baselines_defaults():
     def resolved(family):
         c = presets.resolve(Config(alg="ppo2"), family)
@@ -115,5 +120,5 @@ def test_too_many_minibatches_are_an_error_only_if_the_user_asked_for_them():
 def test_only_free_settings_change_on_resuming():
     saved = presets.resolve(Config(seed=1, num_timesteps=100), "default")
     assert presets.continued(saved, Config(num_timesteps=200, seed=1)).num_timesteps == 200
-    with pytest.raises(UsageError, match=r"--gamma cannot change .* has 0\.99, not 0\.9\."):
+    with pytest.raises(UsageError, match=r"--gamma cannot change .* has 0\.995, not 0\.9\."):
         presets.continued(saved, Config(gamma=0.9))

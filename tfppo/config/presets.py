@@ -32,7 +32,10 @@ def resolve(config: Config, family: str) -> Config:
     else:
         name = family if family in names() else "default"
     seed = secrets.randbelow(2**31) if config.seed is None else config.seed
-    return load(name).replace(**config.given | {"preset": name, "seed": seed})
+    preset = load(name)
+    if config.given.get("value_network") == "shared":
+        preset = preset.replace(critic_lr=None)
+    return preset.replace(**config.given | {"preset": name, "seed": seed})
 
 
 def repeatable(config: Config) -> str:
