@@ -49,7 +49,7 @@ def page() -> str:
         lines.append(f"| `{name}` | {' '.join(changed) or 'Nothing'} |")
     # The comments between the fields are the headings.
     for heading, name in re.findall(
-        r"^    (?:# ([A-Z].*)|(\w+): )", inspect.getsource(Config), re.M
+        r"^    (?:# ([A-Z].*)|(\w+): .* = setting\()", inspect.getsource(Config), re.M
     ):
         if heading:
             lines += ["", f"## {heading}", "", "| Setting | Default | Meaning |", "|---|---|---|"]

@@ -29,6 +29,12 @@ def test_text_is_read_as_a_value(name, text, value):
     assert getattr(Config(**{name: text}), name) == value
 
 
+def test_baselines_name_for_the_rank_weight_is_an_alias():
+    assert Config(mpi_rank_weight=0).given == {"rank_weight": (0,)}
+    assert Config(rank_weight=3).replace(mpi_rank_weight="1,2").rank_weight == (1, 2)
+    assert Config(mpi_rank_weight=2).replace(rank_weight=3).rank_weight == (3,)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -165,15 +165,20 @@ class Config:
     worker_timeout: float = setting(60.0, _positive, "Seconds after which a worker that cannot be reached counts as lost.", free=True)
     # fmt: on
 
+    mpi_rank_weight: dataclasses.InitVar[Any] = None  # baselines' name for rank_weight.
+
     def __new__(cls, **given: Any) -> "Config":
-        for name in given.keys() - SETTINGS.keys():
+        names = tuple(ALIASES.get(name, name) for name in given)
+        for name in names - SETTINGS.keys():
             raise UsageError(f"There is no setting {name}.{did_you_mean(name, SETTINGS)}")
         config = super().__new__(cls)
-        object.__setattr__(config, "_given", tuple(given))
+        object.__setattr__(config, "_given", names)
         return config
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, mpi_rank_weight: Any) -> None:
         given = self.given
+        if mpi_rank_weight is not None:
+            given["rank_weight"] = mpi_rank_weight
         for name, value in given.items():
             given[name] = _read(name, value)
         for usual, rival in RIVALS:
