@@ -15,7 +15,7 @@ EXTRAS = {
 }
 EXTRAS["test"] = [
     *(package for extra in EXTRAS if extra != "box2d" for package in EXTRAS[extra]),
-    *("pytest", "pytest-xdist", "hypothesis", "psutil", "ai-edge-litert", "onnxruntime", "tf2onnx"),
+    *("pytest", "pytest-xdist", "hypothesis", "psutil", "onnxruntime", "tf2onnx"),
     "tensorflow-serving-api",  # For the schema of the warm-up file.
 ]
 EXTRAS["dev"] = [*EXTRAS["test"], "import-linter", "mypy", "ruff"]
@@ -33,6 +33,8 @@ setup(
     package_data={"tfppo": ["py.typed"], "tfppo.configs": ["*.flags"]},
     install_requires=[
         "absl-py>=2.1",
+        "ai-edge-litert>=2",
+        "chardet>=7",
         "gymnasium>=1.4",
         "numpy>=1.26",
         "setuptools; python_version >= '3.12'",  # TensorFlow Probability imports distutils.

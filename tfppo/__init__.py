@@ -6,22 +6,22 @@ The public interface is `__all__`. Names that need TensorFlow import it when the
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tfppo import runtime
+from tfppo.backend import startup
 from tfppo.config import Config
 from tfppo.errors import ClusterError, EnvError, Error, NonFiniteError, StorageError, UsageError
 from tfppo.rollout import Rollout
 
 if TYPE_CHECKING:
     from tfppo.agent import PPO
-    from tfppo.data.buffer import Buffer
-    from tfppo.data.collector import Collector
     from tfppo.envs.make import make_envs
-    from tfppo.learner.learner import Learner
+    from tfppo.evaluation.episodes import Evaluation
     from tfppo.maths import advantages
-    from tfppo.models.policy import Policy
-    from tfppo.runs.callbacks import Callback
-    from tfppo.runs.evaluation import Evaluation
+    from tfppo.networks.policy import Policy
+    from tfppo.ppo.learner import Learner
+    from tfppo.rollouts.buffer import Buffer
+    from tfppo.rollouts.collector import Collector
     from tfppo.tensor.env import TensorEnv
+    from tfppo.training.callbacks import Callback
 
 __version__ = "0.1.0"
 __all__ = [
@@ -47,12 +47,12 @@ __all__ = [
 
 _HOMES = {
     "PPO": "agent",
-    "Buffer": "data.buffer",
-    "Callback": "runs.callbacks",
-    "Collector": "data.collector",
-    "Evaluation": "runs.evaluation",
-    "Learner": "learner.learner",
-    "Policy": "models.policy",
+    "Buffer": "rollouts.buffer",
+    "Callback": "training.callbacks",
+    "Collector": "rollouts.collector",
+    "Evaluation": "evaluation.episodes",
+    "Learner": "ppo.learner",
+    "Policy": "networks.policy",
     "TensorEnv": "tensor.env",
     "advantages": "maths.advantages",
     "make_envs": "envs.make",
@@ -63,7 +63,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tfppo' has no attribute {name!r}")
     if name not in ("Callback", "make_envs"):
-        runtime.import_tensorflow()
+        startup.import_tensorflow()
     module = importlib.import_module(f"tfppo.{_HOMES[name]}")
     return module if name == "advantages" else getattr(module, name)
 

@@ -7,26 +7,29 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from tfppo import runtime
+from tfppo.backend import startup
+from tfppo.checkpoint import state as snapshot
+from tfppo.checkpoint import store as checkpoints
+from tfppo.checkpoint import weights as policies
 from tfppo.config import Config, presets, values
-from tfppo.data.appraiser import Estimator
-from tfppo.data.buffer import Buffer
-from tfppo.data.collector import Collector
-from tfppo.data.tensor_collector import TensorCollector, compiled_env
-from tfppo.envs.pool import Pool
-from tfppo.envs.workers import cores
+from tfppo.distributed import agreement
+from tfppo.envs.vec_env import VecEnv
+from tfppo.envs.vector.process import cores
 from tfppo.errors import UsageError
-from tfppo.learner import budget
-from tfppo.learner.cluster import Cluster
-from tfppo.learner.learner import Learner
-from tfppo.models.policy import Policy
-from tfppo.runs import agreement, checkpoints, policies, snapshot
-from tfppo.runs.callbacks import Callbacks, listed
-from tfppo.runs.launch import Launch, from_python, prepare
-from tfppo.runs.recorder import Recorder
-from tfppo.runs.scoreboard import Scoreboard
-from tfppo.runs.session import Session
-from tfppo.runs.trained import Trained, only
+from tfppo.logs.counters import Counters
+from tfppo.networks.policy import Policy
+from tfppo.ppo import memory_budget as budget
+from tfppo.ppo.cluster import Cluster
+from tfppo.ppo.learner import Learner
+from tfppo.rollouts.buffer import Buffer
+from tfppo.rollouts.collector import Collector
+from tfppo.rollouts.tensor_collector import TensorCollector, compiled_env
+from tfppo.rollouts.value_pass import Estimator
+from tfppo.training.callbacks import Callbacks, listed
+from tfppo.training.launch import Launch, from_python, prepare
+from tfppo.training.loading import Trained, only
+from tfppo.training.recorder import Recorder
+from tfppo.training.session import Session
 
 #: Steps over all copies, and at least per copy, that the normalisers start from.
 _WARM_UP_STEPS, _WARM_UP_LENGTH = 1024, 128
@@ -52,7 +55,7 @@ class PPO(Trained):
         launch = env if isinstance(env, Launch) else from_python(env, config)
         self.envs, self.cluster = launch.envs, launch.cluster
         self.config = _naming(self.envs.config, policy, advantage)
-        runtime.start(self.config, cores())
+        startup.start(self.config, cores())
         try:
             with self.cluster.together():
                 self._build(launch, policy, advantage)
@@ -75,7 +78,7 @@ class PPO(Trained):
                 remaining = session.remaining()
                 self.collector.collect(steps, self.config.nepisodes, estimate=False)
                 session.after_rollout()
-                with self.scoreboard.timing("update"):
+                with self.counters.timing("update"):
                     self.collector.estimate()
                     results = {name: each.update(remaining) for name, each in self.learners.items()}
                 session.after_update(results)
@@ -83,7 +86,7 @@ class PPO(Trained):
 
     def stop(self) -> None:
         """From a callback: ends `learn` after the current update."""
-        self.scoreboard.stopping = True
+        self.counters.stopping = True
 
     def save(self, path: str | Path) -> None:
         """Writes one file with all that `load` needs to go on exactly from here."""
@@ -131,16 +134,16 @@ class PPO(Trained):
     @property
     def timesteps(self) -> int:
         """Environment steps so far, over all workers."""
-        return self.scoreboard.timesteps
+        return self.counters.timesteps
 
     @property
     def updates(self) -> int:
-        return self.scoreboard.updates
+        return self.counters.updates
 
     @property
     def finishing(self) -> bool:
         """Whether `learn` has no further update to make."""
-        return self.scoreboard.stopping or self.timesteps >= self.scoreboard.goal
+        return self.counters.stopping or self.timesteps >= self.counters.goal
 
     @property
     def learner(self) -> Learner:
@@ -169,15 +172,15 @@ class PPO(Trained):
         self.learners = {
             name: Learner(self.collector, name=name, cluster=self.cluster) for name in self.policies
         }
-        self.scoreboard = Scoreboard(config, (a for s in envs.specs.values() for a in s.agents))
-        self.scoreboard.warm = bool(start and start["warm"])
+        self.counters = Counters(config, (a for s in envs.specs.values() for a in s.agents))
+        self.counters.warm = bool(start and start["warm"])
         if launch.resumed:
             snapshot.restore(self, launch.resumed)
         continued = launch.resumed if launch.continues else None
         self._recorder = Recorder(self, launch.directory, continued) if launch.directory else None
 
     def _set_goal(self, num_timesteps: float | None) -> None:
-        board, total = self.scoreboard, self.config.num_timesteps
+        board, total = self.counters, self.config.num_timesteps
         if num_timesteps is not None:
             board.goal = self.timesteps + _count(num_timesteps)
         elif total is not None:
@@ -191,15 +194,17 @@ class PPO(Trained):
     def _warm_up(self) -> None:
         """Starts the normalisers from a little real experience, neither logged nor counted."""
         config = self.config
-        if not self.scoreboard.warm and (config.normalize_observations or config.normalize_rewards):
+        if not self.counters.warm and (config.normalize_observations or config.normalize_rewards):
             room = min(buffer.capacity for buffer in self.collector.buffers.values())
             length = min(room, max(_WARM_UP_LENGTH, _WARM_UP_STEPS // config.num_env))
             self.collector.warm_up(length * config.num_env)
             for learner in self.learners.values():
                 learner.update_normalizers()
-        self.scoreboard.warm = True
+        self.counters.warm = True
 
-    def _evaluation_envs(self, env: Any, config: Config) -> contextlib.AbstractContextManager[Pool]:
+    def _evaluation_envs(
+        self, env: Any, config: Config
+    ) -> contextlib.AbstractContextManager[VecEnv]:
         if env is None and self.envs.source is None:  # A ready vector environment: the only one.
             self.collector.restart()
             return contextlib.nullcontext(self.envs)
@@ -212,8 +217,8 @@ class _WithoutEnvironment(PPO):
     def __init__(self, state: checkpoints.State, config: Config, network: Any) -> None:
         self._state, self.config = state, config
         self.policies = policies.rebuild(state, config, network)
-        self.scoreboard = Scoreboard(config, ())
-        self.scoreboard.restore(state)
+        self.counters = Counters(config, ())
+        self.counters.restore(state)
 
     def learn(self, num_timesteps: float | None = None) -> PPO:
         raise UsageError("To go on learning, load the agent with its environment: load(path, env).")
@@ -225,7 +230,9 @@ class _WithoutEnvironment(PPO):
     def close(self) -> None:
         """There is nothing to close."""
 
-    def _evaluation_envs(self, env: Any, config: Config) -> contextlib.AbstractContextManager[Pool]:
+    def _evaluation_envs(
+        self, env: Any, config: Config
+    ) -> contextlib.AbstractContextManager[VecEnv]:
         if env is None:
             raise UsageError("This agent's environment has no name. Pass it: evaluate(env=...).")
         return Trained._evaluation_envs(self, env, config)

@@ -15,8 +15,8 @@ import time
 
 from tfppo.cli.local_workers import free_addresses
 from tfppo.config import Config
-from tfppo.learner.topology import Topology
-from tfppo.runs.launch import join
+from tfppo.distributed.topology import Topology
+from tfppo.training.launch import join
 
 
 def main() -> int:

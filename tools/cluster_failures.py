@@ -18,8 +18,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tfppo.learner.topology import Topology
-from tfppo.runs import checkpoints
+from tfppo.checkpoint import store as checkpoints
+from tfppo.distributed.topology import Topology
 
 HOSTS = [f"tfppo-{os.getpid()}-{rank}" for rank in range(2)]
 ADDRESSES = ("10.0.0.1", "10.0.0.2")

@@ -24,9 +24,9 @@ from typing import Any
 
 import numpy as np
 
-from tfppo import runtime
+from tfppo.backend import startup as runtime
+from tfppo.checkpoint import store as checkpoints
 from tfppo.cli import train
-from tfppo.runs import checkpoints
 
 KINDS = {
     "feed-forward": ["--env=Pendulum-v1", "--frame_stack=2", "--value_normalizer=popart"],

@@ -10,8 +10,8 @@ import pytest
 
 from tests.runs.playground import FLAGS, STEPS, column, finish, rows, start, wait_for
 from tests.runs.quick import empty_exports  # noqa: F401
+from tfppo.checkpoint import store as checkpoints
 from tfppo.cli.train import main
-from tfppo.runs import checkpoints
 from tools.kill_runs import differences
 
 CARTPOLE = ["--env=CartPole-v1", *FLAGS]

@@ -188,7 +188,7 @@ def test_a_rollout_staged_in_many_blocks_equals_one_staged_whole(monkeypatch):
         return {key: collector.buffer[key].numpy() for key in collector.buffer}
 
     whole = collected()
-    monkeypatch.setattr("tfppo.data.journal._STAGE_BYTES", 100)
+    monkeypatch.setattr("tfppo.rollouts.writer._STAGE_BYTES", 100)
     for key, values in collected().items():
         np.testing.assert_allclose(values, whole[key], atol=1e-6, err_msg=key)
 

@@ -55,7 +55,7 @@ class Oracle:
 def check_records(collector, lanes, team):
     """Every decision is one row, with all that it earned. Its last row is marked with it."""
     for lane, rows in enumerate(lanes):
-        env = collector.envs.stepper.games[lane // 3].env
+        env = collector.envs.vectorizer.games[lane // 3].env
         record = env.record[f"a_{lane % 3}"]
         starts = [i for i, row in enumerate(rows) if row["active"]]
         assert team or len(starts) == len(rows)
@@ -83,7 +83,7 @@ def collect_in_pieces(collector, rng, between=lambda: None, rollouts=5):
         for rows, more in zip(lanes, lanes_of(collector.buffer), strict=True):
             rows += [row | {"rollout": number} for row in more]
         between()
-    carried = collector.teams["a"].journal.carried
+    carried = collector.teams["a"].writer.carried
     for i, lane in enumerate(carried.get("lanes", ())):
         lanes[lane].append({key: values[i] for key, values in carried.items()} | {"rollout": None})
     return lanes
@@ -149,7 +149,7 @@ def test_every_decision_is_stored_once_with_the_oracles_advantage(game, team, se
 
 def settle(collector):
     """A turn-based game pays an agent on its turn: takes what is still owed out of the record."""
-    for game in collector.envs.stepper.games:
+    for game in collector.envs.vectorizer.games:
         env = game.env
         for agent, owed in getattr(env, "_cumulative_rewards", {}).items():
             if not env.team and agent != env.agent_selection and agent in env.open:
@@ -175,7 +175,7 @@ def test_a_carried_row_keeps_the_log_probability_that_it_was_sampled_with():
     policy, rng, sampled_with = policies["a"], np.random.default_rng(0), {}
 
     def note_then_change_the_policy():
-        for game in collector.envs.stepper.games:
+        for game in collector.envs.vectorizer.games:
             for decision in (each for record in game.env.record.values() for each in record):
                 if id(decision) not in sampled_with:
                     log_probs, _ = Oracle(policy, 0)(decision.seen, decision.state, first=True)
@@ -201,7 +201,7 @@ def test_whole_episodes_leave_nothing_open_and_log_each_agents_return(game):
     collector, _ = collector_for(game, num_env=2, nepisodes=6)
     collector.collect(num_episodes=6)
     check_records(collector, lanes_of(collector.buffer), team=False)
-    for index, played in enumerate(collector.envs.stepper.games):
+    for index, played in enumerate(collector.envs.vectorizer.games):
         episodes = [episode for episode in collector.episodes if episode.env == index]
         assert len(episodes) == 3
         for episode, returns in zip(episodes, played.env.returns, strict=True):
@@ -286,11 +286,11 @@ def test_a_policy_whose_agent_has_not_moved_yet_sits_the_update_out():
 def test_a_saved_agent_goes_on_exactly_with_open_rows_ghosts_and_memory(
     tmp_path, monkeypatch, amount
 ):
-    monkeypatch.setattr("tfppo.data.collector._EPISODE_ROOM", 16)  # So that the buffer grows.
+    monkeypatch.setattr("tfppo.rollouts.collector._EPISODE_ROOM", 16)  # So that the buffer grows.
     settings = {"network": "gru", "team_reward": True, "noptepochs": 1, "num_env": 2, "seed": 0}
     config = Config(**SMALL, **settings, **amount, eager=True, progress=False)
     agent = tfppo.PPO(TurnChaos, config).learn(14)
-    assert bool(agent.collector.teams["a"].journal.carried) == ("nsteps" in amount)
+    assert bool(agent.collector.teams["a"].writer.carried) == ("nsteps" in amount)
     agent.save(tmp_path / "agent")
     before, loaded = agent.policy.get_weights(), tfppo.PPO.load(tmp_path / "agent").learn(14)
     np.testing.assert_equal(loaded.policy.get_weights(), agent.learn(14).policy.get_weights())

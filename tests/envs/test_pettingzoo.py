@@ -58,7 +58,7 @@ class Ledger(BaseWrapper):
 def test_logged_returns_are_the_sums_of_the_games_own_rewards(game):
     pool = make_envs(f"classic/{game}", Config(seed=0, num_env=1, wrappers=[Ledger]))
     pool.reset()
-    episodes, (_, *totals, _) = play(pool, 100)[1], pool.stepper.games[0].env.totals
+    episodes, (_, *totals, _) = play(pool, 100)[1], pool.vectorizer.games[0].env.totals
     assert len(episodes) > 2
     assert [Counter(episode.agent_rewards) for episode in episodes] == totals
 

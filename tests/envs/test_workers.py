@@ -16,7 +16,7 @@ import pytest
 from tests.envs.games import TurnChaos
 from tests.envs.toys import Faulty, Walk, play
 from tfppo import Config, EnvError, UsageError, make_envs
-from tfppo.envs import pacing
+from tfppo.envs.vector import auto as pacing
 
 CONFIG = Config(seed=0, num_env=3, env_workers=2, vectorizer="process")
 
@@ -67,7 +67,7 @@ def test_a_lambda_trains_the_same_after_tensorflow_has_run_and_workers_do_withou
 def test_a_failure_has_an_index_and_a_cause_and_leaves_no_process(fault, cause):
     pool = make_envs(lambda: Faulty(fault), CONFIG.replace(env_timeout=2))
     pool.reset()
-    pids = [process.pid for process in pool.stepper._processes]
+    pids = [process.pid for process in pool.vectorizer._processes]
     pool.frames["policy"].action["action"][2] = 1
     with pytest.raises(EnvError, match=cause) as caught:
         pool.step()
@@ -98,8 +98,8 @@ gymnasium.register("Mine-v0", "__main__:Mine", kwargs={"fault": fault})
 pool = tfppo.make_envs("Mine-v0", tfppo.Config(num_env=2, env_workers=2, vectorizer="process"))
 pool.reset()
 pool.frames["policy"].action["action"][0] = 1
-pool.stepper._channels[0].send(None)
-print(*(process.pid for process in pool.stepper._processes), flush=True)
+pool.vectorizer._channels[0].send(None)
+print(*(process.pid for process in pool.vectorizer._processes), flush=True)
 input()
 """
 
@@ -123,7 +123,7 @@ def test_auto_takes_workers_for_a_slow_environment_and_the_run_is_the_same(monke
 
     expected = run(slow, 10, vectorizer="sync")[1]
     assert run(slow, 10, vectorizer="auto") == ("process", expected)
-    monkeypatch.setattr("tfppo.envs.pacing._WORTH_SECONDS", 60)
+    monkeypatch.setattr("tfppo.envs.vector.auto._WORTH_SECONDS", 60)
     assert run(slow, 10, vectorizer="auto") == ("sync", expected)
 
 

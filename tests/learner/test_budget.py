@@ -2,7 +2,7 @@ import pytest
 
 import tfppo
 from tests.learner.toys import Noise
-from tfppo.learner import budget
+from tfppo.ppo import memory_budget as budget
 
 
 @pytest.mark.parametrize("limit", [150, 1000, 40_000, 10**6])

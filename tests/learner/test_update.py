@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import tfppo
 from tests.learner.toys import Constant, Noise, drift, flat, parts
-from tfppo.data import sampler
+from tfppo.rollouts import batches as sampler
 
 THREE_TASKS = {"env": functools.partial(Noise, 3), "num_experts": 3, "noptepochs": 1}
 
@@ -23,7 +23,7 @@ def test_the_first_ratio_is_one_although_normalisers_move(settings):
     for _ in range(2):
         assert learner.update()["loss/approxkl"] < 1e-10
         collector.collect(64)
-    normalizer = learner.policy.experts[0].preparations["observation"].normalizer
+    normalizer = learner.policy.experts[0].preprocessors["observation"].normalizer
     np.testing.assert_allclose(normalizer.shift.numpy(), [0, 5, 5], atol=0.5)
 
 
@@ -85,7 +85,7 @@ def test_schedules_and_varying_episodes_do_not_retrace():
         assert statistics["misc/lr"] == pytest.approx(1e-3 * remaining)
         assert statistics["misc/cliprange"] == pytest.approx(0.1 + 0.1 * remaining)
     assert len(steps) > 2
-    assert learner.program.traces == collector.teams["policy"].appraiser.estimate.traces == 1
+    assert learner.program.traces == collector.teams["policy"].value_pass.estimate.traces == 1
 
 
 @pytest.mark.thorough(keep=[2])

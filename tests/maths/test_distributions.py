@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 from scipy import special, stats
 
-from tfppo.maths.distributions import ActionDistribution
-from tfppo.maths.seeded_noise import seeded_noise
+from tfppo.distributions.action import ActionDistribution
+from tfppo.distributions.noise import seeded_noise
 
 
 def test_log_probabilities_and_entropy():

@@ -5,7 +5,7 @@ from gymnasium import spaces
 import tfppo
 from tests.learner.toys import drift, parts
 from tfppo.envs.spec import Spec
-from tfppo.models import host
+from tfppo.networks import host
 
 SEEN = spaces.Dict(
     a=spaces.Box(-9, 9, (2, 2)),
@@ -22,7 +22,7 @@ def test_the_twin_follows_the_model(activation):
     policy = tfppo.Policy(SPEC, config.replace(seed=0))
     twin = host.HostNetwork.of(policy)
     drift(policy)
-    normalizer = policy.experts[0].preparations["observation_a"].normalizer
+    normalizer = policy.experts[0].preprocessors["observation_a"].normalizer
     normalizer.shift.assign(np.full((2, 2), 1.0))
     normalizer.scale.assign(np.full((2, 2), 3.0))
     twin.refresh()

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfppo.models.memory import CELLS
+from tfppo.networks.cells import CELLS
 
 TIME, LANES, FEATURES, UNITS = 6, 3, 4, 5
 

@@ -22,7 +22,7 @@ def policy(seen, action_space=TWO, **settings):
 
 
 def prepared(space, value, **settings):
-    return policy(space, **settings).experts[0].preparations["observation"](value[None]).numpy()[0]
+    return policy(space, **settings).experts[0].preprocessors["observation"](value[None]).numpy()[0]
 
 
 def pixels(*shape):
@@ -73,7 +73,7 @@ def test_a_large_batch_of_images_gives_the_same_in_slices(monkeypatch):
     model = policy(pixels(16, 16, 3), network="cnn")
     images = np.random.default_rng(0).integers(0, 256, (7, 16, 16, 3), np.uint8)
     whole = model(images).value
-    monkeypatch.setattr("tfppo.models.encoders._SLICE", 3 * images[0].size)
+    monkeypatch.setattr("tfppo.networks.encoders._SLICE", 3 * images[0].size)
     np.testing.assert_allclose(model(images).value, whole, atol=1e-6)
 
 
@@ -189,7 +189,7 @@ def with_tasks(task, **settings):
 
 def test_normalisation_leaves_the_task_id_alone():
     expert = with_tasks(lambda cue: cue).learn(16).policy.experts[1]
-    seen = expert.preparations["observation"](np.array([[1000, 1]], "f4")).numpy()[0]
+    seen = expert.preprocessors["observation"](np.array([[1000, 1]], "f4")).numpy()[0]
     assert abs(seen[0]) < 2
     assert seen[1] == 1
 

@@ -10,9 +10,9 @@ import tensorflow as tf
 
 import tfppo
 from tests.runs.playground import STEPS, Tasks, Walk, column, rows, tiny, weights
-from tfppo.learner.topology import Topology
-from tfppo.runs import export
-from tfppo.runs.launch import join
+from tfppo.distributed.topology import Topology
+from tfppo.export import saved_model as export
+from tfppo.training.launch import join
 
 RANK, SIZE = Topology.read().rank, len(Topology.read().addresses)
 #: In episode mode, eager code pays for room up to the time limit.
@@ -78,7 +78,7 @@ def normalisers():
     first, second = agent.cluster.gather(own)
     assert not np.allclose(first + 10, second[:8] - 10, atol=0.01), "The seeds are the same."
     pooled = np.concatenate([first, second])
-    normalizer = agent.policy.experts[0].preparations["observation"].normalizer
+    normalizer = agent.policy.experts[0].preprocessors["observation"].normalizer
     np.testing.assert_allclose(normalizer.shift.numpy(), pooled.mean(0), rtol=1e-5)
     np.testing.assert_allclose(1 / normalizer.scale.numpy(), pooled.std(0), rtol=1e-5)
 

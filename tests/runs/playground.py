@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 
 import tfppo
-from tfppo.runs import snapshot
+from tfppo.checkpoint import state as snapshot
 
 ROOT = Path(__file__).parents[2]
 #: One update of `tiny` takes this many steps.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tfppo.runs import export
+from tfppo.export import saved_model as export
 
 
 @pytest.fixture(autouse=True)

@@ -6,8 +6,8 @@ import pytest
 
 from tests.runs.playground import finish, start
 from tfppo.cli.local_workers import free_addresses
+from tfppo.distributed.topology import Topology
 from tfppo.errors import ClusterError
-from tfppo.learner.topology import Topology
 
 
 @pytest.mark.thorough(keep=[0, 1])

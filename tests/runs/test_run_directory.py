@@ -13,9 +13,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import tfppo
 from tests.runs.playground import STEPS, Interfering, Walk, column, files, rows, tiny, weights
 from tests.runs.quick import empty_exports  # noqa: F401
-from tfppo import archive
-from tfppo.runs import checkpoints
-from tfppo.runs.files import append
+from tfppo.checkpoint import store as checkpoints
+from tfppo.storage import archive
+from tfppo.storage.files import append
 from tools.kill_runs import differences
 
 BASELINES = {"eplenmean", "eprewmean", "fps", "loss/approxkl", "loss/clipfrac", "loss/value_loss"}

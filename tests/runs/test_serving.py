@@ -16,7 +16,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 import tfppo
 from tests.models.tasks import Duel, Noise, assert_same, box, exchange, tiny
-from tfppo.runs import export
+from tfppo.export import saved_model as export
 
 HYBRID = spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Tuple([box(2), spaces.MultiBinary(2)])])
 TASKS = spaces.Dict(task=spaces.Discrete(2), Position=box(2))

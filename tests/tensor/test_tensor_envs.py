@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 import tfppo
 from tests.learner.toys import flat
-from tfppo.data.tensor_collector import TensorCollector
+from tfppo.rollouts.tensor_collector import TensorCollector
 
 QUIET = {"seed": 0, "progress": False}
 

@@ -14,12 +14,12 @@ from typing import Any
 
 from absl import flags
 
-from tfppo import runtime
+from tfppo.backend import startup
 from tfppo.cli import settings
 from tfppo.cli.command import command, parse
 from tfppo.config import Config
 from tfppo.config.values import PYTHON_OBJECT
-from tfppo.envs.source import Source
+from tfppo.envs.recipe import EnvRecipe
 from tfppo.errors import UsageError
 
 _SETTINGS = ("env", "env_kwargs", "wrappers", "info_keys", "seed", "episode_limit", "vectorizer")
@@ -30,14 +30,17 @@ def main(arguments: list[str]) -> None:
     given = _read(arguments)
     changes = {k: v for k, v in settings.given(given).given.items() if k in _SETTINGS}
 
-    runtime.import_tensorflow()
-    from tfppo.runs import evaluation, watching
-    from tfppo.runs.actors import Side
+    startup.import_tensorflow()
+    from tfppo.evaluation import episodes as evaluation
+    from tfppo.evaluation import rendering as watching
+    from tfppo.evaluation.players import Contestant
 
-    side = Side.load(given.load_path)
-    opponent = given.opponent if given.opponent in (None, "random") else Side.load(given.opponent)
+    side = Contestant.load(given.load_path)
+    opponent = (
+        given.opponent if given.opponent in (None, "random") else Contestant.load(given.opponent)
+    )
     config = _changed(side.config, changes)
-    source = Source.find(config.env, config)
+    source = EnvRecipe.find(config.env, config)
     if given.video:
         path = Path(given.video).expanduser()
         watching.record(source, config, side, path, given.deterministic, opponent=opponent)

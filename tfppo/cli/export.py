@@ -9,11 +9,11 @@ import sys
 
 from absl import flags
 
-from tfppo import runtime
+from tfppo.backend import startup
+from tfppo.checkpoint import store as checkpoints
 from tfppo.cli import settings
 from tfppo.cli.command import command, parse
 from tfppo.errors import UsageError
-from tfppo.runs import checkpoints
 
 
 @command
@@ -26,8 +26,9 @@ def main(arguments: list[str]) -> None:
         raise UsageError("Give both --load_path=RUN and --export_path=BASE.")
     state = checkpoints.read(given.load_path)
 
-    runtime.import_tensorflow()
-    from tfppo.runs import export, policies
+    startup.import_tensorflow()
+    from tfppo.checkpoint import weights as policies
+    from tfppo.export import saved_model as export
 
     config = checkpoints.config_of(state)
     for path in export.export_next(policies.rebuild(state, config), config, given.export_path):

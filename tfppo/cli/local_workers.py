@@ -10,8 +10,8 @@ import threading
 import time
 from collections.abc import Sequence
 
+from tfppo.distributed.topology import Topology
 from tfppo.errors import ClusterError
-from tfppo.learner.topology import Topology
 
 #: Marks the processes that `run` starts.
 _MARK = "TFPPO_LOCAL_WORKER"

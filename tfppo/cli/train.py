@@ -11,12 +11,12 @@ import re
 import sys
 import time
 
-from tfppo import runtime
+from tfppo.backend import startup
 from tfppo.cli import local_workers, settings
 from tfppo.cli.command import command, parse
 from tfppo.config import Config, presets
-from tfppo.learner.topology import Topology
-from tfppo.runs.launch import Launch, join, prepare
+from tfppo.distributed.topology import Topology
+from tfppo.training.launch import Launch, join, prepare
 
 _DEFAULT_TIMESTEPS = 1_000_000
 #: What baselines logs unless OPENAI_LOG_FORMAT says otherwise, and TensorBoard.
@@ -40,9 +40,9 @@ def main(arguments: list[str]) -> int:
 
 
 def train(launch: Launch) -> None:
-    runtime.import_tensorflow()
+    startup.import_tensorflow()
     from tfppo.agent import PPO
-    from tfppo.runs import watching
+    from tfppo.evaluation import rendering as watching
 
     def say(message: str) -> None:
         if launch.cluster.rank == 0:
@@ -59,7 +59,7 @@ def train(launch: Launch) -> None:
         except (KeyboardInterrupt, SystemExit):
             say(f"Interrupted. To go on: tfppo-train --resume --log_path={config.log_path}")
             raise
-        why = "Reached --stop_at_return" if agent.scoreboard.on_target else "Done"
+        why = "Reached --stop_at_return" if agent.counters.on_target else "Done"
         say(f"{why} after {agent.timesteps:,} steps. The policy is in {config.log_path}/export.")
         if config.play and agent.envs.source and agent.cluster.rank == 0:
             for episode in watching.play(agent.envs.source, config, agent.side, deterministic=True):

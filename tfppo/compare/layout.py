@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tfppo.errors import UsageError
+from tfppo.storage import text
 
 COMMAND = "command.json"  # The flags with which a grid last trained this run to its end.
 EVALUATION = "evaluation.json"
@@ -13,6 +13,7 @@ METADATA = "metadata.json"
 OUTPUT = "output.log"
 PROGRESS = "progress.csv"
 SETTINGS = "config.flags"
+_LARGEST_FILE = 2**29
 
 
 def safe_name(env: str) -> str:
@@ -28,15 +29,7 @@ def split_name(name: str) -> tuple[str, int | None]:
 
 def read_text(path: Path) -> str:
     """A file's text with Unix line ends, in any encoding that a spreadsheet or editor saves."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.read_text(path, _LARGEST_FILE)
 
 
 def read_json(path: Path) -> dict[str, Any]:

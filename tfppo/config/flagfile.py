@@ -1,6 +1,5 @@
 """Flagfiles, as programs write them and as people save and type them."""
 
-import codecs
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -9,7 +8,9 @@ from typing import Any
 from tfppo.config.settings import ALIASES, SETTINGS, Config
 from tfppo.config.values import boolean
 from tfppo.errors import UsageError, did_you_mean
+from tfppo.storage.text import read_text
 
+_LARGEST_FILE = 2**20
 _LINE = re.compile(r"[-–—]*(?P<name>\w[\w-]*)(?:(?:\s*[=:]\s*|\s+)(?P<value>.*))?")
 _QUOTED = re.compile(r"""(?:"(.*?)"|'(.*?)'|“(.*?)”|‘(.*?)’)(?:\s*#.*)?""")
 _COMMENT = re.compile(r"""("(?:\\.|[^"\\])*")|(?:^|\s)#.*|#\s.*""")  # Not inside a JSON string.
@@ -24,7 +25,7 @@ def read(path: str | Path, _parents: tuple[Path, ...] = ()) -> Config:
         raise UsageError(f"The flagfile {path} includes itself.")
     base = Config()
     settings: dict[str, Any] = {}
-    for number, line in _entries(_decode(path)):
+    for number, line in _entries(read_text(path, _LARGEST_FILE, "the flagfile")):
         try:
             name, value = _parse(line)
             if name != "flagfile":
@@ -48,24 +49,6 @@ def render(settings: Mapping[str, str]) -> str:
         quote = "'" if '"' in value else '"'
         lines.append(plain if survives else f"--{name}={quote}{value}{quote}")
     return "".join(f"{line}\n" for line in lines)
-
-
-def _decode(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"Cannot read the flagfile {path}: {error.strerror}.") from None
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return re.sub("[\ufeff\u200b\x1a]", "", text)
 
 
 def _entries(text: str) -> Iterator[tuple[int, str]]:

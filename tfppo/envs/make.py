@@ -10,25 +10,26 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from tfppo.config import Config, checks, presets
 from tfppo.config.values import PYTHON_OBJECT
-from tfppo.envs import atari, pacing
-from tfppo.envs.block import Block
-from tfppo.envs.discovery import discover, spaces_of
-from tfppo.envs.frame import Frame
-from tfppo.envs.native import make_native
-from tfppo.envs.pool import Pool, Stepper
-from tfppo.envs.room import require_memory, row_bytes
-from tfppo.envs.source import Source, family_of
+from tfppo.envs.adapters import atari
+from tfppo.envs.adapters.discovery import discover, spaces_of
+from tfppo.envs.adapters.native import make_native
+from tfppo.envs.adapters.ready_vector import Vector
+from tfppo.envs.recipe import EnvRecipe, family_of
 from tfppo.envs.spaces import is_image, leaves, picture_axes, stored_dtype
 from tfppo.envs.spec import MASK, Spec
-from tfppo.envs.vector import Vector
-from tfppo.envs.workers import Workers, cores
+from tfppo.envs.time_step import TimeStep
+from tfppo.envs.vec_env import VecEnv, Vectorizer
+from tfppo.envs.vector import auto as pacing
+from tfppo.envs.vector.process import Workers, cores
+from tfppo.envs.vector.serial import SerialVectorizer
 from tfppo.errors import EnvError, UsageError
+from tfppo.resources import require_memory, row_bytes
 
 #: What any row takes beside its observation: an action, rewards, values and flags.
 _ROW_BYTES = 41
 
 
-def make_envs(env: Any, config: Config | None = None, *, rank: int = 0) -> Pool:
+def make_envs(env: Any, config: Config | None = None, *, rank: int = 0) -> VecEnv:
     """Copies of `env`: an id, a `module:NAME`, a factory or a Gymnasium vector environment.
 
     The pool's `config` is `config` laid over the preset for the environment's family.
@@ -48,7 +49,7 @@ def make_envs(env: Any, config: Config | None = None, *, rank: int = 0) -> Pool:
     return pool
 
 
-def open_pool(source: Source, config: Config, seeds: np.random.SeedSequence) -> Pool:
+def open_pool(source: EnvRecipe, config: Config, seeds: np.random.SeedSequence) -> VecEnv:
     """A pool for settings that are resolved already."""
     if config.vectorizer in ("native", "envpool"):
         return _open(source, config, seeds, None, None)
@@ -56,8 +57,8 @@ def open_pool(source: Source, config: Config, seeds: np.random.SeedSequence) -> 
     return _open(source, config, seeds, source.make(), before)
 
 
-def _create(env: Any, user: Config, rank: int) -> Pool:
-    source = Source.find(env, presets.resolve(user, "default") if user.preset else user)
+def _create(env: Any, user: Config, rank: int) -> VecEnv:
+    source = EnvRecipe.find(env, presets.resolve(user, "default") if user.preset else user)
     before, first = pacing.snapshot(source), source.make()
     config = presets.resolve(user, family_of(first)).replace(env=source.name)
     plain_atari = atari.is_game(source.registered) and not (source.wrappers or source.kwargs)
@@ -70,14 +71,18 @@ def _create(env: Any, user: Config, rank: int) -> Pool:
 
 
 def _open(
-    source: Source, config: Config, seeds: np.random.SeedSequence, first: Any, before: bytes | None
-) -> Pool:
+    source: EnvRecipe,
+    config: Config,
+    seeds: np.random.SeedSequence,
+    first: Any,
+    before: bytes | None,
+) -> VecEnv:
     """`first` is a copy that has been made already, and `before` the source's earlier snapshot."""
     seed = int(seeds.generate_state(1)[0] >> 2)
     count = min(config.env_workers or max(1, cores() // config.num_workers), config.num_env)
 
-    def pool(stepper: Stepper, vectorizer: str) -> Pool:
-        return Pool(stepper, source, config.replace(vectorizer=vectorizer), seeds)
+    def pool(vectorizer: Vectorizer, name: str) -> VecEnv:
+        return VecEnv(vectorizer, source, config.replace(vectorizer=name), seeds)
 
     if config.vectorizer in ("native", "envpool"):
         if first is not None:
@@ -102,7 +107,7 @@ def _open(
     return pool(_block([first, *others], specs, config), "sync")
 
 
-def _adopt(env: VectorEnv, user: Config, rank: int) -> Pool:
+def _adopt(env: VectorEnv, user: Config, rank: int) -> VecEnv:
     if user.wrappers or user.env_kwargs:
         raise UsageError("wrappers and env_kwargs cannot be applied to a ready vector environment.")
     inner = env.unwrapped
@@ -113,14 +118,14 @@ def _adopt(env: VectorEnv, user: Config, rank: int) -> Pool:
     config = config.replace(env=PYTHON_OBJECT, num_env=env.num_envs)
     seeds = config.seeds("envs", rank)
     if not copies or type(env) is not SyncVectorEnv:
-        return Pool(Vector(env, config, 0), None, config, seeds)
+        return VecEnv(Vector(env, config, 0), None, config, seeds)
     # Stepped one by one, its copies can wait and be replayed, whatever its autoreset mode.
-    pool = Pool(_block(copies, discover(copies[0], config, 0), config), None, config, seeds)
+    pool = VecEnv(_block(copies, discover(copies[0], config, 0), config), None, config, seeds)
     pool.time_limit = _time_limit(copies[0])
     return pool
 
 
-def _with_network(pool: Pool, user: Config) -> Config:
+def _with_network(pool: VecEnv, user: Config) -> Config:
     """The pool's settings, with a CNN for images unless the user chose otherwise."""
     config, specs = pool.config, pool.specs.values()
     if "network" not in user.given:
@@ -136,9 +141,9 @@ def _with_network(pool: Pool, user: Config) -> Config:
     return config
 
 
-def _block(envs: Sequence[Any], specs: dict[str, Spec], config: Config) -> Block:
-    frames = {name: Frame(spec, len(envs)) for name, spec in specs.items()}
-    return Block(dict(enumerate(envs)), frames, config)
+def _block(envs: Sequence[Any], specs: dict[str, Spec], config: Config) -> SerialVectorizer:
+    frames = {name: TimeStep(spec, len(envs)) for name, spec in specs.items()}
+    return SerialVectorizer(dict(enumerate(envs)), frames, config)
 
 
 def _require_room(env: Any, config: Config) -> None:

@@ -1,0 +1,1 @@
+"""The `TrainState` record, and the files that hold it."""

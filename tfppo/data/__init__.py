@@ -1,1 +1,0 @@
-"""Experience: acting, collecting, storing, appraising and sampling it."""

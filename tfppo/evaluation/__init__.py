@@ -1,0 +1,1 @@
+"""Using a policy without training it: acting on a batch, scoring it and watching it."""

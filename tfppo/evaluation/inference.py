@@ -1,0 +1,120 @@
+"""`PPO.act`: from a user's batch of observations to a batch of actions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tfppo.envs.actions import flatten_mask
+from tfppo.envs.spaces import Leaf, assemble, stored_dtype
+from tfppo.envs.spec import MASK, Spec
+from tfppo.errors import UsageError
+from tfppo.rollouts.actor import Actor
+
+
+def act(
+    actor: Actor,
+    observations: Any,
+    state: Sequence[Any] | None,
+    mask: Any,
+    deterministic: bool,
+    info: Mapping[str, Any] | None,
+    agent: str | None,
+) -> tuple[Any, tuple[np.ndarray, ...] | None]:
+    """A batch is nested like its space with an array at each leaf, or is a list of single ones."""
+    spec = actor.spec
+    inputs = {leaf.name: _batch(spec, leaf, observations) for leaf in spec.observation_leaves}
+    inputs |= {leaf.name: _batch(spec, leaf, info) for leaf in spec.info_leaves}
+    sizes = {name: len(values) for name, values in inputs.items()}
+    if (rows := max(sizes.values())) != min(sizes.values()) or not rows:
+        raise UsageError(f"act() needs the same number of rows, 1 or more, in each of {sizes}.")
+    if spec.agent_id:
+        if agent is None:
+            raise UsageError(f"This policy is told who acts. Pass agent=, one of {spec.agents}.")
+        inputs["agent_id"] = np.full(rows, spec.agents.index(agent))
+    if stray := actor.stray_task(inputs, True):
+        raise UsageError(f"Observation {stray[0]} {stray[1]}")
+    if mask is None and spec.mask_size:
+        mask = _carried_mask(observations if spec.mask_source == "observation" else info)
+
+    before = _state(state, [(rows, size) for size in actor.state_sizes])
+    sample, after = actor.decide(inputs, _mask(spec, mask, rows), before, deterministic)
+    actions = spec.actions.allocate(rows)
+    spec.actions.decode(sample, actions)
+    nested = assemble(spec.action_space, iter(actions.values()).__next__)
+    return nested, tuple(map(np.array, after)) or None
+
+
+def _batch(spec: Spec, leaf: Leaf, batch: Any) -> np.ndarray:
+    space = spec.inputs[leaf.name]
+    try:
+        values = np.asarray(_pick(leaf, batch), stored_dtype(space))
+    except (LookupError, TypeError, ValueError):
+        where = "info=" if leaf in spec.info_leaves else "the observations"
+        raise UsageError(
+            f"act() found no {leaf.name} in {where}. Nest the batch like the space, with an array "
+            "at each leaf, or pass a list."
+        ) from None
+    if not values.ndim or values.shape[1:] != space.shape:
+        expected = ", ".join(map(str, ("batch", *space.shape)))
+        raise UsageError(
+            f"act() takes a batch: {leaf.name} must be [{expected}], not {list(values.shape)}."
+        )
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise UsageError(f"act() was given NaN or infinity in {leaf.name}.")
+    return values
+
+
+def _pick(leaf: Leaf, batch: Any) -> Any:
+    if isinstance(batch, Mapping | tuple):
+        return leaf.pick(batch)
+    if leaf.name == "observation" and not _is_list_of_dicts(batch):
+        return batch  # The only leaf, which may come without its Dict.
+    return [leaf.pick(row) for row in batch]
+
+
+def _is_list_of_dicts(batch: Any) -> bool:
+    return isinstance(batch, list) and any(isinstance(row, Mapping) for row in batch[:1])
+
+
+def _carried_mask(batch: Any) -> Any:
+    if _is_list_of_dicts(batch) and MASK in batch[0]:
+        return [row[MASK] for row in batch]
+    return batch.get(MASK) if isinstance(batch, Mapping) else None
+
+
+def _state(state: Sequence[Any] | None, shapes: list[tuple[int, int]]) -> list[np.ndarray]:
+    if state is None:
+        return [np.zeros(shape, np.float32) for shape in shapes]
+    if list(map(np.shape, state)) != shapes:
+        raise UsageError(f"The state must be None or what act() returned: arrays of {shapes}.")
+    return [np.asarray(part, np.float32) for part in state]
+
+
+def _mask(spec: Spec, mask: Any, rows: int) -> np.ndarray:
+    """[rows, entries]. A policy that was trained without masks can still be given one."""
+    if mask is None:
+        return np.ones((rows, spec.mask_size), bool)
+    parts = _columns(mask, spec.action_space)
+    if any(part.ndim < 2 or len(part) != rows for part in parts):
+        shapes = " and ".join(str(list(part.shape)) for part in parts)
+        raise UsageError(f"The action mask must be a batch, [{rows}, entries], not {shapes}.")
+    flat = np.concatenate([part.reshape(rows, -1) for part in parts], axis=1) != 0
+    for row in np.flatnonzero(~spec.legal(flat).any(axis=-1).all(axis=-1)):
+        raise UsageError(f"Row {row} of the action mask has no legal action.")
+    return flat
+
+
+def _columns(mask: Any, space: Any) -> list[np.ndarray]:
+    """The arrays of a batch of masks, in the order of the heads."""
+    if isinstance(mask, Mapping):
+        children = space.spaces if isinstance(space, spaces.Dict) else dict.fromkeys(mask)
+        return [part for key in children for part in _columns(mask.get(key), children[key])]
+    if isinstance(mask, tuple):
+        nested = isinstance(space, spaces.Tuple) and len(space) == len(mask)
+        pairs = zip(mask, space.spaces if nested else [None] * len(mask), strict=True)
+        return [part for pair in pairs for part in _columns(*pair)]
+    if isinstance(mask, list) and not any(map(np.isscalar, mask)):
+        return [np.array([flatten_mask(row, space) for row in mask])]
+    return [] if mask is None else [np.asarray(mask)]

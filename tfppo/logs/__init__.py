@@ -1,0 +1,1 @@
+"""A run's counters, and the log files that report them."""

@@ -1,0 +1,134 @@
+"""A run's counters, clock and recent episodes, and the statistics that follow from them."""
+
+import collections
+import contextlib
+import math
+import statistics
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from tfppo.config import Config
+from tfppo.envs.time_step import Episode
+
+#: Means cover this many episodes, as in baselines.
+WINDOW = 100
+#: Fewer episodes than this may have reached a target by luck.
+_EVIDENCE = 20
+_STORED = ("timesteps", "updates", "episodes", "started", "elapsed", "warm")
+
+
+class Counters:
+    def __init__(self, config: Config, agents: Iterable[str]) -> None:
+        self.timesteps = self.updates = self.episodes = 0
+        #: When the run began, and the seconds that it has spent learning.
+        self.started, self.elapsed = time.time(), 0.0
+        #: `elapsed` before and after the latest update.
+        self.span = 0.0, 0.0
+        #: The step count at which the current `learn` ends, and whether it is to end sooner.
+        self.goal, self.stopping = 0, False
+        #: Whether the normalisers have seen their first data.
+        self.warm = False
+        #: The latest return that counts towards `stop_at_return`.
+        self._score: float | None = None
+        self._target = config.stop_at_return
+        self._columns = ["eprewmean", "eplenmean", *(f"info/{key}" for key in config.info_keys)]
+        self._columns += [f"eprewmean/{agent}" for agent in agents if agent]
+        self._copies = config.num_env
+        self.recent: collections.deque[dict[str, float]] = collections.deque(maxlen=WINDOW)
+        self._spent = dict.fromkeys(("environment", "acting", "update", "logging"), 0.0)
+        self._tick = time.perf_counter()
+
+    @staticmethod
+    def report(timesteps: int, episodes: list[Episode]) -> dict[str, Any]:
+        """What `record` needs of one worker's rollout."""
+        summaries = [
+            {"eprewmean": episode.reward, "eplenmean": episode.length}
+            | {f"info/{key}": value for key, value in episode.info.items()}
+            | {f"eprewmean/{agent}": value for agent, value in episode.agent_rewards.items()}
+            for episode in episodes[-WINDOW:]
+        ]
+        return {"timesteps": timesteps, "episodes": len(episodes), "summaries": summaries}
+
+    @property
+    def on_target(self) -> bool:
+        return self._target is not None and self._score is not None and self._score >= self._target
+
+    def judge(self, statistics: Mapping[str, float]) -> None:
+        """Stops the run if the episodes trained on, or an evaluation, have reached the target."""
+        scores = [statistics["eval_eprewmean"]] if "eval_eprewmean" in statistics else []
+        scores += [statistics["eprewmean"]] if self.episodes >= _EVIDENCE else []
+        self._score = max(scores, default=None)
+        self.stopping |= self.on_target
+
+    def start_clock(self) -> None:
+        self._tick = time.perf_counter()
+
+    def spend(self, seconds: Mapping[str, float]) -> None:
+        for phase, more in seconds.items():
+            self._spent[phase] += more
+
+    @contextlib.contextmanager
+    def timing(self, phase: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._spent[phase] += time.perf_counter() - start
+
+    def record(
+        self, reports: list[dict[str, Any]], results: Mapping[str, Mapping[str, float]]
+    ) -> dict[str, float]:
+        """Counts an update, and returns its row of progress.csv.
+
+        `reports` has each worker's `report`, and `results` each policy's statistics.
+        Several policies are logged under their names and as a mean.
+        """
+        steps = sum(report["timesteps"] for report in reports)
+        seconds = time.perf_counter() - self._tick
+        self._tick += seconds
+        self.span = self.elapsed, self.elapsed + seconds
+        self.elapsed += seconds
+        self.updates += 1
+        self.timesteps += steps
+        self.episodes += sum(report["episodes"] for report in reports)
+        # In turns, so that a full window holds every worker's latest.
+        ranked = [
+            (i - len(r["summaries"]), s) for r in reports for i, s in enumerate(r["summaries"])
+        ]
+        self.recent.extend(summary for _, summary in sorted(ranked, key=lambda pair: pair[0]))
+        return (
+            _merged(results)
+            | {column: self.mean(column) for column in self._columns}
+            | {f"time/{phase}": spent for phase, spent in self._spent.items()}
+            | {
+                "fps": round(steps / seconds),
+                "misc/nupdates": self.updates,
+                "misc/episodes": self.episodes,
+                "misc/serial_timesteps": self.timesteps // (self._copies * len(reports)),
+                "misc/time_elapsed": self.elapsed,
+                "misc/total_timesteps": self.timesteps,
+            }
+        )
+
+    def mean(self, column: str) -> float:
+        values = [episode[column] for episode in self.recent if column in episode]
+        return statistics.fmean(values) if values else math.nan
+
+    def state(self) -> dict[str, Any]:
+        state = {name: getattr(self, name) for name in _STORED}
+        return state | {"recent": list(self.recent), "spent": self._spent, "score": self._score}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        for name in _STORED:
+            setattr(self, name, state[name])
+        self.recent.extend(state["recent"])
+        self._spent |= state["spent"]
+        self._score = state["score"]
+
+
+def _merged(results: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+    first, *others = results.values()
+    if not others:
+        return dict(first)
+    shared = [key for key in first if all(key in other for other in others)]
+    means = {key: statistics.fmean(result[key] for result in results.values()) for key in shared}
+    return means | {f"{name}/{k}": v for name, result in results.items() for k, v in result.items()}

@@ -1,1 +1,0 @@
-"""The Keras networks: preparation, encoders, memory, experts and the policy that joins them."""

@@ -1,0 +1,1 @@
+"""The Keras policy: preprocessors, encoders, recurrent cores and heads."""

@@ -1,0 +1,61 @@
+"""Running standardisation, for observations, rewards and value targets alike."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfppo.maths.moments import mean_and_variance, power_sums
+from tfppo.networks.layer import Part
+
+#: Normalised observations and rewards are clipped to this many deviations, as in baselines.
+CLIP = 10.0
+
+
+class Normalizer(Part):
+    """`(x - shift) * scale` by running moments. Only `absorb` changes them.
+
+    `memory` is the weight that old data keeps at each `absorb`. An element that has never varied
+    is centred but not scaled, and those marked in `exempt` are left as they are.
+    """
+
+    def __init__(
+        self,
+        shape: tuple[int, ...] = (),
+        *,
+        memory: float = 1.0,
+        epsilon: float = 1e-8,
+        exempt: np.ndarray | bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.memory, self.epsilon, self.exempt = memory, epsilon, exempt
+
+        def weight(name: str, shape: tuple[int, ...], start: str, dtype: str) -> keras.Variable:
+            return self.add_weight(shape, start, dtype, trainable=False, autocast=False, name=name)
+
+        self.sums = weight("sums", (3, *shape), "zeros", "float64")
+        self.shift = weight("shift", shape, "zeros", "float32")
+        self.scale = weight("scale", shape, "ones", "float32")
+        self.built = True
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return (x - self.shift.value) * self.scale.value
+
+    def invert(self, x: tf.Tensor) -> tf.Tensor:
+        return x / self.scale.value + self.shift.value
+
+    def measure(self, x: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+        """What `absorb` takes, for `x` [time, lane, ...] with rows weighted by `weight`."""
+        weight = tf.reshape(weight, [*weight.shape, *[1] * len(self.shift.shape)])
+        return power_sums(x, weight, axis=[0, 1])
+
+    def absorb(self, sums: tf.Tensor) -> None:
+        sums = tf.where(sums[0] > 0, self.memory * self.sums.value + sums, self.sums.value)
+        mean, variance = mean_and_variance(sums)
+        constant = variance <= 1e-13 * mean * mean  # Down to the rounding of the sums.
+        scale = tf.cast(tf.math.rsqrt(variance + self.epsilon), tf.float32)
+        self.sums.assign(sums)
+        self.shift.assign(tf.where(self.exempt, 0.0, tf.cast(mean, tf.float32)))
+        self.scale.assign(tf.where(constant | self.exempt, 1.0, scale))

@@ -1,0 +1,1 @@
+"""The update: loss terms, row weights, the microbatched gradient and the optimiser."""

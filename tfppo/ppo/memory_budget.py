@@ -1,0 +1,126 @@
+"""Chooses the largest microbatch whose working memory fits a budget, by measuring it.
+
+Working memory is what one microbatch's gradient takes beyond what the process holds anyway: the
+weights, the optimiser and the buffer are not part of it.
+"""
+
+import contextlib
+import ctypes
+import functools
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from tfppo.backend.programs import graph, has_gpu, suits_xla
+from tfppo.config import Config
+from tfppo.envs.vec_env import VecEnv
+from tfppo.errors import UsageError
+from tfppo.networks.policy import Policy
+from tfppo.ppo.loss import Objective
+from tfppo.ppo.weights import Weighting
+from tfppo.rollouts.batches import BatchSizes
+from tfppo.rollouts.collector import first_capacity
+from tfppo.rollouts.writer import make_buffers
+
+#: Sizes are tried in steps of this factor, so that no trial goes far beyond the budget.
+_GROWTH = 4
+
+
+def fit(policies: Mapping[str, Policy], envs: VecEnv, config: Config) -> tuple[Config, str]:
+    """`config` with a `microbatch_size` for its `memory_budget`, and a line that reports it."""
+    budget, choices = config.memory_budget or 0, []
+    for name, policy in policies.items():
+        cuts = BatchSizes.of(config, first_capacity(envs, config), envs.frames[name].lanes)
+        measure = functools.partial(working_memory, policy, config, cuts.length)
+        chunks, used = largest(measure, cuts.minibatch, budget)
+        if used > budget:
+            shorter = ", or set a shorter --chunk_length" if cuts.length > 1 else ""
+            raise UsageError(
+                f"--memory_budget={_megabytes(budget)} is too small: the smallest microbatch, of "
+                f"{cuts.length} row(s), needs {_megabytes(used)}. Raise it{shorter}."
+            )
+        choices.append((chunks == cuts.minibatch, chunks * cuts.length, used))
+    whole = all(choice[0] for choice in choices)
+    _, rows, used = max(choices) if whole else min(choices)
+    report = (
+        f"memory_budget={_megabytes(budget)}: microbatch_size={rows}"
+        f"{', a whole minibatch,' * whole} needs {_megabytes(used)}."
+    )
+    return config.replace(microbatch_size=rows), report
+
+
+def largest(measure: Callable[[int], int], most: int, budget: int) -> tuple[int, int]:
+    """A size up to `most`, near the largest that `measure` finds within `budget`, and its memory.
+
+    Memory is close to linear in the size, so the last two trials say where to try next.
+    """
+    size, used, ceiling, slope = 1, measure(1), most, 0.0
+    while used <= budget:
+        room = 0.95 * (budget - used) / slope if slope > 0 else most
+        trial = int(min(ceiling, max(16, _GROWTH * size), size + room))
+        if trial < min(1.1 * size, most) or trial == size:
+            break
+        needed = measure(trial)
+        slope = (needed - used) / (trial - size)
+        if needed <= budget:
+            size, used = trial, needed
+        else:
+            ceiling = (size + trial) // 2
+    return size, used
+
+
+def working_memory(policy: Policy, config: Config, length: int, chunks: int) -> int:
+    """The peak bytes of the real gradient program, on a microbatch of blank rows."""
+    config = config.replace(nsteps=length, nminibatches=1, microbatch_size=chunks * length)
+    buffer, _ = make_buffers(policy, config, length, chunks)
+    objective = Objective(policy, buffer, Weighting(config, 1.0), config)
+    totals = tf.ones((4, config.num_experts), tf.float64)
+
+    def gradient(order: tf.Tensor) -> Any:
+        return objective.gradient(order, 0, chunks, totals, tf.constant(0.2), any_size=True)
+
+    run = functools.partial(graph(gradient, xla=suits_xla(policy, config)), tf.range(chunks))
+    before = [variable.numpy() for variable in policy.non_trainable_variables]
+    run()  # Compiling takes memory too, but only once.
+    peak = _peak_of(run)
+    for variable, value in zip(policy.non_trainable_variables, before, strict=True):
+        variable.assign(value)  # A user's batch normalisation has just seen blank rows.
+    return peak
+
+
+def _peak_of(run: Callable[[], Any]) -> int:
+    """TensorFlow's pooling allocators count for themselves. Others show in resident memory."""
+    device = "GPU:0" if has_gpu() else "CPU:0"
+    peak = 0
+    with contextlib.suppress(ValueError):  # This allocator keeps no statistics.
+        tf.config.experimental.reset_memory_stats(device)
+        before = tf.config.experimental.get_memory_info(device)["current"]
+        run()
+        peak = tf.config.experimental.get_memory_info(device)["peak"] - before
+    return peak if has_gpu() else max(peak, _resident_peak_of(run))
+
+
+def _resident_peak_of(run: Callable[[], Any]) -> int:
+    with contextlib.suppress(OSError, AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)  # Or the run would reuse freed memory, unseen.
+    try:
+        Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
+    except OSError:
+        raise UsageError(
+            "--memory_budget needs Linux's /proc or a GPU to measure with. Set --microbatch_size."
+        ) from None
+    before = _status("VmRSS")
+    run()
+    return max(0, _status("VmHWM") - before)
+
+
+def _status(field: str) -> int:
+    (kilobytes,) = re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())
+    return 1024 * int(kilobytes)
+
+
+def _megabytes(size: float) -> str:
+    return f"{size / 2**20:.4g}MB"

@@ -1,0 +1,58 @@
+"""Sums over a whole rollout, for the normalisers and the explained variance."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfppo.maths.moments import mean_and_variance, power_sums
+from tfppo.networks.policy import Policy
+from tfppo.ppo.weights import Weighting
+from tfppo.rollouts.buffer import Buffer
+
+#: A nest of float64 power sums. It adds up over workers.
+Survey = dict[str, Any]
+
+
+def survey(policy: Policy, buffer: Buffer, weighting: Weighting, trained: tf.Tensor) -> Survey:
+    """Only the `trained` [experts] are measured for their normalisers: the rest must not change."""
+    rollout = buffer.rollout()
+    masks = weighting.masks(rollout)
+    target, rows = tf.identity(buffer["target"]), tf.reduce_sum(masks.value, axis=-1)
+    sums: Survey = {
+        "target": power_sums(target, rows, axis=[0, 1]),
+        "residual": power_sums(target - rollout.value, rows, axis=[0, 1]),
+        "experts": [],
+    }
+    if policy.reward_normalizer:
+        sums["rewards"] = policy.reward_normalizer.measure(buffer["running_return"], rows)
+    for i, expert in enumerate(policy.experts):
+        alive, valued = (tf.where(trained[i], mask[..., i], 0.0) for mask in masks)
+        own = {"value": power_sums(target, valued, axis=[0, 1])}
+        for key, preprocessor in expert.preprocessors.items():
+            if preprocessor.normalizer:
+                weight = alive if key in policy.spec.actor_inputs else valued
+                own[key] = preprocessor.normalizer.measure(rollout.observation[key], weight)
+        sums["experts"].append(own)
+    return sums
+
+
+def follow_targets(policy: Policy, sums: Survey) -> None:
+    """ValueNorm or PopArt, before the update."""
+    for expert, own in zip(policy.experts, sums["experts"], strict=True):
+        expert.value_head.absorb(own["value"])
+
+
+def follow_inputs(policy: Policy, sums: Survey) -> None:
+    """The observations' and rewards' normalisers, after the update: they are frozen until then."""
+    if policy.reward_normalizer:
+        policy.reward_normalizer.absorb(sums["rewards"])
+    for expert, own in zip(policy.experts, sums["experts"], strict=True):
+        for key, preprocessor in expert.preprocessors.items():
+            if preprocessor.normalizer:
+                preprocessor.normalizer.absorb(own[key])
+
+
+def explained_variance(sums: Survey) -> tf.Tensor:
+    """1 − Var(target − value) / Var(target); NaN if the targets are all equal."""
+    total, residual = mean_and_variance(sums["target"])[1], mean_and_variance(sums["residual"])[1]
+    return tf.where(total > 0, 1 - residual / total, tf.constant(float("nan"), tf.float64))

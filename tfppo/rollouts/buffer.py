@@ -1,0 +1,183 @@
+"""The replay buffer: one rollout, each key in a `tf.Variable` of shape [capacity, lanes, ...]."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfppo.errors import UsageError, did_you_mean
+from tfppo.resources import Layout, require_memory, row_bytes
+from tfppo.rollout import Rollout
+from tfppo.rollouts import batches as sampler
+
+
+class Buffer:
+    """Holds `size` steps of `lanes` rows. If it has a key `valid`, rows without it are padding."""
+
+    def __init__(self, capacity: int, lanes: int = 1, *, device: str | None = None) -> None:
+        if capacity < 1 or lanes < 1:
+            raise UsageError(f"A buffer needs a step and a lane, not {capacity} and {lanes}.")
+        self.capacity, self.lanes, self.size = capacity, lanes, 0
+        self._device = device
+        self._variables: dict[str, tf.Variable] = {}
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._variables
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._variables)
+
+    def __getitem__(self, key: str) -> tf.Variable:
+        """The variable itself, at full capacity."""
+        if key not in self._variables:
+            hint = did_you_mean(key, self) or " Register it first."
+            raise UsageError(f"Unknown key {key!r}: the buffer does not have it.{hint}")
+        return self._variables[key]
+
+    @property
+    def layout(self) -> Layout:
+        """The shape and dtype of one row, by key."""
+        return {k: (tuple(v.shape[2:]), v.dtype.as_numpy_dtype) for k, v in self._variables.items()}
+
+    @property
+    def version(self) -> tuple[int, int]:
+        """Changes whenever the set of variables does."""
+        return self.capacity, len(self._variables)
+
+    def register(self, key: str, shape: int | Iterable[int] = (), dtype: Any = "float32") -> None:
+        """Adds a key, filled with zeros. `shape` is that of one row."""
+        if key in self:
+            raise UsageError(f"Duplicate key {key!r}: it is already registered.")
+        try:
+            shape, dtype = (
+                tuple(shape) if isinstance(shape, Iterable) else (shape,),
+                tf.as_dtype(dtype),
+            )
+            np.broadcast_shapes(shape)
+            if dtype == tf.string:
+                raise TypeError("only numbers and booleans can be stored")
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"Wrong shape or dtype for {key!r}: {error}.") from None
+        require_memory(row_bytes({key: (shape, dtype.as_numpy_dtype)}), self.capacity, self.lanes)
+        with self._placed():
+            zeros = tf.zeros((self.capacity, self.lanes, *shape), dtype)
+            self._variables[key] = tf.Variable(zeros, trainable=False)
+
+    def reserve(self, capacity: int) -> None:
+        """Grows to at least `capacity` steps, keeping the contents."""
+        if capacity > self.capacity:
+            require_memory(row_bytes(self.layout), capacity, self.lanes)
+            for key, old in self._variables.items():
+                with self._placed():
+                    more = tf.zeros((capacity - self.capacity, *old.shape[1:]), old.dtype)
+                    self._variables[key] = tf.Variable(tf.concat([old, more], 0), trainable=False)
+            self.capacity = capacity
+
+    def add(self, step: Mapping[str, Any]) -> None:
+        """Writes the next step: `[lanes, ...]` for each of some keys."""
+        if self.size == self.capacity:
+            raise UsageError(
+                f"Overflow: the buffer is full at its capacity of {self.capacity} steps."
+            )
+        step = {"valid": np.ones(self.lanes, bool), **step} if "valid" in self else step
+        rows = {key: self._checked(key, values, (self.lanes,)) for key, values in step.items()}
+        self.put(np.full(self.lanes, self.size), np.arange(self.lanes), rows)
+        self.size += 1
+
+    def put(self, time: np.ndarray, lane: np.ndarray, rows: Mapping[str, Any]) -> None:
+        """Writes rows in place, at the given times and lanes."""
+        if len(time):
+            where = tf.constant(np.stack([time, lane], axis=1))
+            for key, values in rows.items():
+                self[key].scatter_nd_update(where, values)
+
+    def write(self, key: str, values: Any) -> None:
+        """Writes a whole key: `[size, lanes, ...]` or `[capacity, lanes, ...]`."""
+        variable, steps = self[key], len(values) if np.ndim(values) else 0
+        if steps > self.capacity:
+            raise UsageError(
+                f"Overflow: {steps} steps of {key!r} exceed the capacity, {self.capacity}."
+            )
+        expected = steps if steps == self.capacity or not self.size else self.size
+        variable[:steps].assign(self._checked(key, values, (expected, self.lanes)))
+        if not self.size and key != "valid" and "valid" in self:
+            self["valid"][:steps].assign(tf.ones((steps, self.lanes), bool))
+        self.size = self.size or steps
+
+    def read(self, key: str) -> tf.Tensor:
+        """`[size, lanes, ...]`"""
+        return self[key][: self.size]
+
+    def clear(self) -> None:
+        """Forgets the rows and keeps the keys."""
+        for variable in self._variables.values():
+            variable.assign(tf.zeros_like(variable))
+        self.size = 0
+
+    def rollout(self) -> Rollout:
+        """The keys as a record of the variables themselves, so it shows whatever is stored now."""
+        return Rollout.from_keys(self._variables)
+
+    def valid(self) -> np.ndarray:
+        """[capacity, lanes]: which rows hold data."""
+        written = np.repeat(np.arange(self.capacity)[:, None] < self.size, self.lanes, axis=1)
+        return written & self["valid"].numpy() if "valid" in self else written
+
+    def summary(self, keys: str | Iterable[str] | None = None) -> dict[str, dict[str, float]]:
+        """The `mean`, `std`, `min` and `max` of the `keys`, or of all, over the valid rows."""
+        keys = [keys] if isinstance(keys, str) else keys
+        rows, statistics = self._rows(), (np.mean, np.std, np.min, np.max)
+        values = ((key, self.take(rows, [key])[key].numpy()) for key in keys or self)
+        return {key: {f.__name__: float(f(x)) for f in statistics} for key, x in values}
+
+    def sample(self, rows: int, seed: Any = None) -> dict[str, tf.Tensor]:
+        """A random batch of different valid rows."""
+        available = self._rows()
+        if not 0 < rows <= len(available):
+            raise UsageError(f"Cannot sample {rows} rows: the buffer holds {len(available)}.")
+        return self.take(np.random.default_rng(seed).choice(available, rows, replace=False))
+
+    def minibatches(self, size: int, seed: Any = None) -> Iterator[dict[str, tf.Tensor]]:
+        """Every valid row once, shuffled, in batches of at most `size` that differ by at most 1."""
+        if size < 1:
+            raise UsageError(f"A minibatch needs at least 1 row, not {size}.")
+        order = np.random.default_rng(seed).permutation(self._rows())
+        return map(self.take, np.array_split(order, sampler.ceil_div(len(order), size)))
+
+    def take(self, rows: Any, keys: Iterable[str] | None = None) -> dict[str, tf.Tensor]:
+        """The rows numbered `time * lanes + lane`, without reading the rest of any variable."""
+        variables = {key: self[key] for key in (self if keys is None else keys)}
+        if tf.__internal__.get_enclosing_xla_context():  # XLA reads in place, and has no such op.
+            flat = {key: tf.reshape(v, (-1, *v.shape[2:])) for key, v in variables.items()}
+            return {key: tf.gather(values, rows) for key, values in flat.items()}
+        where = tf.stack([rows // self.lanes, rows % self.lanes], axis=-1)
+        return {key: variable.gather_nd(where) for key, variable in variables.items()}
+
+    def chunks(self, chunks: tf.Tensor, length: int, keys: Iterable[str]) -> dict[str, tf.Tensor]:
+        """The rows of some chunks, flat and time-major. Of the state, only each chunk's first."""
+        time = chunks // self.lanes * length + tf.range(length)[:, None]
+        rows = tf.minimum(time, self.capacity - 1) * self.lanes + chunks % self.lanes
+        keys = list(keys)
+        states = [key for key in keys if key.startswith("state/")]
+        taken = self.take(tf.reshape(rows, [-1]), [key for key in keys if key not in states])
+        if "valid" in taken and self.capacity % length:
+            taken["valid"] &= tf.reshape(time < self.capacity, [-1])
+        return taken | self.take(rows[0], states)
+
+    def _rows(self) -> np.ndarray:
+        rows = np.flatnonzero(self.valid())
+        if not len(rows):
+            raise UsageError("The buffer is empty.")
+        return rows
+
+    def _checked(self, key: str, values: Any, leading: tuple[int, ...]) -> tf.Tensor:
+        variable = self[key]
+        expected = (*leading, *variable.shape[2:])
+        if tuple(np.shape(values)) != expected:
+            raise UsageError(f"Wrong shape for {key!r}: {tuple(np.shape(values))}, not {expected}.")
+        return tf.constant(np.asarray(values).astype(variable.dtype.as_numpy_dtype))
+
+    def _placed(self) -> contextlib.AbstractContextManager[Any]:
+        return tf.device(self._device) if self._device else contextlib.nullcontext()

@@ -1,0 +1,214 @@
+"""The collector: plays policies in a pool of environments, and leaves a rollout in each buffer."""
+
+import dataclasses
+from collections.abc import Mapping
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from tfppo.config import Config
+from tfppo.envs.time_step import Episode
+from tfppo.envs.vec_env import VecEnv
+from tfppo.errors import UsageError
+from tfppo.networks.policy import Policy
+from tfppo.rollouts.actor import Actor, Player
+from tfppo.rollouts.batches import ceil_div
+from tfppo.rollouts.buffer import Buffer
+from tfppo.rollouts.value_pass import Estimator, ValuePass
+from tfppo.rollouts.writer import RolloutWriter, make_buffers
+
+#: Steps of room per episode at the start, where no time limit or only a long one is known.
+_EPISODE_ROOM = 1024
+
+
+class Interrupted(Exception):
+    """Collection stopped because `Collector.interrupt` was set."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Team:
+    """What serves the lanes of one policy."""
+
+    player: Player
+    writer: RolloutWriter
+    value_pass: ValuePass
+
+
+class Collector:
+    """`policy` is one `Policy`, or one for each name in `envs.specs`."""
+
+    def __init__(
+        self,
+        envs: VecEnv,
+        policy: Policy | Mapping[str, Policy],
+        config: Config | None = None,
+        *,
+        advantage: Estimator | None = None,
+        rank: int = 0,
+    ) -> None:
+        self.envs = envs
+        self.config = config = config or envs.config
+        policies = dict.fromkeys(envs.frames, policy) if isinstance(policy, Policy) else policy
+        self.teams: dict[str, Team] = {}
+        for name, frame in envs.frames.items():
+            model = policies[name]
+            if reason := frame.spec.difference(model.spec):
+                raise UsageError(f"The policy does not fit {name}: {reason}.")
+            buffers = make_buffers(model, config, first_capacity(envs, config), frame.lanes)
+            actor = Actor(model, config, frame.lanes, config.seeds(f"actions of {name}", rank))
+            self.teams[name] = Team(
+                Player(actor, frame),
+                RolloutWriter(model, frame, *buffers, config),
+                ValuePass(model, *buffers, config, advantage),
+            )
+        #: The environment steps and the finished episodes of the latest collection.
+        self.timesteps = 0
+        self.episodes: list[Episode] = []
+        #: Set this, from a signal handler for instance, to abandon a collection at its next step.
+        self.interrupt = False
+        #: How the latest collection's seconds divide between `environment` and `acting`.
+        self.seconds: dict[str, float] = {}
+        self._fresh, self._env_seconds = True, 0.0
+        #: While a collection is under way or after it failed: the state from before it.
+        self._before: dict[str, Any] | None = None
+
+    @property
+    def buffer(self) -> Buffer:
+        """The buffer of the only policy."""
+        if len(self.teams) > 1:
+            raise UsageError(f"There are several policies, {', '.join(self.teams)}: use buffers.")
+        return next(iter(self.buffers.values()))
+
+    @property
+    def buffers(self) -> dict[str, Buffer]:
+        return {name: team.writer.buffer for name, team in self.teams.items()}
+
+    def collect(
+        self,
+        num_timesteps: int | None = None,
+        num_episodes: int | None = None,
+        *,
+        estimate: bool = True,
+    ) -> Any:
+        """Replaces the buffer's rows with new experience, and returns a `Rollout` that shows them.
+
+        `num_timesteps` counts steps over all copies, rounded up to a step of each, and episodes
+        carry over between calls. `num_episodes` gives each copy its share of whole episodes. With
+        several policies, the result is a dict by name. Without `estimate`, call that method later.
+        """
+        if (num_timesteps is None) == (num_episodes is None):
+            raise UsageError("Give exactly one of num_timesteps and num_episodes.")
+        if (num_timesteps or num_episodes or 0) < 1:
+            raise UsageError("num_timesteps or num_episodes must be at least 1.")
+        if self._before is not None:
+            self.restore(self._before)
+        self._before = self.state()
+        self.timesteps, self.episodes, self._env_seconds, start = 0, [], 0.0, perf_counter()
+        self._gather(int(num_timesteps or 0), int(num_episodes or 0))
+        self._before = None
+        self.seconds = {
+            "environment": self._env_seconds,
+            "acting": perf_counter() - start - self._env_seconds,
+        }
+        if estimate:
+            self.estimate()
+        rollouts = {name: buffer.rollout() for name, buffer in self.buffers.items()}
+        return rollouts if len(rollouts) > 1 else rollouts.popitem()[1]
+
+    def estimate(self) -> None:
+        """Writes advantages and value targets for what the buffers hold now."""
+        for team in self.teams.values():
+            team.value_pass.estimate()
+
+    def warm_up(self, num_timesteps: int) -> None:
+        """Collects rows for the normalisers to start from. Their episodes are then dropped."""
+        self.collect(num_timesteps, estimate=False)
+        self.restart()
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether the latest collection failed. `state` is then that from before it."""
+        return self._before is not None
+
+    def restart(self) -> None:
+        """Makes the next collection begin with new episodes."""
+        self._fresh, self._before = True, None
+
+    def _gather(self, num_timesteps: int, num_episodes: int) -> None:
+        envs, teams = self.envs, self.teams.values()
+        if self._fresh or (num_episodes and (envs.lengths.any() or not envs.vectorizer.replayable)):
+            envs.reset()
+            for team in teams:
+                team.writer.carried = {}
+        self._fresh = False
+        for team in teams:
+            team.writer.buffer.reserve(ceil_div(num_timesteps, envs.num_env))
+            team.player.actor.refresh()
+            team.writer.begin()
+
+        if num_timesteps:
+            while self.timesteps < num_timesteps:
+                self.episodes += self._step(None)
+        else:
+            self.episodes = envs.play_episodes(num_episodes, self._step, self.config.episode_limit)
+            self._fresh = not envs.vectorizer.replayable  # Such copies ran on while they "waited".
+
+        for team in teams:
+            writer = team.writer
+            writer.finish()
+            team.value_pass.appraise(
+                np.isin(range(writer.frame.lanes), writer.carried.get("lanes", ()))
+            )
+            writer.carry()
+
+    def _step(self, running: np.ndarray | None) -> list[Episode]:
+        if self.interrupt:
+            raise Interrupted
+        for team in self.teams.values():
+            team.writer.note_decision(*team.player.play())
+        self.timesteps += self.envs.count(running)
+        start = perf_counter()
+        episodes = self.envs.step(running)
+        self._env_seconds += perf_counter() - start
+        for team in self.teams.values():
+            team.writer.note_outcome(running)
+        return episodes
+
+    def state(self) -> dict[str, Any]:
+        """All that the next collection depends on, apart from the policies."""
+        if self._before is not None:
+            return self._before
+        teams = {
+            name: {
+                "rng": team.player.actor.rng.bit_generator.state,
+                "memory": team.player.state,
+                "carried": team.writer.carried,
+                "lanes": [variable.numpy() for variable in team.value_pass.variables],
+                "capacities": [team.writer.buffer.capacity, team.writer.bootstraps.capacity],
+            }
+            for name, team in self.teams.items()
+        }
+        return {"envs": self.envs.state(), "fresh": self._fresh, "teams": teams}
+
+    def restore(self, state: dict[str, Any]) -> bool:
+        """Returns to `state`. False if the episodes could not be restored, and new ones began."""
+        restored = self.envs.restore(state["envs"], replay=not state["fresh"])
+        self._fresh, self._before = not restored, None
+        for name, team in self.teams.items():
+            saved = state["teams"][name]
+            team.player.actor.rng.bit_generator.state = saved["rng"]
+            team.player.state, team.writer.carried = saved["memory"], saved["carried"]
+            for variable, value in zip(team.value_pass.variables, saved["lanes"], strict=True):
+                variable.assign(value)
+            team.writer.buffer.reserve(saved["capacities"][0])
+            team.writer.bootstraps.reserve(saved["capacities"][1])
+        return restored or state["fresh"]
+
+
+def first_capacity(envs: VecEnv, config: Config) -> int:
+    """The steps that a buffer has room for at the start."""
+    if config.nsteps:
+        return config.nsteps
+    limit = min(envs.time_limit or _EPISODE_ROOM // 4, _EPISODE_ROOM)
+    return ceil_div(config.nepisodes, envs.num_env) * limit

@@ -1,0 +1,1 @@
+"""What surrounds the updates: the launch, callbacks, signals and the run directory."""
