@@ -8,21 +8,27 @@ EXTRAS = {
     "atari": ["ale-py>=0.12", "opencv-python-headless"],
     "box2d": ["gymnasium[box2d]"],
     "compare": ["matplotlib>=3.8", "pandas>=2.1", "scipy>=1.11"],
+    "dm_control": ["shimmy[dm-control]>=2"],
     "envpool": ["envpool>=1.2"],
+    "gpu": ["tensorflow[and-cuda]>=2.22"],
+    "highway": ["highway-env>=1.10"],
+    "minatar": ["MinAtar>=1.0.15"],  # Under the GPL, so it is only ever imported.
+    "minigrid": ["minigrid>=3"],
     "mujoco": ["gymnasium[mujoco]"],
     "multiagent": ["pettingzoo[classic]>=1.28", "mpe2>=1.2"],
+    "popgym": ["popgym>=1.0.7"],
     "video": ["gymnasium[classic-control]", "imageio[ffmpeg]"],
 }
 EXTRAS["test"] = [
-    *(package for extra in EXTRAS if extra != "box2d" for package in EXTRAS[extra]),
-    *("pytest", "pytest-xdist", "hypothesis", "psutil", "onnxruntime", "tf2onnx"),
+    *(package for extra in EXTRAS if extra not in ("box2d", "gpu") for package in EXTRAS[extra]),
+    *("pytest", "pytest-xdist", "hypothesis", "onnxruntime", "tf2onnx"),
     "tensorflow-serving-api",  # For the schema of the warm-up file.
 ]
 EXTRAS["dev"] = [*EXTRAS["test"], "import-linter", "mypy", "ruff"]
 
 setup(
     name="tfppo",
-    version="0.1.0",
+    version="0.2.0",
     description="PPO for TensorFlow 2 and Keras 3, with exact microbatching",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -37,6 +43,7 @@ setup(
         "chardet>=7",
         "gymnasium>=1.4",
         "numpy>=1.26",
+        "psutil>=5.9",
         "setuptools; python_version >= '3.12'",  # TensorFlow Probability imports distutils.
         "tensorboard",
         "tensorflow>=2.22",

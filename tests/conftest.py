@@ -1,9 +1,9 @@
 """Every test process runs TensorFlow quietly and on one thread, since tests run side by side."""
 
-import collections
 import gc
 import os
 
+import pytest
 from hypothesis import settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -19,19 +19,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-def pytest_addoption(parser):
-    parser.addoption("--thorough", action="store_true", help="also run the slow cases")
+@pytest.fixture
+def empty_exports(monkeypatch):
+    """For tests of run directories. A real export takes longer than a whole tiny run."""
 
+    def export_next(policies, config, base):
+        version = base / str(len(list(base.glob("*"))) + 1)
+        version.mkdir(parents=True)
+        (version / "saved_model.pb").touch()
 
-def pytest_collection_modifyitems(config, items):
-    """Leaves out the tests marked `thorough`, apart from the cases at the places in `keep`."""
-    if config.getoption("--thorough"):
-        return
-    places, chosen, left_out = collections.Counter(), [], []
-    for item in items:
-        mark = item.get_closest_marker("thorough")
-        wanted = mark is None or places[item.function] in mark.kwargs.get("keep", ())
-        (chosen if wanted else left_out).append(item)
-        places[item.function] += 1
-    config.hook.pytest_deselected(items=left_out)
-    items[:] = chosen
+    monkeypatch.setattr("tfppo.export.saved_model.export_next", export_next)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tfppo
-from tests.runs.playground import STEPS, Unrepeatable, Walk, assert_same_agents, tiny, weights
+from tests.training.playground import STEPS, Unrepeatable, Walk, assert_same_agents, tiny, weights
 
 
 def test_learn_adds_whole_updates_and_may_be_called_again():
@@ -24,7 +24,7 @@ def test_two_calls_are_one_longer_call():
     assert_same_agents(twice, tfppo.PPO("CartPole-v1", config).learn())
 
 
-def test_schedules_span_the_first_call_and_warn_beyond_it():
+def test_schedules_span_each_call_where_no_total_was_given():
     rates = []
     config = tiny(lr=lambda f: 1e-3 * f, cliprange="lambda f: 0.1 + 0.1*f")
     agent = tfppo.PPO(
@@ -35,8 +35,17 @@ def test_schedules_span_the_first_call_and_warn_beyond_it():
         agent.learn(4 * STEPS)
     expected = [(1e-3, 0.2), (7.5e-4, 0.175), (5e-4, 0.15), (2.5e-4, 0.125)]
     np.testing.assert_allclose(rates, expected, rtol=1e-6)
-    with pytest.warns(UserWarning, match="schedule reached 0 at num_timesteps=96"):
-        agent.learn(1)
+    agent.learn(2 * STEPS).learn(1)
+    np.testing.assert_allclose([lr for lr, _ in rates[4:]], [1e-3, 5e-4, 1e-3], rtol=1e-6)
+
+
+def test_schedules_span_a_given_total_and_then_each_call(tmp_path):
+    agent = tfppo.PPO(Walk, tiny(lr="lambda f: f/1000", num_timesteps=2 * STEPS))
+    agent.learn(STEPS).learn().save(tmp_path / "finished")
+    loaded = tfppo.PPO.load(tmp_path / "finished").learn(2 * STEPS)
+    assert [row["misc/lr"] for row in loaded.history] == pytest.approx([1e-3, 5e-4] * 2)
+    with pytest.warns(UserWarning, match="schedule reaches 0 at num_timesteps=24"):
+        tfppo.PPO(Walk, tiny(num_timesteps=STEPS)).learn(2 * STEPS)
 
 
 def test_hooks_come_in_order_and_can_stop():
@@ -71,7 +80,6 @@ def test_rewards_written_on_rollout_reach_the_targets():
     np.testing.assert_allclose(agent.buffer["target"].numpy(), 5, rtol=1e-5)
 
 
-@pytest.mark.thorough
 def test_stop_at_return_waits_for_twenty_episodes():
     agent = tfppo.PPO(Walk, tiny(stop_at_return=7)).learn(20 * STEPS)
     assert agent.updates == 6  # Ten episodes of seven steps in each copy, at twelve an update.
@@ -103,7 +111,6 @@ def test_mistakes(mistake, message):
         mistake()
 
 
-@pytest.mark.thorough(keep=[0, 3, 5, 6])
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
@@ -111,7 +118,7 @@ def test_mistakes(mistake, message):
         ("Pendulum-v1", {"value_normalizer": "popart", "frame_stack": 2, "critic_lr": 1e-3}),
         ("CartPole-v1", {"network": "gru", "nlstm": 4, "chunk_length": 3, "nsteps": 6}),
         ("CartPole-v1", {"nepisodes": 3, "env_kwargs": {"max_episode_steps": 18}}),
-        ("tests.runs.playground:Tasks", {"num_experts": 2}),
+        ("tests.training.playground:Tasks", {"num_experts": 2}),
         ("classic/tictactoe-v3", {"network": "mlp", "chunk_length": None}),
         ("tensor/CartPole-v1", {"eager": False, "xla": False}),
     ],

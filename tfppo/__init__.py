@@ -12,18 +12,21 @@ from tfppo.errors import ClusterError, EnvError, Error, NonFiniteError, StorageE
 from tfppo.rollout import Rollout
 
 if TYPE_CHECKING:
+    from tfppo import distributions
     from tfppo.agent import PPO
+    from tfppo.distributions import Distribution
     from tfppo.envs.make import make_envs
     from tfppo.evaluation.episodes import Evaluation
     from tfppo.maths import advantages
     from tfppo.networks.policy import Policy
     from tfppo.ppo.learner import Learner
+    from tfppo.ppo.terms import Outputs
     from tfppo.rollouts.buffer import Buffer
     from tfppo.rollouts.collector import Collector
     from tfppo.tensor.env import TensorEnv
     from tfppo.training.callbacks import Callback
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "PPO",
     "Buffer",
@@ -31,17 +34,20 @@ __all__ = [
     "ClusterError",
     "Collector",
     "Config",
+    "Distribution",
     "EnvError",
     "Error",
     "Evaluation",
     "Learner",
     "NonFiniteError",
+    "Outputs",
     "Policy",
     "Rollout",
     "StorageError",
     "TensorEnv",
     "UsageError",
     "advantages",
+    "distributions",
     "make_envs",
 ]
 
@@ -50,11 +56,14 @@ _HOMES = {
     "Buffer": "rollouts.buffer",
     "Callback": "training.callbacks",
     "Collector": "rollouts.collector",
+    "Distribution": "distributions",
     "Evaluation": "evaluation.episodes",
     "Learner": "ppo.learner",
+    "Outputs": "ppo.terms",
     "Policy": "networks.policy",
     "TensorEnv": "tensor.env",
     "advantages": "maths.advantages",
+    "distributions": "distributions",
     "make_envs": "envs.make",
 }
 
@@ -65,7 +74,7 @@ def __getattr__(name: str) -> Any:
     if name not in ("Callback", "make_envs"):
         startup.import_tensorflow()
     module = importlib.import_module(f"tfppo.{_HOMES[name]}")
-    return module if name == "advantages" else getattr(module, name)
+    return module if name in ("advantages", "distributions") else getattr(module, name)
 
 
 def __dir__() -> list[str]:

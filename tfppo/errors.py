@@ -12,6 +12,10 @@ class UsageError(Error, ValueError):
     """A setting, argument or file that cannot work."""
 
 
+class NotFoundError(UsageError):
+    """An environment, module or package that a setting names is not on this machine."""
+
+
 class EnvError(Error, RuntimeError):
     """An environment broke its contract, or its worker process raised, died or stalled."""
 
@@ -34,7 +38,13 @@ def did_you_mean(word: str, known: Iterable[str], prefix: str = "") -> str:
     return f" Did you mean {prefix}{close[0]}?" if close else ""
 
 
-def missing_extra(what: str, extra: str) -> UsageError:
-    return UsageError(
+def missing_extra(what: str, extra: str) -> NotFoundError:
+    return NotFoundError(
         f"{what} needs the {extra} extra. In tfppo's source folder, run: pip install '.[{extra}]'"
     )
+
+
+def brief(thing: object, limit: int = 160) -> str:
+    """`thing` on one line, with its middle cut out if it is long."""
+    text = " ".join(str(thing).split())
+    return text if len(text) <= limit else f"{text[: limit - 40]} ... {text[-35:]}"

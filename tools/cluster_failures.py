@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfppo.checkpoint import store as checkpoints
+from tfppo.checkpoint import store
 from tfppo.distributed.topology import Topology
 
 HOSTS = [f"tfppo-{os.getpid()}-{rank}" for rank in range(2)]
@@ -80,7 +80,7 @@ def result(path: Path) -> list[object]:
         monitor.name: [line.rsplit(",", 1)[0] for line in monitor.read_text().splitlines()[1:]]
         for monitor in path.glob("*/*.monitor.csv")
     }
-    return [checkpoints.read(path / "0")["policies"], episodes]
+    return [store.read(path / "0")["policies"], episodes]
 
 
 @contextlib.contextmanager

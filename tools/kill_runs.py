@@ -24,8 +24,8 @@ from typing import Any
 
 import numpy as np
 
-from tfppo.backend import startup as runtime
-from tfppo.checkpoint import store as checkpoints
+from tfppo.backend import startup
+from tfppo.checkpoint import store
 from tfppo.cli import train
 
 KINDS = {
@@ -47,7 +47,7 @@ def main() -> int:
     parser.add_argument("flags", nargs="*", help="for tfppo-train, such as --eager")
     options = parser.parse_args()
     kinds, rng, failed = options.kinds.split(","), random.Random(options.seed), False
-    runtime.import_tensorflow()
+    startup.import_tensorflow()
     import tfppo.agent  # noqa: F401
 
     for kind in kinds:
@@ -114,8 +114,8 @@ def contents(run: Path) -> dict[str, Any]:
         lines = [line for line in path.read_text().splitlines() if not line.startswith("#")]
         return [{k: v for k, v in row.items() if not _is_time(k)} for row in csv.DictReader(lines)]
 
-    state = checkpoints.read(run)
-    found = {key: state[key] for key in ("policies", "optimizers", "workers", "timesteps")}
+    state = store.read(run)
+    found = {key: getattr(state, key) for key in ("policies", "optimizers", "workers", "updates")}
     found |= {path.name: table(path) for path in run.glob("*.csv")}
     found["files"] = sorted(str(path.relative_to(run)) for path in run.glob("[ce]*/*"))
     return found | {"events": _event_steps(run)}

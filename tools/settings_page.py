@@ -54,8 +54,11 @@ def page() -> str:
         if heading:
             lines += ["", f"## {heading}", "", "| Setting | Default | Meaning |", "|---|---|---|"]
         else:
-            about, default = SETTINGS[name].metadata, defaults[name] and f"`{defaults[name]}`"
-            lines.append(f"| `{name}`{' †' * about['free']} | {default} | {about['help']} |")
+            about, default = SETTINGS[name], defaults[name] and f"`{defaults[name]}`"
+            limit = f" At most {about.limit:,}." if about.limit else ""
+            lines.append(
+                f"| `{name}`{' †' * about.resumable}{' ‡' * about.live} | {default} | {about.help}{limit} |"
+            )
     return "\n".join(lines) + "\n"
 
 

@@ -8,12 +8,12 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.runs.playground import FLAGS, STEPS, column, finish, rows, start, wait_for
-from tests.runs.quick import empty_exports  # noqa: F401
-from tfppo.checkpoint import store as checkpoints
+from tests.training.playground import FLAGS, STEPS, column, finish, rows, start, wait_for
+from tfppo.checkpoint import store
 from tfppo.cli.train import main
 from tools.kill_runs import differences
 
+pytestmark = pytest.mark.usefixtures("empty_exports")
 CARTPOLE = ["--env=CartPole-v1", *FLAGS]
 
 
@@ -46,7 +46,7 @@ def test_a_baselines_command_line(tmp_path, monkeypatch, capsys):
     assert main([*command, "--num_timesteps=8", "--load_path=m/a", "--log_path=more"]) == 0
     assert [path.name for path in tmp_path.glob("more/progress.*")] == ["progress.json"]
     assert main([*command, "--num_timesteps=0", "--load_path=m/a", "--log_path=same"]) == 0
-    np.testing.assert_equal(*(checkpoints.read(path)["policies"] for path in ("same", "m/a")))
+    np.testing.assert_equal(*(store.read(path).policies for path in ("same", "m/a")))
 
 
 def test_a_measured_microbatch_is_reported_and_recorded(tmp_path, capsys):
@@ -118,7 +118,7 @@ def test_local_workers_outlast_a_signal_a_death_and_a_change_of_number(tmp_path)
     status, output = finish(launcher)
     assert status == 128 + signal.SIGTERM, output
     assert [line.split()[0] for line in output.splitlines()] == ["Training:", "Interrupted."]
-    saved = checkpoints.read(run)["updates"]
+    saved = store.read(run).updates
     assert saved == updates()
 
     launcher = start("tfppo.cli.train", "--resume", f"--log_path={run}")

@@ -7,7 +7,7 @@ import pickle
 import pytest
 
 from tfppo import Config, UsageError
-from tfppo.config import checks, flagfile, presets
+from tfppo.config import checks, flagfile, presets, stored
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,9 @@ def test_baselines_defaults():
 def test_the_recorded_flags_repeat_a_run(preset, tmp_path):
     user = Config(preset=preset, max_grad_norm=None, nepisodes=3, env_kwargs={"a": "x # --y"})
     config = presets.resolve(user, "default")
-    (tmp_path / "config.flags").write_text(presets.repeatable(config.replace(log_path="run")))
+    (tmp_path / "config.flags").write_text(
+        flagfile.render(stored.recorded(config.replace(log_path="run")))
+    )
     assert presets.resolve(flagfile.read(tmp_path / "config.flags"), "atari") == config
 
 
@@ -125,6 +127,6 @@ def test_too_many_minibatches_are_an_error_only_if_the_user_asked_for_them():
 
 def test_only_free_settings_change_on_resuming():
     saved = presets.resolve(Config(seed=1, num_timesteps=100), "default")
-    assert presets.continued(saved, Config(num_timesteps=200, seed=1)).num_timesteps == 200
+    assert stored.continued(saved, Config(num_timesteps=200, seed=1)).num_timesteps == 200
     with pytest.raises(UsageError, match=r"--gamma cannot change .* has 0\.995, not 0\.9\."):
-        presets.continued(saved, Config(gamma=0.9))
+        stored.continued(saved, Config(gamma=0.9))

@@ -21,9 +21,9 @@ def test_a_module_in_the_working_directory_may_register_or_make(tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     for name, kwargs, length in [("Mine-v0", "{}", 4), ("make", '{"length": 6}', 6)]:
-        pool = make_envs(f"my_envs:{name}", Config(num_env=1, env_kwargs=kwargs))
-        pool.reset()
-        assert play(pool, 6)[1][0].length == length
+        envs = make_envs(f"my_envs:{name}", Config(num_env=1, env_kwargs=kwargs))
+        envs.reset()
+        assert play(envs, 6)[1][0].length == length
     with pytest.raises(UsageError, match="needs 'length' in --env_kwargs"):
         make_envs("my_envs:make")
     with pytest.raises(UsageError, match=r"Use --env=my_envs:Mine-v0\."):
@@ -31,9 +31,9 @@ def test_a_module_in_the_working_directory_may_register_or_make(tmp_path, monkey
 
 
 def test_wrappers_apply_innermost_first():
-    pool = make_envs(Counter, Config(num_env=1, wrappers=[f"{TOYS}:PlusOne", Doubled]))
-    pool.reset()
-    assert play(pool, 3)[1][0].reward == 2 * (2 + 3 + 4)
+    envs = make_envs(Counter, Config(num_env=1, wrappers=[f"{TOYS}:PlusOne", Doubled]))
+    envs.reset()
+    assert play(envs, 3)[1][0].reward == 2 * (2 + 3 + 4)
 
 
 @pytest.mark.parametrize(

@@ -33,13 +33,13 @@ GAMES = {
 
 @pytest.mark.parametrize("game", GAMES)
 def test_a_real_game_plays_and_replays(game):
-    with closing(make_envs(game, Config(seed=0, num_env=1))) as pool:
-        assert list(pool.specs) == GAMES[game]
-        assert all(spec.critic_space is not None for spec in pool.specs.values())
-        pool.reset()
-        _, episodes = play(pool, 52)
+    with closing(make_envs(game, Config(seed=0, num_env=1))) as envs:
+        assert list(envs.specs) == GAMES[game]
+        assert all(spec.critic_space is not None for spec in envs.specs.values())
+        envs.reset()
+        _, episodes = play(envs, 52)
         assert episodes or game in ("classic/chess-v6", "classic/go-v6")
-        assert pool.restore(pool.state())
+        assert envs.restore(envs.state())
 
 
 class Ledger(BaseWrapper):
@@ -56,18 +56,18 @@ class Ledger(BaseWrapper):
 
 @pytest.mark.parametrize("game", ["connect_four-v3", "leduc_holdem-v4", "hanabi-v5"])
 def test_logged_returns_are_the_sums_of_the_games_own_rewards(game):
-    pool = make_envs(f"classic/{game}", Config(seed=0, num_env=1, wrappers=[Ledger]))
-    pool.reset()
-    episodes, (_, *totals, _) = play(pool, 100)[1], pool.vectorizer.games[0].env.totals
+    envs = make_envs(f"classic/{game}", Config(seed=0, num_env=1, wrappers=[Ledger]))
+    envs.reset()
+    episodes, (_, *totals, _) = play(envs, 100)[1], envs.vectorizer.adapters[0].env.totals
     assert len(episodes) > 2
     assert [Counter(episode.agent_rewards) for episode in episodes] == totals
 
 
 def test_a_game_of_tic_tac_toe_is_zero_sum_and_counts_moves():
-    pool = make_envs("classic/tictactoe-v3", Config(seed=0, num_env=1))
-    pool.reset()
-    episodes = play(pool, 100)[1]
-    assert sum(episode.length for episode in episodes) + pool.lengths[0] == 100
+    envs = make_envs("classic/tictactoe-v3", Config(seed=0, num_env=1))
+    envs.reset()
+    episodes = play(envs, 100)[1]
+    assert sum(episode.length for episode in episodes) + envs.lengths[0] == 100
     for episode in episodes:
         first = episode.agent_rewards["player_1"]
         assert (episode.reward, episode.agent_rewards["player_2"]) == (0, -first)
@@ -84,8 +84,8 @@ def test_a_game_of_tic_tac_toe_is_zero_sum_and_counts_moves():
     ],
 )
 def test_policy_groups(rule, expected):
-    pool = make_envs("classic/tictactoe-v3", Config(num_env=1, policy_groups=rule))
-    assert {name: spec.agents for name, spec in pool.specs.items()} == expected
+    envs = make_envs("classic/tictactoe-v3", Config(num_env=1, policy_groups=rule))
+    assert {name: spec.agents for name, spec in envs.specs.items()} == expected
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ import pytest
 from tests.envs.games import TurnChaos
 from tests.envs.toys import Faulty, Walk, play
 from tfppo import Config, EnvError, UsageError, make_envs
-from tfppo.envs.vector import auto as pacing
+from tfppo.envs.vector import auto
 
 CONFIG = Config(seed=0, num_env=3, env_workers=2, vectorizer="process")
 
@@ -27,9 +28,9 @@ def alive(pid):
 
 
 def run(env, steps=40, **settings):
-    with closing(make_envs(env, CONFIG.replace(**settings))) as pool:
-        pool.reset()
-        return pool.config.vectorizer, play(pool, steps)
+    with closing(make_envs(env, CONFIG.replace(**settings))) as envs:
+        envs.reset()
+        return envs.config.vectorizer, play(envs, steps)
 
 
 @pytest.mark.parametrize(
@@ -65,26 +66,26 @@ def test_a_lambda_trains_the_same_after_tensorflow_has_run_and_workers_do_withou
     ],
 )
 def test_a_failure_has_an_index_and_a_cause_and_leaves_no_process(fault, cause):
-    pool = make_envs(lambda: Faulty(fault), CONFIG.replace(env_timeout=2))
-    pool.reset()
-    pids = [process.pid for process in pool.vectorizer._processes]
-    pool.frames["policy"].action["action"][2] = 1
+    envs = make_envs(lambda: Faulty(fault), CONFIG.replace(env_timeout=2))
+    envs.reset()
+    pids = [process.pid for process in envs.vectorizer._processes]
+    envs.time_steps["policy"].action["action"][2] = 1
     with pytest.raises(EnvError, match=cause) as caught:
-        pool.step()
+        envs.step()
     assert str(caught.value).startswith("Environment worker 1 (environment 2) ")
     assert [alive(pid) for pid in pids] == [False, False]
 
 
 def test_a_reset_starts_new_workers_after_a_failure():
-    with closing(make_envs(lambda: Faulty("exits"), CONFIG.replace(env_workers=1))) as pool:
-        pool.reset()
-        pool.frames["policy"].action["action"][:] = 1
+    with closing(make_envs(lambda: Faulty("exits"), CONFIG.replace(env_workers=1))) as envs:
+        envs.reset()
+        envs.time_steps["policy"].action["action"][:] = 1
         with pytest.raises(EnvError):
-            pool.step()
-        pool.frames["policy"].action["action"][:] = 0
-        pool.reset()
-        pool.step()
-        assert pool.frames["policy"].reward.tolist() == [1, 1, 1]
+            envs.step()
+        envs.time_steps["policy"].action["action"][:] = 0
+        envs.reset()
+        envs.step()
+        assert envs.time_steps["policy"].reward.tolist() == [1, 1, 1]
 
 
 PARENT = """
@@ -95,11 +96,11 @@ class Mine(Faulty): ...
 
 fault = "hangs in C" if sys.platform == "linux" else "stalls"
 gymnasium.register("Mine-v0", "__main__:Mine", kwargs={"fault": fault})
-pool = tfppo.make_envs("Mine-v0", tfppo.Config(num_env=2, env_workers=2, vectorizer="process"))
-pool.reset()
-pool.frames["policy"].action["action"][0] = 1
-pool.vectorizer._channels[0].send(None)
-print(*(process.pid for process in pool.vectorizer._processes), flush=True)
+envs = tfppo.make_envs("Mine-v0", tfppo.Config(num_env=2, env_workers=2, vectorizer="process"))
+envs.reset()
+envs.time_steps["policy"].action["action"][0] = 1
+envs.vectorizer._channels[0].send(None)
+print(*(process.pid for process in envs.vectorizer._processes), flush=True)
 input()
 """
 
@@ -129,9 +130,9 @@ def test_auto_takes_workers_for_a_slow_environment_and_the_run_is_the_same(monke
 
 @pytest.mark.parametrize(("free", "expected"), [(1.3, False), (1.95, True)])
 def test_auto_needs_free_cores_for_short_steps_that_compute(monkeypatch, free, expected):
-    monkeypatch.setattr(pacing, "_step_seconds", lambda *_: (1e-4, 1e-4))
-    monkeypatch.setattr(pacing, "_free_cores", lambda _: free)
-    assert pacing.workers_pay(None, {}, Config(num_env=8), count=2) == expected
+    monkeypatch.setattr(auto, "_step_seconds", lambda *_: (1e-4, 1e-4))
+    monkeypatch.setattr(auto, "_free_cores", lambda _: free)
+    assert auto.workers_pay(None, {}, SimpleNamespace(count=8), 2, asked=False) == expected
 
 
 def test_auto_stays_in_process_where_workers_would_differ_or_fail():

@@ -148,21 +148,16 @@ class Masked(gymnasium.Env):
         return observation, 0.0, False, self.t == 4, info
 
 
-def play(pool, steps, seed=0):
+def play(envs, steps, seed=0):
     """Plays random legal choices. Returns all that the frames showed, and the episodes."""
     rng, shown, episodes = np.random.default_rng(seed), [], []
     for _ in range(steps):
-        for frame in pool.frames.values():
-            spec, sample = frame.spec, {}
-            if spec.actions.heads:
-                legal = spec.legal(frame.mask)
-                sample["discrete"] = (legal * (1 + rng.random(legal.shape))).argmax(-1)
-            sample["continuous"] = rng.normal(size=(frame.lanes, spec.actions.size))
-            spec.actions.decode(sample, frame.action)
-        episodes += pool.step()
-        for frame in pool.frames.values():
-            cut = frame.ended & ~frame.terminated
-            shown.append(frame.signals.tolist())
-            shown += [array[frame.acting].tobytes() for array in frame.inputs.values()]
-            shown += [array[cut].tobytes() for array in frame.final.values()]
+        for step in envs.time_steps.values():
+            step.write_actions(step.spec.actions.arbitrary(step.spec.legal(step.mask), rng))
+        episodes += envs.step()
+        for step in envs.time_steps.values():
+            cut = step.ended & ~step.terminated
+            shown.append(step.signals.tolist())
+            shown += [array[step.acting].tobytes() for array in step.inputs.values()]
+            shown += [array[cut].tobytes() for array in step.final.values()]
     return shown, episodes

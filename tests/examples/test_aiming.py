@@ -1,7 +1,6 @@
 """The aiming game keeps Gymnasium's rules, rewards skill, and trains with its preset."""
 
 import numpy as np
-import pytest
 from gymnasium.utils.env_checker import check_env
 
 import tfppo
@@ -35,7 +34,6 @@ def test_skill_pays_and_chance_does_not():
     assert mean_return(lambda _: actions.sample()) < 2 < 24 < mean_return(marksman) <= 32
 
 
-@pytest.mark.thorough
 def test_the_preset_logs_each_expert_each_kind_of_ratio_and_the_hits():
     logged = {}
     config = tfppo.Config(preset="aiming", num_env=2, nsteps=64, noptepochs=1, xla=False, seed=0)

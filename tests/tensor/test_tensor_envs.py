@@ -5,7 +5,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import tfppo
-from tests.learner.toys import flat
+from tests.ppo.toys import flat
 from tfppo.rollouts.tensor_collector import TensorCollector
 
 QUIET = {"seed": 0, "progress": False}
@@ -90,14 +90,12 @@ def test_a_nan_is_reported():
         agent.learn(1)
 
 
-@pytest.mark.thorough
 def test_cartpole_is_learned():
     agent = tfppo.PPO("tensor/CartPole-v1", tfppo.Config(**QUIET)).learn(60_000)
     assert agent.evaluate(3, env="CartPole-v1").mean_return >= 475
     assert agent.evaluate(1).mean_return >= 475
 
 
-@pytest.mark.thorough
 def test_a_recurrent_agent_goes_on_exactly_after_loading(tmp_path):
     config = tfppo.Config(network="gru", nlstm=4, nsteps=8, num_timesteps=256, xla=False, **QUIET)
     agent = tfppo.PPO("tensor/Pendulum-v1", config).learn(128)

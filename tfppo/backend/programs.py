@@ -1,90 +1,145 @@
-"""How functions of tensors are run: eagerly, as graphs or through XLA."""
+"""Runs functions of tensors: eagerly, as graphs or through XLA."""
 
 import contextlib
+import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Sequence
+import warnings
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from tfppo.config import Config
-from tfppo.networks.encoders import Encoder
-from tfppo.networks.policy import Policy
+from tfppo.backend import private
+from tfppo.backend.graphs import has_gpu
+from tfppo.errors import brief
+from tfppo.resources import Layout
+
+Arrays = dict[str, np.ndarray]
+Tensors = dict[str, tf.Tensor]
+#: A function with named inputs and outputs, and its compiled form, which takes and gives arrays.
+TensorFunction = Callable[[Tensors], Tensors]
+ArrayFunction = Callable[[Mapping[str, np.ndarray]], Arrays]
 
 
-@functools.cache
-def has_gpu() -> bool:
-    return bool(tf.config.get_visible_devices("GPU"))
+@dataclasses.dataclass(frozen=True)
+class Execution:
+    """The settings that say how programs run."""
 
+    eager: bool
+    xla: bool | None
+    host_actor: bool
+    buffer_on_host: bool
 
-def suits_xla(policy: Policy, config: Config) -> bool:
-    """On a CPU, XLA makes small networks several times faster and convolutions far slower.
+    def uses_xla(self, suits: Callable[[], bool]) -> bool:
+        """The user's choice, or else whether the program `suits` XLA."""
+        if self.eager or self.buffer_device:
+            return False  # An XLA program reads the variables of one device only.
+        return suits() if self.xla is None else self.xla
 
-    A user's network may hold convolutions, or ops that XLA lacks.
-    """
-    if config.eager or (config.buffer_on_host and has_gpu()):
-        return False  # An XLA program reads the variables of one device only.
-    if config.xla is not None:
-        return config.xla
-    trunks = [trunk for trunk in (policy.experts[0].actor, policy.experts[0].critic) if trunk]
-    if not all(isinstance(trunk.encoder, Encoder) for trunk in trunks):
-        return False
-    return has_gpu() or not any(trunk.encoder.cnns for trunk in trunks)
+    @property
+    def buffer_device(self) -> str | None:
+        return "/CPU:0" if self.buffer_on_host and has_gpu() else None
 
 
 class Program:
-    """`function` as a `tf.function`, traced anew only when `version()` changes."""
+    """`function` as a `tf.function`, traced anew only when `version()` changes.
+
+    `xla` says whether to compile it, and is asked at each trace. Inside a program of the same kind
+    it is inlined. If XLA turns out unable to compile it, nothing has run yet, and it runs without.
+    """
 
     def __init__(
         self,
         function: Callable[..., Any],
         *,
-        trace: bool = True,
-        xla: bool = False,
+        eager: bool = False,
+        xla: Callable[[], bool] = bool,
         version: Callable[[], Hashable] = tuple,
     ) -> None:
-        self._function, self._trace, self._xla, self._version = function, trace, xla, version
-        self._compiled: tuple[Hashable, Callable[..., Any]] | None = None
-        #: How often the function has been traced.
+        self._function, self._eager, self._xla, self._version = function, eager, xla, version
+        self._compiled: tuple[Hashable, bool, Callable[..., Any]] | None = None
+        #: How often the function has been traced on its own.
         self.traces = 0
 
     def __call__(self, *arguments: Any) -> Any:
-        if not self._trace:
+        if self._eager:
             return self._function(*arguments)
         version = self._version()
         if self._compiled is None or self._compiled[0] != version:
-            self._compiled = version, graph(self._counted, xla=self._xla)
-        with _in_this_thread() if self._xla else contextlib.nullcontext():
-            return self._compiled[1](*arguments)
+            with tf.init_scope():
+                xla = self._xla()
+            self._compiled = version, xla, graph(self._counted, xla=xla)
+        _, xla, compiled = self._compiled
+        if tf.inside_function() and (private.in_xla() or not xla):
+            return self._function(*arguments)
+        try:
+            with _in_this_thread(xla):
+                return compiled(*arguments)
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
+            if not (xla and "tf2xla conversion failed" in error.message):
+                raise
+            warnings.warn(f"Running without XLA: {brief(error.message)}", stacklevel=2)
+        self._xla, self._compiled = bool, None
+        return self(*arguments)
 
     def _counted(self, *arguments: Any) -> Any:
         self.traces += 1
         return self._function(*arguments)
 
 
-def graph(function: Callable[..., Any], *, xla: bool = False, autograph: bool = False) -> Any:
+def graph(
+    function: Callable[..., Any], *, xla: bool = False, autograph: bool = False
+) -> tf.types.experimental.PolymorphicFunction:
     """A `tf.function` whose traces TensorFlow counts apart from others of the same code."""
     return tf.function(functools.partial(function), jit_compile=xla, autograph=autograph)
 
 
-def direct(
-    function: Callable[..., tf.Tensor], specs: Sequence[tf.TensorSpec], *, xla: bool
-) -> Callable[..., tf.Tensor]:
-    """`function` traced once, for calls at every step with tensors that fit the `specs`.
+def with_control_flow(function: Callable[[], Any]) -> Any:
+    """Calls `function`, through AutoGraph if it uses Python's `if` or `for` on tensors."""
+    try:
+        return function()
+    except tf.errors.OperatorNotAllowedInGraphError:
+        return graph(function, autograph=True)()
 
-    It skips TensorFlow's binding of arguments, which takes longer than a small network does.
-    """
-    concrete = graph(function, xla=xla).get_concrete_function(*specs)
 
-    def call(*tensors: tf.Tensor) -> tf.Tensor:
-        with _in_this_thread() if xla else contextlib.nullcontext():
-            return concrete.inference_fn.call_flat(*tensors, *concrete.captured_inputs)[0]
+def tensor_specs(layout: Layout, rows: int | None) -> dict[str, tf.TensorSpec]:
+    return {name: tf.TensorSpec((rows, *shape), dtype) for name, (shape, dtype) in layout.items()}
+
+
+def on_arrays(function: TensorFunction, specs: Mapping[str, tf.TensorSpec]) -> ArrayFunction:
+    """`function` with no tracing, for a debugger."""
+
+    def call(arrays: Mapping[str, np.ndarray]) -> Arrays:
+        outputs = function({name: tf.constant(arrays[name]) for name in specs})
+        return {name: tensor.numpy() for name, tensor in outputs.items()}
 
     return call
 
 
-def _in_this_thread() -> contextlib.AbstractContextManager[None]:
-    """For calls of an XLA program. It is one op, so handing it to a thread pool only costs time."""
-    if has_gpu() or not tf.executing_eagerly():
+def traced_once(
+    function: TensorFunction, specs: Mapping[str, tf.TensorSpec], *, xla: bool
+) -> ArrayFunction:
+    """`function` as a graph, for calls at every step with arrays that fit the `specs`."""
+    names: list[str] = []
+
+    def flat(*tensors: tf.Tensor) -> list[tf.Tensor]:
+        outputs = function(dict(zip(specs, tensors, strict=True)))
+        names[:] = outputs
+        return list(outputs.values())
+
+    run = private.flat_caller(graph(flat, xla=xla).get_concrete_function(*specs.values()))
+
+    def call(arrays: Mapping[str, np.ndarray]) -> Arrays:
+        with _in_this_thread(xla):
+            outputs = run(*(tf.constant(arrays[name]) for name in specs))
+        return {name: tensor.numpy() for name, tensor in zip(names, outputs, strict=True)}
+
+    return call
+
+
+def _in_this_thread(xla: bool) -> contextlib.AbstractContextManager[None]:
+    """An XLA program is one op, so handing it to a thread pool only costs time."""
+    if not xla or has_gpu() or not tf.executing_eagerly():
         return contextlib.nullcontext()
     return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")

@@ -1,4 +1,4 @@
-"""Starts TensorFlow: quietly, and with the threads that suit the model."""
+"""Starts TensorFlow: quietly, with the threads that suit the model, and sharing any GPU."""
 
 import contextlib
 import gc
@@ -7,12 +7,12 @@ import os
 import platform
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
+from threading import RLock
 
-from tfppo.config import Config
-
-#: Below this many multiplications per layer and step, a second thread costs more than it saves.
-_SMALL_PRODUCT = 4e6
+#: Two threads that redirect stderr at once would leave it redirected.
+_STDERR = RLock()
 
 
 def import_tensorflow() -> None:
@@ -20,31 +20,44 @@ def import_tensorflow() -> None:
     if "tensorflow" in sys.modules:
         return
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    # Otherwise a process takes nearly all of a GPU's memory, whatever it needs.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if platform.machine() in ("x86_64", "AMD64"):
         # oneDNN speeds up convolutions, which run outside XLA. It does not touch what XLA runs.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
-    with _held_stderr() if quiet else contextlib.nullcontext(), _without_collecting():
+    with held_stderr() if quiet else contextlib.nullcontext(), _without_collecting():
         importlib.import_module("tensorflow")
 
 
-def start(config: Config, cores: int) -> None:
-    """Chooses thread counts, if TensorFlow has not run yet in this process."""
+def start(threads: int | None, default_threads: int, deterministic: bool) -> None:
+    """Sets TensorFlow up for a run. `threads` is the user's choice, if there is one.
+
+    Threads and memory growth are fixed once TensorFlow has run anything in this process.
+    """
     import_tensorflow()
     import tensorflow as tf
 
-    rows = config.minibatch_size or config.num_env * (config.nsteps or 0) // (
-        config.nminibatches or 1
-    )
-    width = max(config.hidden_sizes or (config.num_hidden,))
-    small = config.network in ("mlp", "lstm", "gru") and rows * width**2 < _SMALL_PRODUCT
+    with contextlib.suppress(RuntimeError, ValueError):
+        for gpu in tf.config.get_visible_devices("GPU"):
+            if os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") != "false":
+                tf.config.experimental.set_memory_growth(gpu, True)
+    if deterministic:
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+        tf.config.experimental.enable_op_determinism()
+
+    threading = tf.config.threading
     with contextlib.suppress(RuntimeError):
-        if not tf.config.threading.get_intra_op_parallelism_threads():
-            tf.config.threading.set_intra_op_parallelism_threads(
-                config.threads or (1 if small else cores)
-            )
-        if config.threads:
-            tf.config.threading.set_inter_op_parallelism_threads(config.threads)
+        if threads or not threading.get_intra_op_parallelism_threads():
+            threading.set_intra_op_parallelism_threads(threads or default_threads)
+        if threads:
+            threading.set_inter_op_parallelism_threads(threads)
+    if threads and threads != (current := threading.get_intra_op_parallelism_threads()):
+        warnings.warn(
+            f"threads={threads} has no effect: TensorFlow has already started in this process, with "
+            f"{current or 'its default number of'} thread(s). Set it for the first agent.",
+            stacklevel=2,
+        )
 
 
 @contextlib.contextmanager
@@ -61,16 +74,16 @@ def _without_collecting() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _held_stderr() -> Iterator[None]:
-    """Holds back what native code writes to stderr, and shows it only if something fails."""
-    original = os.dup(2)
-    with tempfile.TemporaryFile() as held:
+def held_stderr(shown_on_failure: bool = True) -> Iterator[None]:
+    """Holds back what native code writes to stderr."""
+    with _STDERR, tempfile.TemporaryFile() as held:
+        original = os.dup(2)
         os.dup2(held.fileno(), 2)
         try:
             yield
         except Exception:
             held.seek(0)
-            os.write(original, held.read())
+            os.write(original, held.read() * shown_on_failure)
             raise
         finally:
             os.dup2(original, 2)

@@ -1,45 +1,88 @@
-"""An agent as the contents of a checkpoint, and back. docs/runs.md lists the entries."""
+"""The record of all that a run's next update depends on. docs/runs.md describes its file."""
 
-import warnings
-from typing import TYPE_CHECKING
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any
 
-from tfppo.checkpoint import store as checkpoints
-from tfppo.checkpoint import weights as policies
+from tfppo.config import Config, stored
+from tfppo.envs.spec import Spec
 
-if TYPE_CHECKING:
-    from tfppo.agent import PPO
+FORMAT = 2
+
+#: JSON's types, and arrays.
+Data = dict[str, Any]
 
 
-def take(agent: "PPO") -> checkpoints.State:
-    """All that the next update depends on. In a cluster, every worker must call it."""
-    learners = agent.learners
-    own = {
-        "collector": agent.collector.state(),
-        "minibatches": {name: each.rng.bit_generator.state for name, each in learners.items()},
-    }
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainState:
+    #: Every setting as the text of its flag, and the first values of those that `configure` changed.
+    settings: dict[str, str]
+    initial_settings: dict[str, str]
+    #: By policy: its `spec`, its `weights` by part and, if any was switched, what is `trainable`.
+    policies: dict[str, Data]
+    #: By policy: the members and the variables of each Keras optimiser.
+    optimizers: dict[str, list[Data]]
+    #: By rank: the `collector`, the random streams for `minibatches`, and the `callbacks`.
+    workers: list[Data]
+    #: Steps, updates, the clock, recent episodes and the history.
+    counters: Data
+    #: In a run's numbered checkpoints: how far each log went, the best evaluation and the exports.
+    logs: Data = dataclasses.field(default_factory=dict)
+
+    @property
+    def config(self) -> Config:
+        return stored.completed(self.settings)
+
+    @property
+    def specs(self) -> dict[str, Spec]:
+        return {name: Spec.from_json(policy["spec"]) for name, policy in self.policies.items()}
+
+    @property
+    def updates(self) -> int:
+        return self.counters["updates"]
+
+    def to_data(self) -> Data:
+        return {"format": FORMAT, **vars(self)}
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> "TrainState":
+        """From any format so far. Raises an ordinary error for data of another form."""
+        data = _from_format_1(data) if data["format"] == 1 else data
+        state = cls(**{field.name: data[field.name] for field in dataclasses.fields(cls)})
+        kinds = [(state.settings, str), (state.initial_settings, str), (state.policies, dict)]
+        if not all(isinstance(x, kind) for entries, kind in kinds for x in entries.values()):
+            raise TypeError("an entry has the wrong type")
+        # Names become directories of an export.
+        if not state.policies or not all(re.fullmatch(r"[\w-]+", name) for name in state.policies):
+            raise ValueError("a policy's name is not valid")
+        if not (isinstance(state.updates, int) and state.specs and isinstance(state.workers, list)):
+            raise TypeError("an entry has the wrong type")
+        return state
+
+
+def _from_format_1(data: Mapping[str, Any]) -> Data:
+    counters = ("timesteps", "updates", "episodes", "started", "elapsed", "warm", "recent", "spent")
+    workers = []
+    for worker in data["workers"]:
+        collector = dict(worker["collector"])
+        collector["policies"] = collector.pop("teams")
+        collector["envs"] |= {"attributes": {"changes": [], "for_evaluation": {"dict": []}}}
+        workers.append(worker | {"collector": collector, "callbacks": []})
+    logs = dict(data.get("logs", {}))
+    if "marks" in logs:  # They counted bytes, except for the lines of progress.csv.
+        sizes = logs["marks"]
+        rows = {"progress.csv": sizes.pop("progress.csv") - 1} if "progress.csv" in sizes else {}
+        logs["marks"] = {"rows": rows, "bytes": sizes}
     return {
-        "config": agent.config.as_text(),
-        "policies": {name: policies.describe(each) for name, each in agent.policies.items()},
-        "optimizers": {name: each.state() for name, each in learners.items()},
-        "workers": agent.cluster.gather(own),
-        **agent.counters.state(),
+        "settings": data["config"],
+        "initial_settings": {},
+        "policies": data["policies"],
+        "optimizers": {
+            name: [{"members": None, "variables": variables}]
+            for name, variables in data["optimizers"].items()
+        },
+        "workers": workers,
+        "counters": {name: data[name] for name in (*counters, "score")},
+        "logs": logs,
     }
-
-
-def restore(agent: "PPO", state: checkpoints.State) -> None:
-    """All but the policies' weights. A rank that the run did not have starts new episodes."""
-    agent.counters.restore(state)
-    for name, learner in agent.learners.items():
-        learner.restore(state["optimizers"][name])
-    if agent.cluster.rank >= len(state["workers"]):
-        return
-    own = state["workers"][agent.cluster.rank]
-    for name, learner in agent.learners.items():
-        learner.rng.bit_generator.state = own["minibatches"][name]
-    same_copies = checkpoints.config_of(state).num_env == agent.config.num_env
-    if not (same_copies and agent.collector.restore(own["collector"])):
-        warnings.warn(
-            "The environments could not be restored in mid-episode, so they start fresh episodes. "
-            "The run will differ from an uninterrupted one.",
-            stacklevel=2,
-        )

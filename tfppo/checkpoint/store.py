@@ -1,38 +1,43 @@
-"""Checkpoint files: finding, reading, writing and pruning them. docs/runs.md has the format."""
+"""Finds, reads, writes and prunes checkpoint files."""
 
+import contextlib
 import re
 import warnings
+import zipfile
 from pathlib import Path
-from typing import Any
 
-from tfppo.config import Config
-from tfppo.envs.spec import Spec
-from tfppo.errors import UsageError
+from tfppo.checkpoint.state import FORMAT, TrainState
+from tfppo.errors import UsageError, brief
 from tfppo.storage import archive, files
 
-FORMAT = 1
 BEST = "best.ckpt"
-
-State = dict[str, Any]
 
 
 class _Damaged(UsageError):
     pass
 
 
-def write(path: Path, state: State) -> None:
-    if path.is_dir():
-        raise UsageError(f"{path} is a directory. Name a file to save to.")
+def require_destination(path: Path) -> None:
+    """Only an earlier checkpoint may be replaced."""
+    files.require_writable(path, _is_checkpoint, "Name another file to save to.")
+
+
+def write(path: Path, state: TrainState) -> None:
     with files.replacing(path) as file:
-        archive.write(file, state | {"format": FORMAT})
+        archive.write(file, state.to_data())
 
 
-def add(run: Path, state: State, keep: int) -> None:
-    """Writes a run's next checkpoint, and only then removes those beyond the last `keep`."""
-    write(run / "checkpoints" / f"{state['updates']:08d}.ckpt", state)
+def add(run: Path, state: TrainState, keep: int, keep_every: int = 0) -> None:
+    """Writes a run's next checkpoint, and only then removes those beyond the last `keep`.
+
+    Those of every `keep_every`-th update stay too.
+    """
+    write(run / "checkpoints" / f"{state.updates:08d}.ckpt", state)
     with files.storing(run):
         for old in listed(run)[keep:]:
-            old.unlink()
+            written_here = old.name == f"{int(old.stem):08d}.ckpt" and not old.is_symlink()
+            if written_here and not (keep_every and int(old.stem) % keep_every == 0):
+                old.unlink()
 
 
 def tidy(run: Path, updates: int) -> None:
@@ -40,18 +45,21 @@ def tidy(run: Path, updates: int) -> None:
     for path in listed(run):
         if int(path.stem) > updates:
             path.replace(path.with_suffix(".damaged"))
-    for path in run.glob("checkpoints/.*.partial"):
-        path.unlink()
+    files.remove_partials(run / "checkpoints")
 
 
 def listed(run: Path) -> list[Path]:
     """A run's numbered checkpoints, newest first."""
-    folder = run if run.name == "checkpoints" else run / "checkpoints"
-    found = [path for path in folder.glob("*.ckpt") if re.fullmatch(r"\d+", path.stem)]
+    folder = (
+        run
+        if run.name == "checkpoints" and not (run / "checkpoints").is_dir()
+        else run / "checkpoints"
+    )
+    found = [path for path in folder.glob("*.ckpt") if re.fullmatch(r"[0-9]+", path.stem)]
     return sorted(found, key=lambda path: -int(path.stem))
 
 
-def read(path: str | Path) -> State:
+def read(path: str | Path) -> TrainState:
     """A checkpoint file, or the newest one of a run that is not damaged."""
     path = Path(path).expanduser()
     if not path.exists():
@@ -71,25 +79,28 @@ def read(path: str | Path) -> State:
         raise UsageError(f"{error}{last if path.is_dir() else ''}") from None
 
 
-def config_of(state: State) -> Config:
-    return Config(**state["config"])
-
-
-def specs_of(state: State) -> dict[str, Spec]:
-    return {name: Spec.from_json(policy["spec"]) for name, policy in state["policies"].items()}
-
-
-def _read_file(path: Path) -> State:
+def _read_file(path: Path) -> TrainState:
     try:
+        if not path.is_file():
+            raise ValueError("it is not a regular file")
         with path.open("rb") as file:
-            state = archive.read(file)
-        version = int(state["format"])
-    except MemoryError:
-        raise
+            data = archive.read(file)
+        if int(data["format"]) <= FORMAT:
+            return TrainState.from_data(data)
+    except UsageError as error:
+        raise UsageError(f"Cannot open {path}: {error}") from None
     except PermissionError:
         raise UsageError(f"Cannot read {path}: permission denied.") from None
     except Exception as error:  # Damage can surface as almost any error of zipfile, json or NumPy.
-        raise _Damaged(f"{path} is damaged or is not a tfppo checkpoint ({error}).") from None
-    if version > FORMAT:
-        raise UsageError(f"{path} has format {version}, from a newer tfppo. Upgrade to open it.")
-    return state
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise _Damaged(
+            f"{path} is damaged or is not a tfppo checkpoint ({brief(cause)})."
+        ) from None
+    raise UsageError(f"{path} has format {data['format']}, from a newer tfppo. Upgrade to open it.")
+
+
+def _is_checkpoint(path: Path) -> bool:
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as members:
+        *arrays, last = members.namelist() or [""]
+        return last == "data.json" and arrays[:1] == ["0.npy"]
+    return False

@@ -1,57 +1,73 @@
-"""An agent's policies: building them, and their entry in a checkpoint."""
+"""A policy's entry in a `TrainState`."""
 
-from collections.abc import Mapping
-from typing import Any
+import dataclasses
+import warnings
+from collections.abc import Mapping, Sequence
 
+import keras
 import numpy as np
 
-from tfppo.checkpoint import store as checkpoints
-from tfppo.config import Config
+from tfppo.checkpoint.state import Data, TrainState
 from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError
 from tfppo.networks.policy import Policy
-from tfppo.networks.user_network import copies
+
+#: Parts that acting does without, or that a run may gain or lose.
+_OPTIONAL = ("losses/", "subclass")
 
 
-def describe(policy: Policy) -> dict[str, Any]:
+def describe(policy: Policy, as_built: Sequence[bool] | None = None) -> Data:
+    """`as_built` is what `trainable` gave for the new policy, so that changes since can be kept."""
     parts = {name: [np.asarray(v.numpy()) for v in part] for name, part in policy.parts().items()}
-    return {"spec": policy.spec.to_json(), "weights": {k: v for k, v in parts.items() if v}}
+    entry = {"spec": policy.spec.to_json(), "weights": {k: v for k, v in parts.items() if v}}
+    switched = as_built is not None and trainable(policy) != as_built
+    return entry | ({"trainable": trainable(policy)} if switched else {})
 
 
-def build(specs: Mapping[str, Spec], config: Config, network: Any = None) -> dict[str, Policy]:
-    """One policy per spec. `network` is the user's own: a part of each, or a whole `Policy`."""
-    if isinstance(network, Policy):
-        if len(specs) > 1:
-            raise UsageError(f"One Policy cannot serve as {', '.join(specs)}. Pass a network.")
-        return dict.fromkeys(specs, network)
-    own = copies(network)
-    return {name: Policy(spec, config, next(own), name=name) for name, spec in specs.items()}
+def trainable(policy: Policy) -> list[bool]:
+    return [each.trainable for each in policy.switches()]
 
 
-def rebuild(state: checkpoints.State, config: Config, network: Any = None) -> dict[str, Policy]:
-    """The saved policies, without any environment."""
-    policies = build(checkpoints.specs_of(state), config, network)
-    load_weights(policies, state, "the checkpoint")
-    return policies
-
-
-def load_weights(policies: Mapping[str, Policy], state: checkpoints.State, origin: Any) -> None:
-    """Copies the saved weights and normalisers into `policies`, if they all fit."""
-    saved, specs = state["policies"], checkpoints.specs_of(state)
-    if len(saved) != len(policies) or (len(saved) > 1 and saved.keys() != policies.keys()):
-        raise UsageError(
-            f"Cannot load {origin}: it has the policies {', '.join(saved)}, not "
-            f"{', '.join(policies)}."
+def restore_trainable(policy: Policy, entry: Data) -> None:
+    """Freezes and thaws what had been frozen and thawed since the stored policy was built."""
+    switches, flags = policy.switches(), entry.get("trainable")
+    if flags and len(flags) != len(switches):
+        warnings.warn(
+            "The run's frozen layers could not be told apart. Freeze them again.", stacklevel=2
         )
-    pairs: list[tuple[Any, np.ndarray]] = []
-    for name, policy in policies.items():
-        name = name if name in saved else next(iter(saved))
-        if reason := policy.spec.difference(specs[name]):
+    elif flags:
+        for each, flag in zip(switches, flags, strict=True):
+            each.trainable = flag
+
+
+def as_trained(specs: Mapping[str, Spec], state: TrainState, origin: object) -> dict[str, Spec]:
+    """An environment's `specs`, with the bounds that the stored policies scale their inputs by."""
+    saved, result = state.specs, {}
+    if len(saved) != len(specs) or (len(saved) > 1 and saved.keys() != specs.keys()):
+        raise UsageError(
+            f"Cannot load {origin}: it has the policies {', '.join(saved)}, not {', '.join(specs)}."
+        )
+    for name, spec in specs.items():
+        old = saved.get(name) or next(iter(saved.values()))
+        if reason := spec.difference(old):
             raise UsageError(f"Cannot load {origin}: {reason}. It was made for other spaces.")
-        ours, theirs = policy.parts(), saved[name]["weights"]
+        bounds = {"observation_space": old.observation_space, "critic_space": old.critic_space}
+        trained = dataclasses.replace(spec, **bounds)  # type: ignore[arg-type]
+        result[name] = old if spec.difference(trained) else trained
+    return result
+
+
+def load(policies: Mapping[str, Policy], state: TrainState, origin: object) -> None:
+    """Copies the stored weights and normalisers into `policies`, if they all fit."""
+    as_trained({name: policy.spec for name, policy in policies.items()}, state, origin)
+    pairs: list[tuple[keras.Variable, np.ndarray]] = []
+    for name, policy in policies.items():
+        ours, theirs = policy.parts(), entry_of(state, name)["weights"]
         for part in sorted(ours.keys() | theirs.keys()):
             variables, values = ours.get(part, []), theirs.get(part, [])
-            if [tuple(v.shape) for v in variables] != [v.shape for v in values]:
+            if part.startswith(_OPTIONAL) and not (variables and values):
+                continue
+            if [tuple(v.shape) for v in variables] != list(map(np.shape, values)):
                 raise UsageError(
                     f"Cannot load {origin}: its network differs in {part}. Use its settings for "
                     "the network and the normalisers."
@@ -59,3 +75,17 @@ def load_weights(policies: Mapping[str, Policy], state: checkpoints.State, origi
             pairs += zip(variables, values, strict=True)
     for variable, value in pairs:
         variable.assign(value)
+
+
+def entry_of(state: TrainState, name: str) -> Data:
+    """A lone policy fits whatever its name was."""
+    return state.policies.get(name) or next(iter(state.policies.values()))
+
+
+def updated(state: TrainState, entries: Mapping[str, Data]) -> TrainState:
+    """`state` with newer weights, from policies that were built without their loss terms."""
+    policies = {
+        name: old | {"weights": old["weights"] | entries[name]["weights"]}
+        for name, old in state.policies.items()
+    }
+    return dataclasses.replace(state, policies=policies)

@@ -1,6 +1,9 @@
 """What every command shares: parsing its flags, and ending on a mistake without a traceback."""
 
+import contextlib
 import functools
+import io
+import os
 import signal
 import sys
 import warnings
@@ -8,7 +11,8 @@ from collections.abc import Callable, Sequence
 
 from absl import flags
 
-from tfppo.errors import Error, UsageError, did_you_mean
+from tfppo.config.other_names import nearest_setting
+from tfppo.errors import Error, UsageError, brief
 
 
 def command(run: Callable[[list[str]], int | None]) -> Callable[..., int]:
@@ -17,20 +21,45 @@ def command(run: Callable[[list[str]], int | None]) -> Callable[..., int]:
     @functools.wraps(run)
     def main(arguments: Sequence[str] | None = None) -> int:
         warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):  # A terminal may lack some of our characters.
+                stream.reconfigure(errors="backslashreplace")
         try:
             return run(list(sys.argv[1:] if arguments is None else arguments)) or 0
         except Error as error:
-            print(f"error: {error}", file=sys.stderr)
+            say(f"error: {error}")
             return 2 if isinstance(error, UsageError) else 1
         except KeyboardInterrupt:
             return 128 + signal.SIGINT
+        except BrokenPipeError:
+            _drop_output()
+            return 128 + getattr(signal, "SIGPIPE", signal.SIGTERM)
 
     return main
 
 
+def say(message: str) -> None:
+    """Prints a note to stderr, if anybody is still reading that."""
+    with contextlib.suppress(OSError):
+        print(message, file=sys.stderr, flush=True)
+
+
+def _drop_output() -> None:
+    """Otherwise Python would try the closed pipe again at exit, and complain."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def asks_for_help(arguments: Sequence[str]) -> bool:
+    return not {"-h", "-help", "--help", "--helpfull", "--helpshort"}.isdisjoint(arguments)
+
+
 def parse(values: flags.FlagValues, arguments: Sequence[str], usage: str) -> list[str]:
     """Fills `values` from `arguments` and returns the positional ones. Answers --help itself."""
-    if {"-h", "-help", "--help", "--helpfull", "--helpshort"} & set(arguments):
+    if asks_for_help(arguments):
         print(usage.strip(), end="\n\n")
         for name in values:
             flag = values[name]
@@ -41,7 +70,7 @@ def parse(values: flags.FlagValues, arguments: Sequence[str], usage: str) -> lis
     try:
         return values(["tfppo", *arguments])[1:]
     except flags.UnrecognizedFlagError as error:
-        hint = did_you_mean(error.flagname, values, "--") or " See --help."
-        raise UsageError(f"There is no flag --{error.flagname}.{hint}") from None
+        hint = nearest_setting(error.flagname, values, "--") or " See --help."
+        raise UsageError(f"There is no flag --{brief(error.flagname)}.{hint}") from None
     except flags.Error as error:
-        raise UsageError(f"{error}. See --help.") from None
+        raise UsageError(f"{brief(error, 400)}. See --help.") from None

@@ -6,32 +6,34 @@ It needs no environment.
 """
 
 import sys
+from pathlib import Path
 
 from absl import flags
 
 from tfppo.backend import startup
-from tfppo.checkpoint import store as checkpoints
+from tfppo.checkpoint import store
 from tfppo.cli import settings
 from tfppo.cli.command import command, parse
+from tfppo.config.settings import POLICY_CODE
 from tfppo.errors import UsageError
 
 
 @command
 def main(arguments: list[str]) -> None:
-    given = settings.define(())
+    given = settings.define([*POLICY_CODE, "safe_mode"])
     flags.DEFINE_string("load_path", None, "A run or a checkpoint file.", given)
     flags.DEFINE_string("export_path", None, "BASE, the directory of the versions.", given)
     settings.refuse_positional(parse(given, arguments, __doc__))
     if not (given.load_path and given.export_path):
         raise UsageError("Give both --load_path=RUN and --export_path=BASE.")
-    state = checkpoints.read(given.load_path)
+    state = store.read(given.load_path)
 
     startup.import_tensorflow()
-    from tfppo.checkpoint import weights as policies
-    from tfppo.export import saved_model as export
+    from tfppo.export.saved_model import export_next
+    from tfppo.training.loading import read_policies
 
-    config = checkpoints.config_of(state)
-    for path in export.export_next(policies.rebuild(state, config), config, given.export_path):
+    policies, config = read_policies(Path(given.load_path), state, settings.given(given))
+    for path in export_next(policies, config, given.export_path):
         print(path)
 
 

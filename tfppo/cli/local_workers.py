@@ -11,7 +11,8 @@ import time
 from collections.abc import Sequence
 
 from tfppo.distributed.topology import Topology
-from tfppo.errors import ClusterError
+from tfppo.errors import ClusterError, UsageError
+from tfppo.training.signals import stop_signals
 
 #: Marks the processes that `run` starts.
 _MARK = "TFPPO_LOCAL_WORKER"
@@ -21,6 +22,8 @@ _GRACE_SECONDS = 10.0
 
 def run(arguments: Sequence[str], count: int) -> int:
     """Starts the workers, passes signals on to them, and returns their exit status."""
+    if os.name != "posix":  # Elsewhere, no signal could ask them for a checkpoint.
+        raise UsageError("--num_workers needs Linux or macOS. On Windows, use WSL.")
     addresses, gpus = free_addresses(count), _gpus()
     command = [sys.executable, "-m", "tfppo.cli.train", *arguments]
     workers: list[subprocess.Popen[bytes]] = []
@@ -31,14 +34,13 @@ def run(arguments: Sequence[str], count: int) -> int:
         for worker in workers:
             worker.send_signal(number)
 
-    usual = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
+    usual = {number: signal.signal(number, pass_on) for number in stop_signals()}
     try:
         for rank in range(count):
             own = {"TF_CONFIG": Topology(addresses, rank).text(), _MARK: "1"}
             own["no_grpc_proxy"] = "127.0.0.1"
             if gpus:
                 own["CUDA_VISIBLE_DEVICES"] = gpus[rank % len(gpus)]
-                own["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # Workers may have to share one.
             workers.append(subprocess.Popen(command, stdin=subprocess.PIPE, env=os.environ | own))
         return _outcome(workers, passed_on)
     finally:

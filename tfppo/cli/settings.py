@@ -1,7 +1,6 @@
 """absl flags generated from `Config`, and a `Config` from those that were given."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from absl import flags
 
@@ -10,11 +9,12 @@ from tfppo.config.settings import ALIASES, SETTINGS
 from tfppo.errors import UsageError
 
 
-def define(names: Iterable[str] = SETTINGS) -> flags.FlagValues:
-    defined, defaults = flags.FlagValues(), Config()
+def define(names: Iterable[str] = SETTINGS, defaults: Config | None = None) -> flags.FlagValues:
+    """The flags of those settings. The `defaults` are only for --help to show."""
+    defined, defaults = flags.FlagValues(), defaults or Config()
     defined.set_gnu_getopt()
     for name in names:
-        about, default = SETTINGS[name].metadata["help"], getattr(defaults, name)
+        about, default = SETTINGS[name].help, getattr(defaults, name)
         if flagfile.is_switch(name):
             flags.DEFINE_bool(name, default, about, defined)
         else:
@@ -26,7 +26,7 @@ def define(names: Iterable[str] = SETTINGS) -> flags.FlagValues:
 
 
 def given(defined: flags.FlagValues) -> Config:
-    present: dict[str, Any] = {
+    present = {
         ALIASES.get(name, name): defined[name].value for name in defined if defined[name].present
     }
     return Config(**{name: value for name, value in present.items() if name in SETTINGS})
@@ -40,7 +40,10 @@ def take_flagfiles(arguments: list[str]) -> tuple[Config, list[str]]:
         if name in ("--flagfile", "-flagfile"):
             if not (path := path if equals else next(remaining, "")):
                 raise UsageError("--flagfile needs a path: --flagfile=FILE.")
-            config = config.replace(**flagfile.read(path).given)
+            found = flagfile.read(path)
+            config = config.replace(
+                **found.given | ({"safe_mode": True} if config.safe_mode else {})
+            )
         else:
             others.append(argument)
     return config, others

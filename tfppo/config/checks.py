@@ -1,9 +1,31 @@
 """Settings that are fine one by one, but not together or not for this environment."""
 
-from tfppo.config.settings import Config
+import warnings
+
+from tfppo.config.settings import SETTINGS, Config
 from tfppo.errors import UsageError
 
-_PER_EXPERT = ("expert_loss_coefs", "expert_policy_coefs", "expert_ent_coefs", "expert_vf_coefs")
+
+def require_within_limits(config: Config) -> None:
+    for name, about in SETTINGS.items():
+        value = getattr(config, name)
+        if about.limit is None or not value:
+            continue
+        if max(value if isinstance(value, tuple) else [value]) > about.limit:
+            raise UsageError(f"--{name} is beyond its limit of {about.limit:,}. Lower it.")
+    if len(config.hidden_sizes or ()) > (most := SETTINGS["num_layers"].limit or 0):
+        raise UsageError(f"--hidden_sizes has more layers than the limit of {most:,}.")
+
+
+def require_one_per_expert(config: Config) -> None:
+    for name in SETTINGS:
+        coefficients = getattr(config, name) if name.endswith("_coefs") else None
+        if coefficients and len(coefficients) != config.num_experts:
+            raise UsageError(
+                f"--{name} needs one value for each of the {config.num_experts} experts."
+            )
+    if max(config.train_experts or [0]) >= config.num_experts:
+        raise UsageError(f"--train_experts must be below --num_experts={config.num_experts}.")
 
 
 def fitted(config: Config, user: Config, agents: int) -> Config:
@@ -11,13 +33,18 @@ def fitted(config: Config, user: Config, agents: int) -> Config:
 
     A preset's number of minibatches gives way to a small rollout; the user's own is an error.
     """
-    for name in _PER_EXPERT:
-        if len(getattr(config, name) or [0] * config.num_experts) != config.num_experts:
-            raise UsageError(
-                f"--{name} needs one value for each of the {config.num_experts} experts."
-            )
-    if max(config.train_experts or [0]) >= config.num_experts:
-        raise UsageError(f"--train_experts must be below --num_experts={config.num_experts}.")
+    require_one_per_expert(config)
+    if config.memory_cell not in (None, config.cell):
+        warnings.warn(
+            f"--network={config.network} has its own memory, so --memory_cell="
+            f"{config.memory_cell} is not used. Choose --network=mlp or cnn to use it.",
+            stacklevel=2,
+        )
+    if config.critic_inputs or config.critic_network:
+        if user.given.get("value_network") == "shared":
+            name = "critic_inputs" if config.critic_inputs else "critic_network"
+            raise UsageError(f"--{name} needs a separate critic. Drop --value_network=shared.")
+        config = config.replace(value_network="copy")
     if config.chunk_length and not config.cell and "chunk_length" in user.given:
         raise UsageError(
             "--chunk_length is for recurrent policies. Add --network=lstm, or drop it."

@@ -1,13 +1,15 @@
 """Flagfiles, as programs write them and as people save and type them."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
+from tfppo.config import stored
+from tfppo.config.other_names import nearest_setting
 from tfppo.config.settings import ALIASES, SETTINGS, Config
-from tfppo.config.values import boolean
-from tfppo.errors import UsageError, did_you_mean
+from tfppo.config.values import MAX_DEPTH, boolean
+from tfppo.errors import UsageError, brief
 from tfppo.storage.text import read_text
 
 _LARGEST_FILE = 2**20
@@ -23,8 +25,10 @@ def read(path: str | Path, _parents: tuple[Path, ...] = ()) -> Config:
     path = Path(path).expanduser()
     if path.resolve() in _parents:
         raise UsageError(f"The flagfile {path} includes itself.")
+    if len(_parents) > MAX_DEPTH:
+        raise UsageError(f"{path}: flagfiles are nested beyond the limit of {MAX_DEPTH} levels.")
     base = Config()
-    settings: dict[str, Any] = {}
+    settings: dict[str, str] = {}
     for number, line in _entries(read_text(path, _LARGEST_FILE, "the flagfile")):
         try:
             name, value = _parse(line)
@@ -37,7 +41,18 @@ def read(path: str | Path, _parents: tuple[Path, ...] = ()) -> Config:
             base = base.replace(**read(other, (*_parents, path.resolve())).given)
         else:
             settings[name] = value
-    return base.replace(**settings)
+    config = base.replace(**settings)
+    return stored.completed(config.given) if stored.is_record(settings) else config
+
+
+def entries(text: str) -> dict[str, str]:
+    """The settings in a flagfile's text, unchecked. Lines that are no known flag are passed over."""
+    settings = {}
+    for _, line in _entries(text):
+        with contextlib.suppress(UsageError):
+            name, value = _parse(line)
+            settings[name] = value
+    return settings
 
 
 def render(settings: Mapping[str, str]) -> str:
@@ -83,9 +98,11 @@ def _parse(line: str) -> tuple[str, str]:
         if name in SETTINGS:
             raise UsageError(f"--{name} needs a value: --{name}=VALUE.")
     if name not in SETTINGS and name != "flagfile":
-        raise UsageError(f"There is no flag --{name}.{did_you_mean(name, SETTINGS, '--')}")
+        raise UsageError(
+            f"There is no flag --{brief(name)}.{nearest_setting(name, SETTINGS, '--')}"
+        )
     return name, value
 
 
 def is_switch(name: str) -> bool:
-    return name in SETTINGS and SETTINGS[name].metadata["read"] is boolean
+    return name in SETTINGS and SETTINGS[name].read is boolean

@@ -4,7 +4,6 @@ import ast
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -34,44 +33,51 @@ _GRID = np.linspace(0, 1, 101).tolist()
 class Schedule:
     """A number, a Python function of the remaining fraction, or text such as `lambda f: 3e-4*f`.
 
-    Text is read as arithmetic and never run as Python. `str(schedule)` is text that reads back as
-    the same schedule; for a Python function, that is a table of 101 values.
+    Text is read as arithmetic and never run as Python. A Python function is called anew each time,
+    so it may read anything. `str(schedule)` is text that reads back as the same schedule; for a
+    Python function, that is a table of the 101 values that it gives now.
     """
 
-    def __init__(self, value: Any) -> None:
-        self._function: Callable[[float], float]
+    def __init__(self, value: object) -> None:
         if any(base.__name__ == "LearningRateSchedule" for base in type(value).__mro__):
             raise ValueError(
                 "Keras' schedules count steps. Give a function such as lambda f: 3e-4*f"
             )
+        self.is_python = callable(value)
         if callable(value):
-            self._function = value
-            self._text = f"lambda f: table(f, {', '.join(repr(self(f)) for f in _GRID)})"
+            self._function, self._text = value, ""
         else:
             self._text = " ".join(str(value).split()).replace("−", "-")  # As pasted from a page.
             self._function = _read(self._text)
-        self.values = [self(f) for f in _GRID]
+
+    @property
+    def values(self) -> list[float]:
+        return [self(remaining) for remaining in _GRID]
 
     def __call__(self, remaining: float) -> float:
         return float(self._function(remaining))
 
     def __str__(self) -> str:
-        return self._text
+        return self._text or f"lambda f: table(f, {', '.join(map(repr, self.values))})"
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
-        return Schedule, (self._text,)
+        return Schedule, (str(self),)
 
     def __repr__(self) -> str:
-        return f"Schedule({self._text!r})"
+        return f"Schedule({str(self)!r})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Schedule) and self.values == other.values
+        if not isinstance(other, Schedule):
+            return NotImplemented
+        if self.is_python or other.is_python:
+            return self._function is other._function
+        return self.values == other.values
 
 
 def _read(text: str) -> Callable[[float], float]:
     try:
         node = ast.parse(text, mode="eval").body
-    except (SyntaxError, RecursionError, MemoryError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise ValueError("it is neither a number nor like 'lambda f: 3e-4*f'") from None
     if isinstance(node, ast.Lambda) and len(node.args.args) == 1:
         name, body = node.args.args[0].arg, node.body

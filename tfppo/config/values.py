@@ -4,30 +4,32 @@ A reader takes text or a Python value and returns the checked value, or raises a
 says what is wrong. `to_text` is the inverse of every reader.
 """
 
-import inspect
 import json
 import math
 import os
 import re
 from collections.abc import Callable, Mapping
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
+from tfppo.config.imports import name_of
 from tfppo.config.schedule import Schedule
 from tfppo.errors import did_you_mean
 
 Reader = Callable[[Any], Any]
 
-#: Stands in stored settings for a Python object that has no importable name.
-PYTHON_OBJECT = "python:object"
+#: The most levels in any JSON, space or chain of flagfiles.
+MAX_DEPTH = 32
+REDUCTIONS = ("last", "sum", "mean")
 
 
 def number(low: float = -math.inf, high: float = math.inf, *, above: bool = False) -> Reader:
     def read(value: Any) -> float:
         try:
             result = float(value)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             raise ValueError("it must be a number") from None
         if not math.isfinite(result):
             raise ValueError("it must be finite")
@@ -50,14 +52,14 @@ def integer(low: int = 1) -> Reader:
     return read
 
 
-def boolean(value: Any) -> bool:
+def boolean(value: object) -> bool:
     word = str(value).lower()
     if word not in ("true", "t", "1", "yes", "false", "f", "0", "no"):
         raise ValueError("it must be true or false")
     return word in ("true", "t", "1", "yes")
 
 
-def text(value: Any) -> str:
+def text(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError("it must be text")
     return value
@@ -75,10 +77,18 @@ def choice(*words: str, imported: bool = False) -> Reader:
             return bare
         if imported and ":" in text(value):
             return value
-        options = ", ".join(words) + " or module:callable" * imported
-        raise ValueError(f"it must be one of {options}.{did_you_mean(str(value), words)}")
+        options = ", ".join([*words, *["module:callable"] * imported])
+        raise ValueError(
+            f"it must be {'one of ' * bool(words)}{options}.{did_you_mean(str(value), words)}"
+        )
 
     return read
+
+
+def part(*words: str) -> Reader:
+    """One of `words`, a `module:callable`, or in Python the object itself."""
+    named = choice(*words, imported=True)
+    return lambda value: named(value) if isinstance(value, str) else value
 
 
 def several(reader: Reader) -> Reader:
@@ -92,65 +102,90 @@ def several(reader: Reader) -> Reader:
     return read
 
 
-def importable(value: Any) -> Any:
-    if not callable(value) and ":" not in text(value):
+def widths(value: object) -> tuple[int, ...]:
+    if isinstance(value, str) and (found := re.search(r"\d+,0\d\d\b", value)):
+        raise ValueError(
+            f"{found[0]} is ambiguous, since commas separate the layers. For one layer, write "
+            f"{found[0].replace(',', '')}"
+        )
+    return several(integer(1))(value)
+
+
+def importable(value: object) -> object:
+    if isinstance(value, str) and ":" not in value:
         raise ValueError(f"{value!r} is not of the form module:callable")
     return value
 
 
-def json_object(value: Any) -> dict[str, Any]:
+def json_object(value: object) -> dict[str, Any]:
     try:
         value = json.loads(value or "{}") if isinstance(value, str) else value
     except json.JSONDecodeError as error:
         raise ValueError(f'it must be JSON such as {{"size": 5}} ({error})') from None
+    except RecursionError:
+        raise ValueError(f"it is nested beyond the limit of {MAX_DEPTH} levels") from None
     if not isinstance(value, Mapping):
         raise ValueError('it must be a JSON object such as {"size": 5}')
+    if _is_deeper(dict(value), MAX_DEPTH):
+        raise ValueError(f"it is nested beyond the limit of {MAX_DEPTH} levels")
     return dict(value)
 
 
-def grouping(value: Any) -> str | dict[str, Any]:
+def _is_deeper(value: object, levels: int) -> bool:
+    if not isinstance(value, dict | list | tuple):
+        return False
+    children = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_is_deeper(child, levels - 1) for child in children)
+
+
+def info_key(value: object) -> str:
+    """`key`, or `key:how` for one of the ways to reduce an episode's values to one."""
+    _, colon, how = text(value).rpartition(":")
+    if colon and how not in REDUCTIONS and (hint := did_you_mean(how, REDUCTIONS)):
+        raise ValueError(f"a key ends in :last, :sum or :mean.{hint}")
+    return text(value)
+
+
+def grouping(value: object) -> str | dict[str, Any]:
     if isinstance(value, str) and not value.startswith("{"):
         return choice("spaces", "prefix", "agent")(value)
     return {name: list(several(str)(agents)) for name, agents in json_object(value).items()}
 
 
-def index_or_key(value: Any) -> int | str:
+def index_or_key(value: object) -> int | str:
     return int(value) if re.fullmatch(r"-?\d+", str(value)) else text(value)
 
 
-def byte_count(value: Any) -> int:
+def byte_count(value: object) -> int:
     found = re.fullmatch(r"([\d.]+(?:e\d+)?)\s*(?:([kmgt])i?)?b?", str(value).strip().lower())
     if not found:
         raise ValueError("it must be a size such as 512MB or 2GB")
     return int(number(0, above=True)(found[1]) * 1024 ** " kmgt".index(found[2] or " "))
 
 
-def schedule(value: Any) -> float | Schedule:
-    """A non-negative schedule, or a plain number if it is constant."""
+def schedule(value: object) -> float | Schedule:
+    """A non-negative schedule, or a plain number if its text is constant."""
+    if isinstance(value, Schedule):
+        return value
     try:
-        result = value if isinstance(value, Schedule) else Schedule(value)
+        result = Schedule(value)
+        values = [number(0)(each) for each in result.values]
     except (ArithmeticError, RecursionError) as error:
         raise ValueError(f"it cannot be computed for every f from 0 to 1 ({error})") from None
-    values = [number(0)(value) for value in result.values]
-    return values[0] if len(set(values)) == 1 else result
+    return values[0] if len(set(values)) == 1 and not result.is_python else result
 
 
-def name_of(thing: Any) -> str:
-    """The `module:callable` that imports `thing` in another process, if there is one."""
-    module, name = getattr(thing, "__module__", None), getattr(thing, "__qualname__", "<")
-    name = "<" if inspect.ismethod(thing) else name
-    return PYTHON_OBJECT if module in (None, "__main__") or "<" in name else f"{module}:{name}"
-
-
-def to_text(value: Any) -> str:
+def to_text(value: object) -> str:
     if value is None:
         return ""
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return ",".join(map(to_text, value))
     if isinstance(value, dict):
         return json.dumps(
             value, default=lambda v: v.tolist() if hasattr(v, "tolist") else name_of(v)
         )
-    return name_of(value) if callable(value) and not isinstance(value, Schedule) else str(value)
+    return (
+        str(value) if isinstance(value, str | Number | Schedule | os.PathLike) else name_of(value)
+    )

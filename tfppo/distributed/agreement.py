@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfppo.config import Config
+from tfppo.config.settings import SETTINGS
 from tfppo.envs.spec import Spec
 from tfppo.errors import ClusterError, UsageError
 from tfppo.ppo.cluster import Cluster
@@ -15,20 +16,11 @@ from tfppo.ppo.cluster import Cluster
 if TYPE_CHECKING:
     from tfppo.networks.policy import Policy
 
-#: Settings that concern only their own host.
-_LOCAL = {
-    *("log_path", "load_path", "save_path", "resume", "play", "progress", "log_format"),
-    *("log_interval", "save_seconds", "keep_checkpoints", "save_video_interval"),
-    *("save_video_length", "vectorizer", "env_workers", "env_timeout", "threads", "host_actor"),
-    *("buffer_on_host", "microbatch_size", "memory_budget", "num_workers", "rank_weight"),
-    "worker_timeout",
-}
-
 
 def require_same(cluster: Cluster, config: Config, specs: Mapping[str, Spec]) -> None:
     if cluster.size == 1:
         return
-    settings = {name: text for name, text in config.as_text().items() if name not in _LOCAL}
+    settings = {name: text for name, text in config.as_text().items() if not SETTINGS[name].local}
     spaces = {name: spec.to_json() for name, spec in specs.items()}
     (chiefs, chiefs_spaces), *others = cluster.gather([settings, spaces])
     for rank, (theirs, their_spaces) in enumerate(others, start=1):

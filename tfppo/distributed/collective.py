@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context
 
+from tfppo.backend import private
 from tfppo.distributed.topology import Topology
 from tfppo.errors import ClusterError, UsageError
-from tfppo.ppo.cluster import Cluster, Nest
+from tfppo.ppo.cluster import Cluster, Nest, Value
 from tfppo.storage import archive
 
 #: Workers start at different times, so the wait for them is never shorter than this.
@@ -50,7 +50,7 @@ class Collective(Cluster):
                 raise  # This worker's own fault, such as a lack of memory.
             raise self._engine.explain(error) from None
 
-    def gather(self, value: Any) -> list[Any]:
+    def gather(self, value: Value) -> list[Value]:
         file = io.BytesIO()
         archive.write(file, value)
         data = file.getvalue()
@@ -70,8 +70,7 @@ class Collective(Cluster):
 
     def abandon(self, reason: str) -> None:
         with contextlib.suppress(tf.errors.OpError):
-            message = f"Worker {self.rank} failed: {reason}\n"
-            context.context().report_error_to_cluster(tf.errors.INTERNAL, message)
+            private.report_to_cluster(f"Worker {self.rank} failed: {reason}\n")
 
 
 def _stacked(parts: list[tf.Tensor], **group: Any) -> tf.Tensor:
@@ -147,12 +146,7 @@ def _connect(topology: Topology, timeout: float) -> tf.distribute.Strategy:
         task_id=topology.rank,
         rpc_layer="grpc",
     )
-    context.context().configure_coordination_service(
-        "standalone",
-        service_leader="/job:worker/replica:0/task:0",
-        cluster_register_timeout_in_ms=int(1000 * patience),
-        heartbeat_timeout_in_ms=int(1000 * timeout),
-    )
+    private.configure_coordination(patience, timeout)
     topology.await_everyone(patience)
     # Should a worker die just now, TensorFlow would wait for ever, and hold the interpreter's lock.
     faulthandler.dump_traceback_later(1.5 * patience, exit=True, file=2)

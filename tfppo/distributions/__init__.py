@@ -1,1 +1,12 @@
-"""Action distributions."""
+"""Action distributions: one protocol, and a file for each of ours."""
+
+from tfppo.distributions.action import ActionDistribution
+from tfppo.distributions.base import Distribution
+from tfppo.distributions.beta import Beta
+from tfppo.distributions.gaussian import Gaussian
+from tfppo.distributions.noise import Noise
+from tfppo.distributions.tanh import TanhGaussian
+
+__all__ = ["ActionDistribution", "Beta", "Distribution", "Gaussian", "Noise", "TanhGaussian"]
+
+BY_NAME: dict[str, type[Distribution]] = {"gaussian": Gaussian, "beta": Beta, "tanh": TanhGaussian}

@@ -1,10 +1,11 @@
-"""Noise that is a function of each row's own seed, so that batching changes no served answer.
+"""The randomness of sampling, drawn beforehand, so that a sample is a pure function of its inputs.
 
-TensorFlow's stateless generators take one seed per call, and LiteRT lacks them. This one hashes
-the seed and the column with integer arithmetic alone.
+The same sampler then runs in LiteRT, in XLA and in an export, and only the noise's source differs.
 """
 
+import dataclasses
 import math
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -14,17 +15,108 @@ _PRIME = 2**31 - 1
 _OFFSETS = (1_013_904_223, 1_518_500_249, 1_859_775_393, 1_732_584_193)
 
 
-def seeded_noise(seed: tf.Tensor, heads: int, width: int, size: int) -> dict[str, tf.Tensor]:
-    """Gumbel [rows, heads, width] and normal [rows, size] noise from an int32 `seed` [rows, 2]."""
-    logits, noise = heads * width, {}
-    uniform = _uniform(seed, logits + 2 * size)
-    if heads:
-        gumbel = -tf.math.log(-tf.math.log(uniform[:, :logits]))
-        noise["discrete"] = tf.reshape(gumbel, (-1, heads, width))
-    if size:  # Box and Muller 1958.
-        radius, turn = uniform[:, logits : logits + size], uniform[:, logits + size :]
-        noise["continuous"] = tf.sqrt(-2 * tf.math.log(radius)) * tf.cos(2 * math.pi * turn)
-    return noise
+class Noise:
+    """Hands out noise for one batch. Each call gives new, independent numbers."""
+
+    def __init__(self, take: Callable[[str, int], tf.Tensor]) -> None:
+        self._take = take
+        self.calls = {"gumbel": 0, "normal": 0, "uniform": 0}
+
+    def normal(self) -> tf.Tensor:
+        """Standard normal, [rows, controls]."""
+        return self._next("normal")
+
+    def uniform(self) -> tf.Tensor:
+        """Strictly between 0 and 1, [rows, controls]."""
+        return self._next("uniform")
+
+    def gumbel(self) -> tf.Tensor:
+        """Standard Gumbel, [rows, heads, width], for the discrete heads."""
+        return self._next("gumbel")
+
+    def _next(self, kind: str) -> tf.Tensor:
+        self.calls[kind] += 1
+        return self._take(kind, self.calls[kind] - 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class NoiseLayout:
+    """How much noise of each kind one row's sample takes, and the three ways to draw it."""
+
+    #: The shape of one row, by kind. Successive calls take successive columns.
+    shapes: dict[str, tuple[int, ...]]
+    controls: int
+
+    @classmethod
+    def of(
+        cls, sample: Callable[[Noise], object], rows: int, heads: int, width: int, controls: int
+    ) -> "NoiseLayout":
+        """Runs `sample` once, and counts what it asks for."""
+        shapes = {"gumbel": (heads, width), "normal": (controls,), "uniform": (controls,)}
+        noise = Noise(lambda kind, _: tf.fill((rows, *shapes[kind]), 0.5))
+        sample(noise)
+        used = {
+            kind: (*shapes[kind][:-1], calls * shapes[kind][-1])
+            for kind, calls in noise.calls.items()
+            if calls
+        }
+        return cls(used, controls)
+
+    def noise(self, drawn: Mapping[str, tf.Tensor]) -> Noise:
+        def take(kind: str, call: int) -> tf.Tensor:
+            values = tf.convert_to_tensor(drawn[kind])
+            if kind == "gumbel" or values.shape[-1] == self.controls:
+                return values
+            return values[:, call * self.controls : (call + 1) * self.controls]
+
+        return Noise(take)
+
+    def draw(self, rng: np.random.Generator, batch: tuple[int, ...]) -> dict[str, np.ndarray]:
+        """From a NumPy generator, for an actor on the host."""
+        draws: dict[str, Callable[[tuple[int, ...]], np.ndarray]] = {
+            "gumbel": lambda shape: rng.gumbel(size=shape).astype(np.float32),
+            "normal": lambda shape: rng.standard_normal(shape, np.float32),
+            "uniform": lambda shape: np.maximum(rng.random(shape, np.float32), 2**-25),
+        }
+        return {kind: draws[kind]((*batch, *shape)) for kind, shape in self.shapes.items()}
+
+    def draw_stateless(self, seed: tf.Tensor, batch: tuple[int, ...]) -> dict[str, tf.Tensor]:
+        """From one stateless seed, for a tensor environment."""
+        first, second = tf.unstack(tf.random.split(seed, 2))
+        third = tf.random.fold_in(second, 1)
+        draws = {
+            "gumbel": lambda shape: _to_gumbel(tf.random.stateless_uniform(shape, first, 1e-20)),
+            "normal": lambda shape: tf.random.stateless_normal(shape, second),
+            "uniform": lambda shape: tf.random.stateless_uniform(shape, third, 2**-25),
+        }
+        return {kind: draws[kind]((*batch, *shape)) for kind, shape in self.shapes.items()}
+
+    def draw_per_row(self, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        """From each row's own int32 `seed` [rows, 2], so that batching changes no served answer.
+
+        TensorFlow's stateless generators take one seed per call, and LiteRT lacks them. This one
+        hashes the seed and the column with integer arithmetic alone.
+        """
+        sizes = [math.prod(self.shapes.get(k, (0,))) for k in ("gumbel", "normal", "uniform")]
+        edges = np.cumsum([0, sizes[0], sizes[1], sizes[1], sizes[2]])
+        uniform = _uniform(seed, edges[-1])
+
+        def columns(i: int) -> tf.Tensor:
+            return uniform[:, edges[i] : edges[i + 1]]
+
+        def normal() -> tf.Tensor:  # Box and Muller 1958.
+            return tf.sqrt(-2 * tf.math.log(columns(1))) * tf.cos(math.tau * columns(2))
+
+        draws = {
+            "gumbel": lambda: _to_gumbel(columns(0)),
+            "normal": normal,
+            "uniform": lambda: columns(3),
+        }
+        return {k: tf.reshape(draws[k](), (-1, *shape)) for k, shape in self.shapes.items()}
+
+
+def _to_gumbel(uniform: tf.Tensor) -> tf.Tensor:
+    return -tf.math.log(-tf.math.log(uniform))
 
 
 def _uniform(seed: tf.Tensor, columns: int) -> tf.Tensor:

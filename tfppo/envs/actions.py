@@ -8,7 +8,10 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from tfppo.envs.spaces import categories, leaves
-from tfppo.errors import UsageError
+from tfppo.errors import UsageError, brief
+
+#: The most logits and controls in an action.
+MAX_OUTPUTS = 2**20
 
 
 class ActionLayout:
@@ -39,7 +42,14 @@ class ActionLayout:
                 starts.extend(categories(leaf.space)[1])
                 binary.extend([isinstance(leaf.space, spaces.MultiBinary)] * size)
         if not counts and not low:
-            raise UsageError(f"The action space {space} is empty: there is nothing to decide.")
+            raise UsageError(
+                f"The action space {brief(space)} is empty: there is nothing to decide."
+            )
+        if (outputs := len(counts) * int(max(counts, default=0)) + len(low)) > MAX_OUTPUTS:
+            raise UsageError(
+                f"The action space needs {outputs:,} outputs, beyond the limit of {MAX_OUTPUTS:,}. "
+                "Split a large choice into several, as a MultiDiscrete."
+            )
         self.counts, self.starts = np.array(counts, np.int64), np.array(starts, np.int64)
         self.low, self.high = np.array(low, np.float32), np.array(high, np.float32)
         self._binary = np.array(binary, bool)
@@ -55,8 +65,9 @@ class ActionLayout:
         covered = ~self._binary | (mask_size == self.counts.sum())
         if mask_size and mask_size != self.counts[covered].sum():
             raise UsageError(
-                f"The action mask has {mask_size} entries, but the discrete heads of {self.space} "
-                f"have {self.counts[~self._binary].sum()}. Give one entry per choice, head by head."
+                f"The action mask has {mask_size} entries, but the discrete heads of "
+                f"{brief(self.space)} have {self.counts[~self._binary].sum()}. Give one entry per "
+                "choice, head by head."
             )
         index = np.full((self.heads, self.width), mask_size + 1)
         entries = itertools.count()
@@ -83,35 +94,35 @@ class ActionLayout:
                     groups[label] = slice(head, head + 1)
         return groups
 
-    def allocate(self, rows: int, allocate: Any = np.zeros) -> dict[str, np.ndarray]:
-        """Arrays for `rows` actions, by leaf name."""
-        return {
-            leaf.name: allocate((rows, *leaf.space.shape), leaf.space.dtype) for leaf in self.leaves
-        }
+    def arbitrary(
+        self, legal: np.ndarray, rng: np.random.Generator | None = None
+    ) -> dict[str, np.ndarray]:
+        """A valid action by leaf name for each row of `legal` [rows, heads, width], with no policy.
 
-    def decode(self, sample: Mapping[str, np.ndarray], out: Mapping[str, np.ndarray]) -> None:
-        """Writes a batch of samples as the environment takes them: offset, clipped and rounded."""
-        ready = {}
+        With an `rng`, it is uniform over the legal choices and the bounds. Without, it takes the
+        first legal choices and the controls nearest to 0.
+        """
+        rows, flat = len(legal), {}
         if self.heads:
-            ready["discrete"] = sample["discrete"] + self.starts
+            scores = legal * (1 + rng.random(legal.shape)) if rng else legal
+            flat["discrete"] = scores.argmax(-1) + self.starts
         if self.size:
-            ready["continuous"] = np.minimum(np.maximum(sample["continuous"], self.low), self.high)
-        for name, (kind, part) in self.places.items():
-            values, target = ready[kind][:, part], out[name]
-            if kind == "continuous" and target.dtype.kind != "f":
-                values = np.rint(values)
-            target[...] = values.reshape(target.shape)
+            controls = np.zeros((rows, self.size))
+            if rng:
+                bounded = np.isfinite(self.low) & np.isfinite(self.high)
+                low, high = np.where(bounded, [self.low, self.high], 0)
+                within = rng.uniform(low, high, controls.shape)
+                controls = np.where(bounded, within, rng.normal(size=controls.shape))
+            flat["continuous"] = controls.clip(self.low, self.high)
+        actions = {}
+        for leaf in self.leaves:
+            kind, columns = self.places[leaf.name]
+            values = flat[kind][:, columns].reshape(rows, *leaf.space.shape)
+            actions[leaf.name] = values if leaf.space.dtype.kind == "f" else np.rint(values)
+        return actions
 
-    def encode(self, action: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """A sample that `decode` turns into this batch of actions, given by leaf name."""
-        parts: dict[str, list[np.ndarray]] = {}
-        for name, (kind, _) in self.places.items():
-            parts.setdefault(kind, []).append(action[name].reshape(len(action[name]), -1))
-        sample = {kind: np.concatenate(columns, axis=1) for kind, columns in parts.items()}
-        return sample | ({"discrete": sample["discrete"] - self.starts} if self.heads else {})
 
-
-def flatten_mask(mask: Any, space: Any = None) -> np.ndarray:
+def flatten_mask(mask: Any, space: Space | None = None) -> np.ndarray:
     """One mask as a flat array, from an array, one array per head, or the action's own nesting."""
     if isinstance(mask, np.ndarray) and mask.dtype != object:
         return mask.ravel()

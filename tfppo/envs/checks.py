@@ -1,57 +1,139 @@
-"""Stops a run at the step where an environment gives something that cannot be learned from."""
+"""Finds what an environment gives that does not fit its spaces, at the step where it happens.
 
+Shapes and types are checked as each value is copied, and ranges for all copies at once.
+"""
+
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
+from tfppo.envs.spaces import LeafSpace, categories
 from tfppo.envs.time_step import TimeStep
-from tfppo.errors import EnvError
+from tfppo.errors import brief
 
-#: Says, for a message, how far a copy of the environment has got.
-When = Callable[[int], str]
+_LARGEST = np.finfo(np.float32).max
+
+
+def conform(value: object, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """`value` as an array of `shape` that `dtype` holds without loss, or else a `ValueError`.
+
+    Axes of length 1 may differ. Nothing is broadcast, and no fraction is cut off.
+    """
+    array = np.asarray(value)
+    if array.dtype.kind == "O" and all(isinstance(x, int | float | np.number) for x in array.flat):
+        array = np.array(array.tolist(), float)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"it is {brief(repr(value), 60)}, not numbers")
+    if array.shape != shape:
+        if np.squeeze(array).shape != tuple(size for size in shape if size != 1):
+            raise ValueError(f"it has shape {array.shape}, not {shape}")
+        array = array.reshape(shape)
+    if dtype.kind != "f" and array.dtype != dtype:
+        with np.errstate(invalid="ignore"):
+            changed = array.astype(dtype) != array
+        if changed.any():
+            raise ValueError(f"it holds {array[changed].flat[0]}, which is no {dtype}")
+    return array
+
+
+def value_range(space: LeafSpace) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest value of each element of a leaf that is not a Box."""
+    counts, starts = categories(space)
+    return starts.reshape(space.shape), (starts + counts - 1).reshape(space.shape)
+
+
+def outside(values: np.ndarray, low: Any, high: Any) -> np.ndarray:
+    """[rows]: whether any element of a row is out of bounds, or NaN."""
+    return ~((values >= low) & (values <= high)).reshape(len(values), -1).all(axis=1)
 
 
 class TimeStepChecker:
-    """Checks a frame after each step: every number is finite, and whoever must act can."""
+    """Checks a time step: every number is finite and in its range, and whoever must act can."""
 
-    def __init__(self, frame: TimeStep) -> None:
-        self._frame = frame
-        extras = {f"info[{key!r}]": array for key, array in frame.extras.items()}
-        self._present = [
-            *((name, x, True) for name, x in _floats({"reward": frame.reward} | extras)),
-            *((name, x, frame.acting) for name, x in _floats(frame.inputs)),
+    def __init__(self, step: TimeStep, when: Callable[[int], str]) -> None:
+        self._step, self._when, spec = step, when, step.spec
+        extras = {f"info[{key!r}]": array for key, array in step.extras.items()}
+        self._outcomes = [
+            (name, array)
+            for name, array in ({"reward": step.reward} | extras).items()
+            if array.dtype.kind == "f"
         ]
-        self._final = _floats(frame.final)
-        firsts = frame.spec.mask_index[:, 0] if frame.spec.mask_size else np.zeros(0, int)
+        # An absent agent is all zeros to a centralised critic, whatever its space.
+        whole = [leaf for leaf in spec.critic_leaves if leaf.path[0] == "state"]
+        self._spaces = {leaf.name: leaf.space for leaf in spec.observation_leaves + whole}
+        #: By input: the bounds beyond which it gets a closer look.
+        self._bounds = {
+            name: bounds
+            for name, array in step.inputs.items()
+            if (bounds := _tolerated(self._spaces.get(name), array))
+        }
+        firsts = spec.mask_index[:, 0] if spec.mask_size else np.zeros(0, int)
         #: Where each masked head begins in the flat mask.
-        self._heads = firsts[firsts < frame.spec.mask_size]
+        self._heads = firsts[firsts < spec.mask_size]
 
-    def inspect(self, when: When) -> None:
-        frame = self._frame
-        for name, array, used in self._present:
+    def check(self) -> None:
+        step = self._step
+        for name, array in self._outcomes:
             if np.count_nonzero(np.isfinite(array)) < array.size:
-                self._require_finite(name, array, used, when)
-        if np.count_nonzero(frame.ended) > np.count_nonzero(frame.terminated):
-            for name, array in self._final:
-                self._require_finite(name, array, frame.ended & ~frame.terminated, when)
+                self._require_finite(name, array, True)
+        for name, (low, high) in self._bounds.items():
+            array = step.inputs[name]
+            if np.count_nonzero((array >= low) & (array <= high)) < array.size:
+                self._examine(name, array, step.acting, step.acting & step.active)
+        if np.count_nonzero(step.ended) > np.count_nonzero(step.terminated):
+            cut = step.ended & ~step.terminated
+            for name in self._bounds:  # Under a team reward, the dead end with zeros.
+                self._examine(name, step.final[name], cut, cut & (not step.spec.outlives))
         if len(self._heads):
-            free = np.logical_or.reduceat(frame.mask, self._heads, axis=1).all(axis=1)
-            for lane in np.flatnonzero(frame.acting & ~free):
+            free = np.logical_or.reduceat(step.mask, self._heads, axis=1).all(axis=1)
+            for lane in np.flatnonzero(step.acting & ~free):
                 fix = " End the episode there, or allow an action that does nothing."
-                raise self._error(lane, "must act but has no legal action", when, fix)
+                raise step.error(lane, "must act but has no legal action", fix)
 
-    def _require_finite(self, name: str, array: np.ndarray, used: Any, when: When) -> None:
+    def _examine(self, name: str, array: np.ndarray, used: np.ndarray, real: np.ndarray) -> None:
+        """`used` lanes must be finite, and `real` ones in their space."""
+        if array.dtype.kind == "f":
+            self._require_finite(name, array, used)
+        low, high = self._bounds[name]
+        for lane in np.flatnonzero(real & outside(array, low, high))[:1]:
+            row, space = array[lane : lane + 1], self._spaces[name]
+            value = row[(row < low[lane]) | (row > high[lane])][0]
+            problem = f"gave {value:g} in its {name}, outside {brief(space, 80)},"
+            if not isinstance(space, spaces.Box):
+                raise self._step.error(lane, problem, " Correct the value or the space.")
+            # A Box's bounds are often only a guess, and the network can take any number.
+            error = self._step.error(lane, problem, " Training goes on, but check its bounds.")
+            warnings.warn(error.message(self._when(error.env)), stacklevel=2)
+            low[...], high[...] = _widest(low.dtype)
+
+    def _require_finite(self, name: str, array: np.ndarray, used: np.ndarray | bool) -> None:
         bad = ~np.isfinite(array)
         for lane in np.flatnonzero(bad.reshape(len(array), -1).any(axis=1) & used):
             value = "NaN" if np.isnan(array[lane]).any() else "infinity"
-            raise self._error(lane, f"returned {value} in its {name}", when)
+            raise self._step.error(lane, f"returned {value} in its {name}")
         array[bad] = 0  # Nobody reads these.
 
-    def _error(self, lane: Any, problem: str, when: When, fix: str = "") -> EnvError:
-        env = lane // len(self._frame.spec.agents)
-        return EnvError(f"{self._frame.describe(lane)} {problem} {when(env)}.{fix}")
+
+def _tolerated(space: LeafSpace | None, array: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Bounds of the array's own shape and type, which compare fastest. None if all is allowed."""
+    least, most = low, high = _widest(array.dtype)
+    if isinstance(space, spaces.Box):
+        low, high = space.low, space.high
+        if array.dtype.kind == "f":  # Simulators overshoot. A wrong unit is further off than that.
+            with np.errstate(over="ignore", invalid="ignore"):
+                width = np.nan_to_num(high.astype(float) - low, nan=np.inf, posinf=np.inf)
+                low, high = np.fmax(low - width, least), np.fmin(high + width, most)
+    elif space is not None:
+        low, high = value_range(space)
+    if array.dtype.kind != "f" and np.all(low == least) and np.all(high == most):
+        return None
+    return np.full_like(array, low), np.full_like(array, high)
 
 
-def _floats(arrays: dict[str, np.ndarray]) -> list[tuple[str, np.ndarray]]:
-    return [(name, array) for name, array in arrays.items() if array.dtype.kind == "f"]
+def _widest(dtype: np.dtype) -> tuple[Any, Any]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype.kind == "b" else (-_LARGEST, _LARGEST)

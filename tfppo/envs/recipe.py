@@ -1,22 +1,39 @@
-"""From a name, a factory or an instance to a recipe for copies of an environment."""
+"""An environment, resolved once: the recipe that training and evaluation make their copies from."""
 
 import contextlib
 import dataclasses
-import functools
-import inspect
 import re
-import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
-from tfppo.config import Config
-from tfppo.config.values import name_of
-from tfppo.envs.registry import load, look_up
-from tfppo.errors import UsageError, missing_extra
+from tfppo.config.imports import EXTRAS, label, load, name_of
+from tfppo.envs.adapters.base import EpisodeSettings
+from tfppo.envs.adapters.discovery import InputSettings, discover
+from tfppo.envs.adapters.kinds import Env, kind_of, layers
+from tfppo.envs.episodes import episode_seed
+from tfppo.envs.random_streams import RandomStreams
+from tfppo.envs.registry import look_up
+from tfppo.envs.spec import Spec
+from tfppo.errors import EnvError, NotFoundError, UsageError, brief, missing_extra
+
+#: What names an environment: an id, a `module:NAME`, a factory or a ready vector environment.
+EnvLike: TypeAlias = str | Callable[..., Env] | gymnasium.vector.VectorEnv
+
+
+class SecondCopyError(EnvError):
+    """A copy could not be opened, although another could."""
+
+
+@dataclasses.dataclass(frozen=True)
+class RecipeSettings:
+    env_kwargs: Mapping[str, Any]
+    wrappers: tuple[Any, ...]
+    max_episode_steps: int | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,33 +43,42 @@ class EnvRecipe:
     #: What `--env` would have to be, and the id for logs.
     name: str
     label: str
-    factory: Callable[..., Any]
+    factory: Callable[..., Env]
     kwargs: Mapping[str, Any]
-    wrappers: tuple[Any, ...]
+    wrappers: tuple[Callable[[Env], Env], ...]
+    #: The adapters end episodes after this many steps, so the id's own limit is taken off.
+    time_limit: int | None = None
     #: The entry in Gymnasium's registry, if there is one.
-    registered: Any = None
+    registered: EnvSpec | None = None
 
     @classmethod
-    def find(cls, env: Any, config: Config) -> "EnvRecipe":
-        """The source for an id, a `module:NAME` or a factory."""
-        wrappers = tuple(load(w, "wrappers") if isinstance(w, str) else w for w in config.wrappers)
+    def find(cls, env: str | Callable[..., Env], settings: RecipeSettings) -> "EnvRecipe":
+        """The recipe for an id, a `module:NAME` or a factory."""
         if isinstance(env, str):
             factory, registered = look_up(env)
-            label = registered.id if registered else env
-            return cls(env, label, factory, config.env_kwargs, wrappers, registered)
-        if not callable(env):
+            shown = registered.id if registered else env
+        elif callable(env):
+            factory, registered, shown = env, None, label(env)
+        else:
             raise UsageError(
                 f"Expected an id, a function that makes an environment, or a vector environment, "
                 f"not {type(env).__name__}. For an instance, pass the function that made it."
             )
-        label = getattr(env, "__name__", type(env).__name__).strip("<>")
-        return cls(name_of(env), label, env, config.env_kwargs, wrappers)
+        wrappers = tuple(
+            load(w, "wrappers") if isinstance(w, str) else w for w in settings.wrappers
+        )
+        kwargs, limit = settings.env_kwargs, settings.max_episode_steps
+        return cls(name_of(env), shown, factory, kwargs, wrappers, limit, registered)
 
-    def make(self) -> Any:
+    def with_kwargs(self, **changes: object) -> "EnvRecipe":
+        return dataclasses.replace(self, kwargs={**self.kwargs, **changes})
+
+    def make(self) -> Env:
         """A new copy, wrapped."""
+        unlimited = {"max_episode_steps": -1} if self.time_limit and self.registered else {}
         try:
             with _without_mujoco_notices("mujoco" in self._entry_point):
-                env = self.factory(**self.kwargs)
+                env = self.factory(**{**self.kwargs, **unlimited})
         except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
             raise self._missing(error) from None
         except Exception as error:
@@ -70,18 +96,69 @@ class EnvRecipe:
         for wrapper in self.wrappers:
             env = wrapper(env)
             kind_of(env, f" from the wrapper {getattr(wrapper, '__name__', wrapper)}")
+        self._unite_time_limits(env)
         return env
+
+    def _unite_time_limits(self, env: Env) -> None:
+        """A tensor environment runs without its wrappers in training, so it must know their limit."""
+        if hasattr(env.unwrapped, "transition") and hasattr(env.unwrapped, "max_episode_steps"):
+            wrappers = (x for x in layers(env) if isinstance(x, gymnasium.wrappers.TimeLimit))
+            limits = [wrapper._max_episode_steps for wrapper in wrappers]
+            if limits := [*limits, *filter(None, [self.time_limit])]:
+                env.unwrapped.max_episode_steps = min(limits)
 
     @property
     def _entry_point(self) -> str:
         return str(getattr(self.registered, "entry_point", ""))
 
     def _missing(self, error: Exception) -> Exception:
+        if (package := str(getattr(error, "name", "")).partition(".")[0]) in EXTRAS:
+            return missing_extra(self.label, EXTRAS[package])
         where = f"{self._entry_point} {error}".lower()
         for word, extra in [("mujoco", "mujoco"), ("box2d", "box2d"), ("opencv", "atari")]:
             if word in where:
                 return missing_extra(self.label, extra)
-        return UsageError(f"{self.label} needs a package that is not installed: {error}")
+        return NotFoundError(f"{self.label} needs a package that is not installed: {error}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Copies:
+    """All that a process needs to open its share of `count` copies, and to play them."""
+
+    recipe: EnvRecipe
+    count: int
+    seed: int
+    inputs: InputSettings
+    episodes: EpisodeSettings
+
+    def open(self, indices: Iterable[int], beside_another: bool = False) -> dict[int, Env]:
+        """New copies by index. If one fails to open, those before it are closed again."""
+        envs: dict[int, Env] = {}
+        try:
+            for index in indices:
+                envs[index] = open_copy(self.recipe, self.seed, index)
+        except Exception as error:
+            for env in envs.values():
+                env.close()
+            if not (envs or beside_another):
+                raise
+            raise SecondCopyError(
+                f"One copy of {self.recipe.label} could be opened, but not another "
+                f"({type(error).__name__}: {brief(error)}). If it can be open only once, set "
+                "--num_env=1, or give each copy a process: --vectorizer=process --env_workers="
+                f"{self.count}."
+            ) from error
+        return envs
+
+    def discover(self, env: Env) -> dict[str, Spec]:
+        with RandomStreams(self.seed):
+            return discover(env, self.inputs, self.seed)
+
+
+def open_copy(recipe: EnvRecipe, seed: int, index: int) -> Env:
+    """A constructor that draws from the global generators gets a stream of this copy's own."""
+    with RandomStreams(episode_seed(seed, index + 1)):
+        return recipe.make()
 
 
 @contextlib.contextmanager
@@ -100,35 +177,3 @@ def _without_mujoco_notices(is_mujoco: bool) -> Iterator[None]:
         yield
     finally:
         mujoco.set_mju_user_warning(before)
-
-
-def kind_of(env: Any, origin: str = "") -> str:
-    """`gymnasium`, `parallel` or `turns`."""
-    if isinstance(env, gymnasium.Env):
-        return "gymnasium"
-    pettingzoo = sys.modules.get("pettingzoo")
-    if pettingzoo and isinstance(env, pettingzoo.ParallelEnv | pettingzoo.AECEnv):
-        return "parallel" if isinstance(env, pettingzoo.ParallelEnv) else "turns"
-    raise UsageError(
-        f"Expected a Gymnasium or PettingZoo environment{origin}, not {type(env).__name__}. "
-        "It must derive from gymnasium.Env, pettingzoo.ParallelEnv or pettingzoo.AECEnv."
-    )
-
-
-def family_of(env: Any) -> str:
-    """The name of the preset that suits an environment."""
-    if kind_of(env) != "gymnasium":
-        return "mappo"
-    modules = " ".join(base.__module__ for base in type(env.unwrapped).__mro__)
-    if "ale_py" in modules and len(env.observation_space.shape or ()) > 1:
-        return "atari"
-    if "tfppo.examples.aiming" in modules:
-        return "aiming"
-    return "mujoco" if "mujoco" in modules else "default"
-
-
-def call_with(function: Callable[..., Any], **offered: Any) -> Callable[..., Any]:
-    """`function` with those of the `offered` keyword arguments that it asks for by name."""
-    wanted = inspect.signature(function).parameters.keys()
-    bound = getattr(function, "keywords", {})
-    return functools.partial(function, **{k: offered[k] for k in wanted & offered.keys() - bound})

@@ -1,29 +1,22 @@
-"""What a name stands for: an environment's id, or a `module:NAME`."""
+"""Looks up the environment that an id or a `module:NAME` stands for."""
 
 import contextlib
 import dataclasses
 import functools
 import importlib
-import os
 import re
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
-from tfppo.config.values import PYTHON_OBJECT
-from tfppo.envs.adapters import atari
-from tfppo.errors import UsageError, did_you_mean, missing_extra
+from tfppo.config.imports import PYTHON_OBJECT, import_module, load
+from tfppo.envs.adapters import atari, suites
+from tfppo.errors import NotFoundError, did_you_mean
 
-#: The extra that brings each module.
-_EXTRAS = {"ale_py": "atari", "mpe2": "multiagent", "pettingzoo": "multiagent"}
-#: Ids that work without naming the module that registers them.
-_MODULES = {
-    r"ALE/.*|.*(NoFrameskip|Deterministic)-v\d": "ale_py",
-    r"mpe/.*": "mpe2",
-    r"(classic|butterfly|sisl|atari)/.*": "pettingzoo",
-}
 _OURS = {
     "tfppo/Aiming-v0": "tfppo.examples.aiming:Aiming",
     "tensor/CartPole-v1": "tfppo.tensor.classic:CartPole",
@@ -33,15 +26,13 @@ for _id, _entry_point in _OURS.items():
     gymnasium.register(_id, _entry_point, order_enforce=False, disable_env_checker=True)
 
 
-def look_up(name: str) -> tuple[Callable[..., Any], Any]:
+def look_up(name: str) -> tuple[Callable[..., Any], EnvSpec | None]:
     """A function that makes the environment, and any entry of it in Gymnasium's registry."""
     if name == PYTHON_OBJECT:
         load(name, "env")
     module_name, _, env_id = name.rpartition(":")
-    module = _import(module_name) if module_name else None
-    for pattern, needed in _MODULES.items():
-        if re.fullmatch(pattern, env_id) and env_id not in gymnasium.registry:
-            _import(needed)
+    module = import_module(module_name) if module_name else None
+    suites.register(env_id)
     if not module and env_id not in gymnasium.registry and "/" not in env_id:
         with contextlib.suppress(ImportError):
             importlib.import_module("ale_py")  # For ids such as Pong-v4.
@@ -61,51 +52,13 @@ def look_up(name: str) -> tuple[Callable[..., Any], Any]:
     raise _unknown(name, module)
 
 
-def load(name: str, setting: str) -> Any:
-    """The object that `module:callable` names."""
-    if name == PYTHON_OBJECT:
-        raise UsageError(
-            f"This run's {setting} was a Python object with no importable name. "
-            "Pass it again, to tfppo.PPO.load, or define it in a module."
-        )
-    module_name, _, attribute = name.partition(":")
-    module = _import(module_name)
-    try:
-        found: Any = functools.reduce(getattr, attribute.split("."), module)
-    except AttributeError:
-        hint = did_you_mean(attribute, dir(module))
-        raise UsageError(f"--{setting}={name}: {module_name} has no {attribute}.{hint}") from None
-    if not callable(found):
-        raise UsageError(
-            f"--{setting}={name} is a {type(found).__name__}, which cannot be called. "
-            "Name a function or a class."
-        )
-    return found
-
-
-def _import(name: str) -> Any:
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
-    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name):
-        raise UsageError(f"{name!r} is not a module's name. Write folder.file, without .py.")
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if error.name in _EXTRAS:
-            raise missing_extra(f"The module {error.name}", _EXTRAS[error.name]) from None
-        if not f"{name}.".startswith(f"{error.name}."):
-            raise
-        hint = " Leave out the .py." if name.endswith(".py") else ""
-        raise UsageError(f"There is no module {name}, here or among the packages.{hint}") from None
-
-
 def _game_registries() -> dict[str, Any]:
     if pettingzoo := sys.modules.get("pettingzoo"):
         return {"parallel": pettingzoo.parallel_registry, "aec": pettingzoo.aec_registry}
     return {}
 
 
-def _unknown(name: str, module: Any) -> UsageError:
+def _unknown(name: str, module: ModuleType | None) -> NotFoundError:
     """Suggests the newest version of the same environment, or else a similar name."""
     module_name, colon, env_id = name.rpartition(":")
     with contextlib.suppress(ImportError):
@@ -124,12 +77,12 @@ def _unknown(name: str, module: Any) -> UsageError:
         newest = max(versions, key=versions.__getitem__)
         problem = "has no version" if stem == env_id else "is retired or does not exist"
         fix = f"--env={module_name}{colon}{newest}"
-        return UsageError(f"The environment {env_id} {problem}. Use {fix}.")
+        return NotFoundError(f"The environment {env_id} {problem}. Use {fix}.")
     hint = did_you_mean(env_id, [*known, *(dir(module) if module else [])])
     own = "" if module else " For your own, write --env=module:NAME."
-    return UsageError(f"There is no environment {name}.{hint}{own}")
+    return NotFoundError(f"There is no environment {name}.{hint}{own}")
 
 
-def _is_retired(spec: Any) -> bool:
+def _is_retired(spec: EnvSpec) -> bool:
     """Gymnasium keeps the ids of its mujoco-py environments, but only to raise an error."""
     return "_raise_" in getattr(spec.entry_point, "__name__", "")

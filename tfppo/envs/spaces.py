@@ -2,14 +2,14 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from tfppo.config import Config
-from tfppo.errors import UsageError
+from tfppo.config.values import MAX_DEPTH
+from tfppo.errors import UsageError, brief
 
 MASK = "action_mask"
 
@@ -31,6 +31,12 @@ class Leaf:
     name: str
     path: Path
     space: Any
+
+    @property
+    def keys(self) -> set[str]:
+        """The names by which a setting may mean it: its own, and its path or a part, as `a/b`."""
+        steps = list(map(str, self.path))
+        return {self.name, *("/".join(steps[: end + 1]) for end in range(len(steps)))}
 
     def pick(self, value: Any) -> Any:
         for key in self.path:
@@ -54,6 +60,7 @@ def leaves(space: Space, root: str, without: str | None = None) -> list[Leaf]:
 
 def _walk(space: Space, root: str, path: Path, without: str | None) -> Iterator[tuple[Path, Any]]:
     where = root + "".join(f"[{key!r}]" for key in path)
+    _require_shallow(path)
     if isinstance(space, spaces.Dict):
         for key, child in space.spaces.items():
             if key != without:
@@ -70,16 +77,58 @@ def _walk(space: Space, root: str, path: Path, without: str | None) -> Iterator[
         instead = _INSTEAD.get(
             type(space), "Convert it to Gymnasium's Box or Discrete in a wrapper"
         )
-        raise UsageError(f"{where} is a {type(space).__name__} space, unsupported. {instead}.")
+        named = brief("/".join(map(str, path)))
+        drop = f", or leave it out with --drop_inputs={named}" * bool(path and root != "action")
+        raise UsageError(
+            f"{where} is a {type(space).__name__} space, unsupported. {instead}{drop}."
+        )
 
 
-def assemble(space: Space, take: Callable[[], Any]) -> Any:
-    """A value with the space's nesting, whose leaves come from calling `take`, in order."""
+def _require_shallow(path: Path) -> None:
+    if len(path) > MAX_DEPTH:
+        raise UsageError(f"The space is nested beyond the limit of {MAX_DEPTH} levels. Flatten it.")
+
+
+def _children(space: Space) -> dict[str | int, Space]:
     if isinstance(space, spaces.Dict):
-        return {key: assemble(child, take) for key, child in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(assemble(child, take) for child in space.spaces)
-    return take()
+        return dict(space.spaces)
+    return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else {}
+
+
+def keys(space: Space, path: Path = ()) -> dict[str, Space]:
+    """Every part of a nested space, of whatever kind, by its path as `a/b`."""
+    _require_shallow(path)
+    found = {"/".join(map(str, path)): space} if path else {}
+    for key, child in _children(space).items():
+        found |= keys(child, (*path, key))
+    return found
+
+
+def without(space: Space, dropped: Collection[str], path: Path = ()) -> Space:
+    """`space` with an empty Box, which has no leaf, in place of each part that is `dropped`."""
+    _require_shallow(path)
+    if path and "/".join(map(str, path)) in dropped:
+        return spaces.Box(0, 0, (0,))
+    if not (dropped and _children(space)):
+        return space
+    kept = [(key, without(child, dropped, (*path, key))) for key, child in _children(space).items()]
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict(kept)  # type: ignore[arg-type]
+    return spaces.Tuple(child for _, child in kept)
+
+
+def map_leaves(space: Space, take: Callable[[Path, Space], object], path: Path = ()) -> Any:
+    """A value with the space's nesting, whose leaves come from `take(path, space)`."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return take(path, space)
+    values = {key: map_leaves(child, take, (*path, key)) for key, child in _children(space).items()}
+    return values if isinstance(space, spaces.Dict) else tuple(values.values())
+
+
+def assemble(space: Space, values: Iterable[object]) -> Any:
+    """The `values`, one per leaf and in order, nested like the space."""
+    remaining = iter(values)
+    return map_leaves(space, lambda *_: next(remaining))
 
 
 def space_like(value: Any) -> Space:
@@ -89,9 +138,9 @@ def space_like(value: Any) -> Space:
     return spaces.Box(-np.inf, np.inf, np.shape(value), np.float32)
 
 
-def stored_dtype(space: Any) -> np.dtype:
+def stored_dtype(space: LeafSpace) -> np.dtype:
     """A leaf is stored in its own dtype, except that every float is a float32."""
-    return np.dtype(np.float32 if space.dtype.kind == "f" else space.dtype)
+    return np.dtype(np.float32 if np.dtype(space.dtype).kind == "f" else space.dtype)
 
 
 def categories(space: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -103,7 +152,7 @@ def categories(space: Any) -> tuple[np.ndarray, np.ndarray]:
     return np.ravel(counts).astype(np.int64), np.ravel(space.start).astype(np.int64)
 
 
-def is_image(space: Any) -> bool:
+def is_image(space: Space) -> bool:
     """Whether a leaf is clearly a picture, and not a board or a table."""
     if not isinstance(space, spaces.Box) or not 2 <= len(space.shape) <= 4:
         return False
@@ -113,23 +162,25 @@ def is_image(space: Any) -> bool:
     return side >= (8 if space.dtype == np.uint8 else 32)
 
 
-def picture_axes(space: Any, config: Config) -> tuple[int, ...] | None:
+def picture_axes(
+    space: LeafSpace, stacked: bool, grids: bool, layout: str
+) -> tuple[int, ...] | None:
     """The axes of height, width and then channels, or None if the input is no picture.
 
-    `space` includes any frame stack. A `cnn` network takes boards for pictures too.
+    `space` includes the frame stack, if it is `stacked`. With `grids`, small boards count too.
     """
     if not isinstance(space, spaces.Box):
         return None
-    shape, rank, stacked = space.shape, len(space.shape), config.frame_stack > 1
+    shape, rank = space.shape, len(space.shape)
     is_board = rank - stacked in (3, 4) or (rank - stacked == 2 and min(shape[-2:]) >= 3)
-    if not (is_image(space) or (is_board and config.network.startswith("cnn"))):
+    if not (is_image(space) or (is_board and grids)):
         return None
     if rank == 2 or (rank == 3 and stacked):
         first = True  # No channels, or only the stack's.
-    elif config.image_layout == "auto":
+    elif layout == "auto":
         first = shape[-3] != shape[-2] and (shape[-2] == shape[-1] or shape[-3] < shape[-1])
     else:
-        first = config.image_layout == "channels_first"
+        first = layout == "channels_first"
     plane = (rank - 2, rank - 1) if first else (rank - 3, rank - 2)
     return (*plane, *(axis for axis in range(rank) if axis not in plane))
 

@@ -1,4 +1,4 @@
-"""What one policy reads and decides."""
+"""The one description of what a policy reads and decides."""
 
 import dataclasses
 from functools import cached_property
@@ -11,9 +11,12 @@ from gymnasium.vector.utils import batch_space
 from tfppo.envs import spaces as nest
 from tfppo.envs.actions import ActionLayout
 from tfppo.envs.spaces import MASK
-from tfppo.errors import UsageError
+from tfppo.errors import UsageError, brief
+from tfppo.resources import Layout
 
 _SPACES = ("observation_space", "action_space", "info_space", "critic_space")
+#: The most entries in the one-hot form of one input.
+MAX_CATEGORIES = 2**20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Spec:
     mask_size: int = 0
     #: The entries of `info` that the network reads.
     info_space: Space | None = None
-    #: What a centralised critic reads of the whole game.
+    #: What the critic reads of the whole game: its `state`, or everybody's `observations`.
     critic_space: Space | None = None
     agent_id: bool = False
     frame_stack: int = 1
@@ -37,6 +40,17 @@ class Spec:
     extras: tuple[tuple[str, tuple[int, ...], str], ...] = ()
     #: Whether an agent may have rows while it is dead.
     outlives: bool = False
+    #: The critic reads `critic_space` beside the actor's inputs, and not in their place.
+    critic_sees_actor: bool = False
+    #: The inputs that only the critic reads, and those that no preprocessor touches.
+    critic_keys: tuple[str, ...] = ()
+    raw_keys: tuple[str, ...] = ()
+    #: The parts of the environment's observation that `observation_space` leaves empty.
+    dropped_keys: tuple[str, ...] = ()
+    #: Settings took inputs from the actor, so a lone remaining leaf is called `observation`.
+    trimmed: bool = False
+    #: Wrappers that change actions or observations, which an export does not contain.
+    wrappers: tuple[str, ...] = ()
 
     @cached_property
     def actions(self) -> ActionLayout:
@@ -56,7 +70,30 @@ class Spec:
 
     @cached_property
     def observation_leaves(self) -> list[nest.Leaf]:
-        return nest.leaves(self.observation_space, "observation", without=MASK)
+        leaves = nest.leaves(self.observation_space, "observation", without=MASK)
+        shown = [leaf for leaf in leaves if not self._is_privileged(leaf)]
+        if self.trimmed and len(shown) == 1:
+            lone = dataclasses.replace(shown[0], name="observation")
+            return [lone if leaf is shown[0] else leaf for leaf in leaves]
+        return leaves
+
+    @cached_property
+    def actor_leaves(self) -> list[nest.Leaf]:
+        """The leaves of the observation that the actor reads."""
+        return [leaf for leaf in self.observation_leaves if not self._is_privileged(leaf)]
+
+    @cached_property
+    def actor_info_leaves(self) -> list[nest.Leaf]:
+        return [leaf for leaf in self.info_leaves if not self._is_privileged(leaf)]
+
+    def _is_privileged(self, leaf: nest.Leaf) -> bool:
+        # The name of a lone leaf must not pass for a Dict's key `observation`.
+        keys = (
+            leaf.keys - {"observation"}
+            if leaf.path[:1] not in ((), ("observation",))
+            else leaf.keys
+        )
+        return not keys.isdisjoint(self.critic_keys)
 
     @cached_property
     def info_leaves(self) -> list[nest.Leaf]:
@@ -66,31 +103,83 @@ class Spec:
     def critic_leaves(self) -> list[nest.Leaf]:
         return [] if self.critic_space is None else nest.leaves(self.critic_space, "critic")
 
+    @property
+    def leaves(self) -> list[nest.Leaf]:
+        return self.observation_leaves + self.info_leaves + self.critic_leaves
+
+    @property
+    def keys(self) -> set[str]:
+        """Every name by which a setting may mean an input."""
+        return {key for leaf in self.leaves for key in leaf.keys}
+
     @cached_property
-    def actor_inputs(self) -> dict[str, Any]:
+    def raw_inputs(self) -> set[str]:
+        return {leaf.name for leaf in self.leaves if not leaf.keys.isdisjoint(self.raw_keys)}
+
+    @cached_property
+    def actor_inputs(self) -> dict[str, nest.LeafSpace]:
         """The space of each of the actor's input tensors, by name."""
-        return self._inputs(self.observation_leaves, "agent_id" if self.agent_id else None)
+        identity = "agent_id" if self.agent_id else None
+        return self._inputs(self.actor_leaves, self.actor_info_leaves, identity)
 
     @cached_property
-    def critic_inputs(self) -> dict[str, Any]:
-        if self.critic_space is None:
-            return self.actor_inputs
-        return self._inputs(self.critic_leaves, "critic_agent_id")
+    def critic_inputs(self) -> dict[str, nest.LeafSpace]:
+        if self.critic_space is None or self.critic_sees_actor:
+            seen, identity = self.observation_leaves, "agent_id" if self.agent_id else None
+        else:
+            seen = [leaf for leaf in self.observation_leaves if self._is_privileged(leaf)]
+            identity = "critic_agent_id"
+        return self._inputs(seen + self.critic_leaves, self.info_leaves, identity)
 
     @cached_property
-    def inputs(self) -> dict[str, Any]:
+    def inputs(self) -> dict[str, nest.LeafSpace]:
         return self.actor_inputs | self.critic_inputs
 
-    def _inputs(self, seen: list[nest.Leaf], identity: str | None) -> dict[str, Any]:
+    @cached_property
+    def layout(self) -> Layout:
+        """The shape and dtype of one row of each input, wherever it is stored, fed or served."""
+        return {
+            name: (tuple(map(int, space.shape)), nest.stored_dtype(space))
+            for name, space in self.inputs.items()
+        }
+
+    def _inputs(
+        self, seen: list[nest.Leaf], info: list[nest.Leaf], identity: str | None
+    ) -> dict[str, Any]:
         stack = self.frame_stack
         inputs = {x.name: batch_space(x.space, stack) if stack > 1 else x.space for x in seen}
-        inputs |= {leaf.name: leaf.space for leaf in self.info_leaves}
+        inputs |= {leaf.name: leaf.space for leaf in info}
         return inputs | ({identity: spaces.Discrete(len(self.agents))} if identity else {})
+
+    def examples(self, rows: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """Random inputs in their spaces. A Box's are small, since its bounds often stand for none."""
+        examples = {}
+        for name, space in self.inputs.items():
+            shape = (rows, *space.shape)
+            if isinstance(space, spaces.Box):
+                is_float = nest.stored_dtype(space).kind == "f"
+                values = rng.normal(size=shape) if is_float else rng.integers(256, size=shape)
+                values = np.clip(values, space.low.astype(float), space.high.astype(float))
+            else:
+                counts, starts = nest.categories(space)
+                values = rng.integers(starts, starts + counts, (rows, len(counts))).reshape(shape)
+            examples[name] = values.astype(nest.stored_dtype(space))
+        return examples
+
+    def require_within_limits(self) -> None:
+        for leaf in self.leaves:
+            if not (isinstance(leaf.space, spaces.Box) or leaf.name in self.raw_inputs):
+                size = self.frame_stack * sum(map(int, nest.categories(leaf.space)[0]))
+                if size > MAX_CATEGORIES and not isinstance(leaf.space, spaces.MultiBinary):
+                    raise UsageError(
+                        f"{leaf.name} would be a one-hot input of {size:,} entries, beyond the limit "
+                        f"of {MAX_CATEGORIES:,}. Name it in --raw_inputs, for a network of your own."
+                    )
 
     def locate(self, key: int | str) -> tuple[str, int]:
         """The input that holds an observation's element, and its flat index (newest frame)."""
-        sizes = {leaf.name: int(np.prod(leaf.space.shape)) for leaf in self.observation_leaves}
-        paths = {"/".join(map(str, leaf.path)): leaf.name for leaf in self.observation_leaves}
+        sizes = {leaf.name: int(np.prod(leaf.space.shape)) for leaf in self.actor_leaves}
+        paths = {"/".join(map(str, leaf.path)): leaf.name for leaf in self.actor_leaves}
         total = sum(sizes.values())
         if isinstance(key, str) and sizes.get(paths.get(key, "")) == 1:
             return paths[key], self.frame_stack - 1
@@ -103,7 +192,7 @@ class Spec:
         keys = "".join(f", or {path}" for path, name in paths.items() if path and sizes[name] == 1)
         raise UsageError(
             f"--expert_key={key} is not one element of the observation. "
-            f"Give an index below {total}{keys}."
+            f"Give an index below {total}{brief(keys) if keys else ''}."
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -114,14 +203,14 @@ class Spec:
     def from_json(cls, about: dict[str, Any]) -> "Spec":
         about = about | {key: nest.from_json(about[key]) for key in _SPACES if about[key]}
         extras = tuple((key, tuple(shape), dtype) for key, shape, dtype in about["extras"])
-        about.update(agents=tuple(about["agents"]), extras=extras)
-        return cls(**about)
+        about = {key: tuple(x) if isinstance(x, list) else x for key, x in about.items()}
+        return cls(**about | {"extras": extras})
 
     def difference(self, other: "Spec", *, actor_only: bool = False) -> str | None:
         """Why a policy made for `other` does not fit here, or None if it does."""
 
         def form(space: Any) -> Any:
-            """Observations may have other bounds, since they do not change the network."""
+            """Observations may have other bounds, since a policy keeps those that it was made for."""
             if isinstance(space, spaces.Box):
                 return space.shape, nest.stored_dtype(space)
             return nest.to_json(space)
@@ -129,14 +218,18 @@ class Spec:
         def inputs(spec: Spec) -> dict[str, Any]:
             return spec.actor_inputs if actor_only else spec.inputs
 
-        def listed(inputs: dict[str, Any]) -> Any:
-            return inputs["observation"] if list(inputs) == ["observation"] else inputs
-
         ours, theirs = inputs(self), inputs(other)
-        if {k: form(v) for k, v in ours.items()} != {k: form(v) for k, v in theirs.items()}:
-            return f"its observation space is {listed(theirs)}, not {listed(ours)}"
+        for name in sorted(ours.keys() | theirs.keys()):
+            if name not in ours or name not in theirs:
+                has, lacks = (brief(", ".join(each)) for each in (theirs, ours))
+                return f"its observation space has the inputs {has}, not {lacks}"
+            if form(ours[name]) != form(theirs[name]):
+                where = "" if name == "observation" else f" for {name}"
+                return f"its observation space{where} is {brief(theirs[name])}, not {brief(ours[name])}"
         if nest.to_json(self.action_space) != nest.to_json(other.action_space):
-            return f"its action space is {other.action_space}, not {self.action_space}"
+            return (
+                f"its action space is {brief(other.action_space)}, not {brief(self.action_space)}"
+            )
         if self.mask_size != other.mask_size:
             return f"its action mask has {other.mask_size} entries, not {self.mask_size}"
         return None

@@ -1,15 +1,15 @@
 """The arrays through which environments and a policy talk."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from tfppo.envs.spaces import stored_dtype
 from tfppo.envs.spec import Spec
+from tfppo.errors import EnvError
 
-Allocate = Callable[[tuple[int, ...], Any], np.ndarray]
+Allocate = Callable[[tuple[int, ...], DTypeLike], np.ndarray]
 
 #: Per lane and step. The first three close or add to the lane's previous decision; the others
 #: describe its next: `acting` asks for a row now, and `active` says that the agent is alive.
@@ -20,16 +20,18 @@ SIGNALS = np.dtype(
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class Episode:
-    """A finished episode of one environment, with raw rewards."""
+class CopyError(EnvError):
+    """One copy gave something wrong. The `VecEnv` knows at which step, and adds that."""
 
-    env: int
-    #: The return; with several agents, its mean over those that took part.
-    reward: float
-    length: int
-    agent_rewards: dict[str, float] = dataclasses.field(default_factory=dict)
-    info: dict[str, float] = dataclasses.field(default_factory=dict)
+    def __init__(self, env: int, problem: str, fix: str = "") -> None:
+        super().__init__(env, problem, fix)
+        self.env, self._problem, self._fix = env, problem, fix
+
+    def __str__(self) -> str:
+        return self.message("")
+
+    def message(self, when: str) -> str:
+        return f"{self._problem} {when}".rstrip(", ") + f".{self._fix}"
 
 
 class TimeStep:
@@ -42,22 +44,35 @@ class TimeStep:
         self.reward, self.terminated, self.ended, self.acting, self.active, self.first = (
             self.signals[name] for name in SIGNALS.names or ()
         )
-        single = dataclasses.replace(spec, frame_stack=1).inputs
+        single = dataclasses.replace(spec, frame_stack=1).layout
         #: What the next decision is based on, and what a truncated episode ended with.
         self.inputs, self.final = (
-            {k: allocate((lanes, *v.shape), stored_dtype(v)) for k, v in single.items()}
+            {name: allocate((lanes, *shape), dtype) for name, (shape, dtype) in single.items()}
             for _ in range(2)
         )
         self.mask = allocate((lanes, spec.mask_size), bool)
         self.extras = {key: allocate((lanes, *shape), dtype) for key, shape, dtype in spec.extras}
         #: Written by the policy, as the environment takes it.
-        self.action = spec.actions.allocate(lanes, allocate)
+        self.action = {
+            leaf.name: allocate((lanes, *leaf.space.shape), leaf.space.dtype)
+            for leaf in spec.actions.leaves
+        }
         for arrays in (self.inputs, self.final):
             for name in arrays.keys() & {"agent_id", "critic_agent_id"}:
                 arrays[name][:] = np.arange(lanes) % len(spec.agents)
 
-    def describe(self, lane: Any) -> str:
-        """Whose a lane is, as the subject of a message."""
+    def write_actions(
+        self, actions: Mapping[str, np.ndarray], lanes: np.ndarray | None = None
+    ) -> None:
+        for name, array in self.action.items():
+            if lanes is None:
+                array[...] = actions[name]
+            else:
+                array[lanes] = actions[name][lanes]
+
+    def error(self, lane: int | np.integer, problem: str, fix: str = "") -> CopyError:
+        """The error for a lane, with its copy and agent as the subject of the `problem`."""
         env, agent = divmod(int(lane), len(self.spec.agents))
         name = self.spec.agents[agent]
-        return f"Environment {env}" + (f", agent {name}," if name else "")
+        subject = f"Environment {env}" + (f", agent {name}," if name else "")
+        return CopyError(env, f"{subject} {problem}", fix)

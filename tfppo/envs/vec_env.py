@@ -1,17 +1,22 @@
 """Many copies of an environment as arrays: checked, stacked, and restorable in mid-episode."""
 
+import contextlib
+import warnings
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from tfppo.config import Config
+from tfppo.envs.attributes import PAST, AttributeLog
 from tfppo.envs.checks import TimeStepChecker
+from tfppo.envs.episodes import Episode, episode_seed
 from tfppo.envs.frame_stack import FrameStack
+from tfppo.envs.random_streams import RandomStreams
 from tfppo.envs.recipe import EnvRecipe
 from tfppo.envs.spec import Spec
-from tfppo.envs.time_step import Episode, TimeStep
+from tfppo.envs.time_step import CopyError, TimeStep
 from tfppo.errors import EnvError, UsageError
 
 #: Episodes whose actions take more bytes than this, over all copies, are not kept for replay.
@@ -21,52 +26,69 @@ _REPLAY_LIMIT = 16 * 2**20
 class Vectorizer(Protocol):
     """A way to step the copies: in this process, in workers, or by a vector environment."""
 
-    frames: dict[str, TimeStep]
+    #: By policy name.
+    time_steps: dict[str, TimeStep]
+    #: Its episodes depend on their seeds and actions alone, and single copies can wait.
     replayable: bool
 
-    def reset(self, keys: Sequence[int], episodes: Sequence[int]) -> None: ...
-    def step(self, running: np.ndarray | None) -> list[Episode]: ...
+    def reset(self, keys: Sequence[int], episodes: Sequence[int]) -> None:
+        """Begins the numbered episode of each copy's stream."""
+
+    def step(self, running: np.ndarray | None) -> list[Episode]:
+        """Steps the `running` copies, or all, and returns the episodes that ended."""
+
+    def each(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
+        """Calls a method of `EnvAdapter` for some copies. Arguments and results go by index."""
+
     def close(self) -> None: ...
 
 
 class VecEnv:
-    """Write actions into `frames`, call `step`, and read what followed from `frames`."""
+    """Write actions into `time_steps`, call `step`, and read what followed from `time_steps`.
+
+    `config` holds the run's settings, resolved for this environment. A ready vector environment
+    has no `recipe`.
+    """
 
     def __init__(
         self,
         vectorizer: Vectorizer,
-        source: EnvRecipe | None,
+        recipe: EnvRecipe | None,
         config: Config,
         seeds: np.random.SeedSequence,
+        time_limit: int | None = None,
     ) -> None:
-        self.vectorizer, self.source, self.config = vectorizer, source, config
+        self.vectorizer, self.recipe, self.config = vectorizer, recipe, config
+        #: The most steps in an episode, if that is known.
+        self.time_limit = time_limit
         self.num_env = config.num_env
+        self.attributes = AttributeLog()
         self._keys = seeds.generate_state(self.num_env, np.uint64).tolist()
-        frames = vectorizer.frames
-        self._stacks = {k: FrameStack(v) for k, v in frames.items() if config.frame_stack > 1}
+        steps = vectorizer.time_steps
+        self._stacks = {k: FrameStack(v) for k, v in steps.items() if v.spec.frame_stack > 1}
         #: By policy name.
-        self.frames = frames | {name: stack.frame for name, stack in self._stacks.items()}
-        self._inspectors = [TimeStepChecker(frame) for frame in frames.values()]
-        self._actions = [array for frame in frames.values() for array in frame.action.values()]
+        self.time_steps = steps | {name: stack.time_step for name, stack in self._stacks.items()}
+        self._checkers = [TimeStepChecker(step, self._when) for step in steps.values()]
+        self._actions = [array for step in steps.values() for array in step.action.values()]
         self._step_bytes = sum(array.nbytes for array in self._actions)
         self._played = bytearray()
-        #: Steps of the pool so far, and at which of them each copy's episode began.
+        #: Steps of all copies together so far, and at which of them each copy's episode began.
         self.clock = 0
         self._began = np.zeros(self.num_env, np.int64)
         self._episodes = np.full(self.num_env, -1)
         self._closed = False
-        #: The most steps in an episode, if that is known.
-        self.time_limit: int | None = None
 
     @property
     def specs(self) -> dict[str, Spec]:
-        return {name: frame.spec for name, frame in self.frames.items()}
+        return {name: step.spec for name, step in self.time_steps.items()}
 
     @property
     def spec(self) -> Spec:
         """The spec of the only policy."""
-        if len(self.frames) > 1:
-            raise UsageError(f"There are several policies, {', '.join(self.frames)}: use specs.")
+        if len(self.time_steps) > 1:
+            raise UsageError(
+                f"There are several policies, {', '.join(self.time_steps)}: use specs."
+            )
         return next(iter(self.specs.values()))
 
     @property
@@ -74,13 +96,67 @@ class VecEnv:
         """Steps so far in each copy's episode."""
         return self.clock - self._began
 
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Calls a method of every copy, through its wrappers, and returns the results."""
+        return self._each("call", name, args, kwargs)
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        """An attribute of every copy. As in Gymnasium, a method is called."""
+        return self.call(name)
+
+    def set_attr(self, name: str, values: Any, *, evaluation: bool = False) -> None:
+        """Sets an attribute of every copy. A list or a tuple gives each copy a value of its own.
+
+        Checkpoints keep the change. With `evaluation`, the copies made for evaluations get it too.
+        """
+        if not isinstance(values, list | tuple):
+            values = [values] * self.num_env
+        if len(values) != self.num_env:
+            raise UsageError(
+                f"set_attr takes a list as one value per copy, so it needs {self.num_env}, not "
+                f"{len(values)}. To give every copy that list, pass [values] * {self.num_env}."
+            )
+        oldest = int(self._began.min())
+        if name not in self.attributes:
+            try:
+                self.attributes.add(PAST, name, self._each("get", name), oldest)
+            except AttributeError as error:
+                warnings.warn(f"{error} set_attr makes a new one.", stacklevel=2)
+            except EnvError:
+                pass  # The old value cannot leave its process. Only a replay would need it.
+        self._set(name, dict(enumerate(values)))
+        self.attributes.add(self.clock, name, values, oldest)
+        if evaluation:
+            self.attributes.for_evaluation[name] = list(values)
+
+    def unseen_info_keys(self) -> tuple[set[str], set[str]]:
+        """The `info_keys` and `extra_keys` that no copy has given yet, and the keys that came."""
+        unseen, seen = zip(*self._each("info_names"), strict=True)
+        return set(unseen[0]).intersection(*unseen), set().union(*seen)
+
+    @contextlib.contextmanager
+    def playing(self) -> Iterator[None]:
+        """Around many steps. A copy that seldom draws from the global generators is still seeded."""
+        try:
+            with RandomStreams(episode_seed(self._keys[0], -1 - self.clock), patience=0):
+                yield
+        except CopyError as error:
+            raise self._timed(error) from None
+
     def reset(self) -> None:
         """Begins a new episode in every copy."""
+        self.attributes.settle()
+        self._reset()
+
+    def _reset(self) -> None:
         self._episodes += 1
         self._began[:] = self.clock
         self._played.clear()
-        self.vectorizer.reset(self._keys, self._episodes.tolist())
-        self._arrive(None)
+        try:
+            self.vectorizer.reset(self._keys, self._episodes.tolist())
+            self._arrive(None)
+        except CopyError as error:
+            raise self._timed(error) from None
 
     def step(self, running: np.ndarray | None = None) -> list[Episode]:
         """Steps the `running` copies, or all. The others must be at the start of an episode."""
@@ -89,9 +165,12 @@ class VecEnv:
         if len(self._played) > 2 * _REPLAY_LIMIT or self.clock % 1024 == 0:
             needed = min(int(self.lengths.max() + 1) * self._step_bytes, _REPLAY_LIMIT)
             del self._played[:-needed]
-        episodes = self.vectorizer.step(running)
         self.clock += 1
-        self._arrive(running)
+        try:
+            episodes = self.vectorizer.step(running)
+            self._arrive(running)
+        except CopyError as error:
+            raise self._timed(error) from None
         if running is not None:
             self._began[~running] += 1
         for episode in episodes:
@@ -104,8 +183,8 @@ class VecEnv:
         if (
             not self.vectorizer.replayable
         ):  # A vector environment's copy may spend the step resetting.
-            (frame,) = self.frames.values()
-            running = frame.acting if running is None else frame.acting & running
+            (step,) = self.time_steps.values()
+            running = step.acting if running is None else step.acting & running
         return self.num_env if running is None else int(np.count_nonzero(running))
 
     def play_episodes(
@@ -121,7 +200,7 @@ class VecEnv:
             for env in np.flatnonzero(self.lengths >= limit):
                 raise EnvError(
                     f"Environment {env}'s episode has not ended after {limit:,} steps. Give it a "
-                    "time limit (gymnasium.wrappers.TimeLimit), or raise --episode_limit."
+                    "time limit with --max_episode_steps, or raise --episode_limit."
                 )
             for episode in step(owed > 0):
                 owed[episode.env] -= 1
@@ -129,12 +208,24 @@ class VecEnv:
         return episodes
 
     def _arrive(self, running: np.ndarray | None) -> None:
-        for inspector in self._inspectors:
-            inspector.inspect(self._when)
+        for checker in self._checkers:
+            checker.check()
         for stack in self._stacks.values():
-            stack.push(running is None or running.repeat(len(stack.frame.spec.agents)))
+            stack.push(running is None or running.repeat(len(stack.time_step.spec.agents)))
+
+    def _each(self, method: str, *arguments: object) -> tuple[Any, ...]:
+        results = self.vectorizer.each(method, dict.fromkeys(range(self.num_env), arguments))
+        return tuple(results[index] for index in range(self.num_env))
+
+    def _set(self, name: str, values: Mapping[int, object]) -> None:
+        if values:
+            self.vectorizer.each("set", {index: (name, value) for index, value in values.items()})
+
+    def _timed(self, error: CopyError) -> EnvError:
+        return EnvError(error.message(self._when(error.env)))
 
     def _when(self, env: int) -> str:
+        """Says, for a message, how far a copy has got."""
         return f"at step {self.clock} (step {self.lengths[env]} of its episode)"
 
     def state(self) -> dict[str, Any]:
@@ -149,23 +240,44 @@ class VecEnv:
             "actions": np.frombuffer(played, np.uint8),
             "checksum": self._checksum(),
             "replayable": whole and self.vectorizer.replayable and self.config.reseed_episodes,
+            "attributes": self.attributes.state(),
         }
 
     def restore(self, state: dict[str, Any], replay: bool = True) -> bool:
         """Replays the episodes of `state`. False if that fails; a `reset` must then follow."""
+        self.attributes.restore(state["attributes"])
         restored = (
             replay and state["replayable"] and self.vectorizer.replayable and self._replay(state)
         )
         if not restored:
             self.clock, self._episodes = state["clock"], state["episodes"].copy()
             self._began[:] = self.clock
+            self.attributes.settle()
+            self._repeat_changes([0] * self.num_env, PAST)
         return bool(restored)
+
+    @contextlib.contextmanager
+    def reseeded(self, seeds: np.random.SeedSequence) -> Iterator[None]:
+        """Lends the copies to an evaluation, with its episodes. A `restore` must follow."""
+        own, self._keys = self._keys, seeds.generate_state(self.num_env, np.uint64).tolist()
+        self._episodes = np.full(self.num_env, -1)
+        try:
+            yield
+        finally:
+            self._keys = own
+
+    def _repeat_changes(self, starts: Sequence[int], clock: int) -> None:
+        for name, values in self.attributes.due(starts, clock):
+            self._set(name, values)
 
     def _replay(self, state: dict[str, Any]) -> bool:
         lengths, played = state["lengths"], memoryview(state["actions"].tobytes())
         self.clock, self._episodes = state["clock"] - int(lengths.max()), state["episodes"] - 1
-        self.reset()
+        starts = (state["clock"] - lengths).tolist()
+        self._repeat_changes(starts, PAST)
+        self._reset()
         for remaining in range(int(lengths.max()), 0, -1):
+            self._repeat_changes(starts, self.clock)
             for array in self._actions:
                 array.flat[:] = np.frombuffer(played[: array.nbytes], array.dtype)
                 played = played[array.nbytes :]
@@ -174,13 +286,14 @@ class VecEnv:
                     return False
             except Exception:  # In a game that went differently, the action may be illegal.
                 return False
+        self._repeat_changes(starts, self.clock)
         return self._checksum() == state["checksum"]
 
     def _checksum(self) -> int:
         checksum = 0
-        for frame in self.vectorizer.frames.values():
-            for array in (frame.mask, *frame.inputs.values()):
-                checksum = zlib.crc32(array[frame.acting].tobytes(), checksum)
+        for step in self.vectorizer.time_steps.values():
+            for array in (step.mask, *step.inputs.values()):
+                checksum = zlib.crc32(array[step.acting].tobytes(), checksum)
         return checksum
 
     def close(self) -> None:

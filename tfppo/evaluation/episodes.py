@@ -1,24 +1,17 @@
-"""Scoring a policy on environments of its own, alone or from each seat against an opponent."""
+"""Scores a policy over whole episodes, alone or from each seat against an opponent."""
 
-import contextlib
 import dataclasses
-import random
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tfppo.config import Config
-from tfppo.envs.make import open_pool
-from tfppo.envs.recipe import EnvRecipe
-from tfppo.envs.time_step import Episode
+from tfppo.envs.episodes import Episode
 from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import UsageError
-from tfppo.evaluation.players import Contestant, RandomActor
+from tfppo.evaluation.players import Contestant
 from tfppo.rollouts.actor import Player
-
-_MOST_COPIES = 10
 
 Step = Callable[[np.ndarray | None], list[Episode]]
 
@@ -75,99 +68,64 @@ class Evaluation:
         return {name: value for name, value in values.items() if value not in (None, {})}
 
 
-@contextlib.contextmanager
-def separate_envs(source: EnvRecipe, config: Config, copies: int) -> Iterator[VecEnv]:
-    """New copies of the environment, seeded apart from those trained on."""
-    native = config.vectorizer in ("native", "envpool") and not source.kwargs.get("render_mode")
-    config = config.replace(
-        num_env=min(copies, _MOST_COPIES),
-        vectorizer=config.vectorizer if native else "sync",
-        episodic_life=False,
-        centralized_critic=False,
-        extra_keys=(),
-    )
-    with (
-        _keeping_global_streams(),
-        contextlib.closing(open_pool(source, config, config.seeds("evaluation"))) as pool,
-    ):
-        yield pool
-
-
-@contextlib.contextmanager
-def _keeping_global_streams() -> Iterator[None]:
-    """Some environments draw from these, or seed them. The training copies must not notice."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-
-
 def evaluate(
-    pool: VecEnv,
-    side: Contestant,
+    envs: VecEnv,
+    contestant: Contestant,
     episodes: int,
     deterministic: bool,
-    opponent: Contestant | str | None = None,
+    opponent: Contestant | None = None,
 ) -> Evaluation:
-    """Plays exactly `episodes`, each copy its fixed share. `opponent` may be `random`."""
+    """Plays exactly `episodes`, each copy its fixed share."""
 
     def play(count: int, seat: str | None = None) -> list[Episode]:
-        step = begin(pool, side, deterministic, opponent, seat)
-        return pool.play_episodes(count, step, pool.config.episode_limit)
+        step = begin(envs, contestant, deterministic, opponent, seat)
+        with envs.playing():
+            return envs.play_episodes(count, step, envs.config.episode_limit)
 
     if opponent is None:
         return Evaluation.of(play(episodes))
-    seats = seats_of(pool)
+    seats = seats_of(envs)
     shares = {seat: len(range(i, episodes, len(seats))) for i, seat in enumerate(seats)}
     played = {s: [(s, each) for each in play(share, s)] for s, share in shares.items() if share}
     whole = _against([pair for pairs in played.values() for pair in pairs])
     return dataclasses.replace(whole, seats={s: _against(pairs) for s, pairs in played.items()})
 
 
-def seats_of(pool: VecEnv) -> list[str]:
+def seats_of(envs: VecEnv) -> list[str]:
     """The places that a policy can take against an opponent."""
-    seats = [agent for spec in pool.specs.values() for agent in spec.agents]
+    seats = [agent for spec in envs.specs.values() for agent in spec.agents]
     if len(seats) < 2:
         raise UsageError("An opponent needs a game of two or more agents.")
     return seats
 
 
 def begin(
-    pool: VecEnv,
-    side: Contestant,
+    envs: VecEnv,
+    contestant: Contestant,
     deterministic: bool,
-    opponent: Any = None,
+    opponent: Contestant | None = None,
     seat: str | None = None,
 ) -> Step:
     """Starts new episodes, and returns the function that plays one step of them.
 
-    With an `opponent`, `side` takes only the `seat`. A saved opponent always samples, since two
+    With an `opponent`, `contestant` takes only the `seat`. A saved opponent always samples, since two
     deterministic players would repeat one game.
     """
-    ours, theirs = [], []
-    for name, frame in pool.frames.items():
-        seeds = pool.config.seeds(f"evaluated {name} {seat}").spawn(2)
-        ours.append(Player(side.actor(name, frame.spec, seeds[0]), frame, deterministic))
+    players: list[tuple[Player, np.ndarray | None]] = []
+    for name, time_step in envs.time_steps.items():
+        spec, seeds = time_step.spec, envs.config.seeds(f"evaluated {name} {seat}").spawn(2)
+        players.append(
+            (Player(contestant.actor(name, spec, seeds[0]), time_step, deterministic), None)
+        )
         if opponent is not None:
-            if opponent == "random":
-                rival = RandomActor(frame.spec, seeds[1])
-            else:
-                rival = opponent.actor(name, frame.spec, seeds[1])
-            seated = np.resize(np.array(frame.spec.agents) == seat, frame.lanes)
-            theirs.append((Player(rival, frame), seated))
-    pool.reset()
+            others = np.resize(np.array(spec.agents) != seat, time_step.lanes)
+            players.append((Player(opponent.actor(name, spec, seeds[1]), time_step), others))
+    envs.reset()
 
     def step(running: np.ndarray | None) -> list[Episode]:
-        for player in ours:
-            player.play()
-        for player, seated in theirs:
-            chosen = {name: action[seated] for name, action in player.frame.action.items()}
-            player.play()
-            for name, action in player.frame.action.items():
-                action[seated] = chosen[name]
-        return pool.step(running)
+        for player, lanes in players:
+            player.play(lanes)
+        return envs.step(running)
 
     return step
 

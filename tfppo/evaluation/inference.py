@@ -1,20 +1,29 @@
-"""`PPO.act`: from a user's batch of observations to a batch of actions."""
+"""Turns a user's batch of observations into a batch of actions, for `PPO.act`."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
 
 from tfppo.envs.actions import flatten_mask
-from tfppo.envs.spaces import Leaf, assemble, stored_dtype
-from tfppo.envs.spec import MASK, Spec
-from tfppo.errors import UsageError
-from tfppo.rollouts.actor import Actor
+from tfppo.envs.checks import conform, outside, value_range
+from tfppo.envs.spaces import MASK, Leaf, assemble, stored_dtype
+from tfppo.envs.spec import Spec
+from tfppo.errors import UsageError, brief
+from tfppo.rollouts.actor import Actor, PolicyActor, stray_task
+
+
+def actor_for(actors: Collection[Actor], agent: str | None) -> PolicyActor:
+    fitting = [actor for actor in actors if agent in (None, *actor.spec.agents)]
+    if len(fitting) != 1:
+        known = [name for actor in actors for name in actor.spec.agents]
+        raise UsageError(f"Say who acts: agent= must be one of {known}.")
+    return cast("PolicyActor", fitting[0])
 
 
 def act(
-    actor: Actor,
+    actor: PolicyActor,
     observations: Any,
     state: Sequence[Any] | None,
     mask: Any,
@@ -24,8 +33,8 @@ def act(
 ) -> tuple[Any, tuple[np.ndarray, ...] | None]:
     """A batch is nested like its space with an array at each leaf, or is a list of single ones."""
     spec = actor.spec
-    inputs = {leaf.name: _batch(spec, leaf, observations) for leaf in spec.observation_leaves}
-    inputs |= {leaf.name: _batch(spec, leaf, info) for leaf in spec.info_leaves}
+    inputs = {leaf.name: _batch(spec, leaf, observations) for leaf in spec.actor_leaves}
+    inputs |= {leaf.name: _batch(spec, leaf, info) for leaf in spec.actor_info_leaves}
     sizes = {name: len(values) for name, values in inputs.items()}
     if (rows := max(sizes.values())) != min(sizes.values()) or not rows:
         raise UsageError(f"act() needs the same number of rows, 1 or more, in each of {sizes}.")
@@ -33,25 +42,27 @@ def act(
         if agent is None:
             raise UsageError(f"This policy is told who acts. Pass agent=, one of {spec.agents}.")
         inputs["agent_id"] = np.full(rows, spec.agents.index(agent))
-    if stray := actor.stray_task(inputs, True):
-        raise UsageError(f"Observation {stray[0]} {stray[1]}")
+    if stray := stray_task(actor.policy, inputs, True):
+        raise UsageError(f"Observation {stray[0]} {stray[1]}.{stray[2]}")
     if mask is None and spec.mask_size:
         mask = _carried_mask(observations if spec.mask_source == "observation" else info)
 
     before = _state(state, [(rows, size) for size in actor.state_sizes])
-    sample, after = actor.decide(inputs, _mask(spec, mask, rows), before, deterministic)
-    actions = spec.actions.allocate(rows)
-    spec.actions.decode(sample, actions)
-    nested = assemble(spec.action_space, iter(actions.values()).__next__)
-    return nested, tuple(map(np.array, after)) or None
+    inputs |= {f"state_{i}": part for i, part in enumerate(before)}
+    outputs = actor.decide(inputs | {MASK: _mask(spec, mask, rows)}, deterministic)
+    actions = [outputs[leaf.name].astype(leaf.space.dtype) for leaf in spec.actions.leaves]
+    after = tuple(outputs[f"next_state_{i}"] for i in range(len(before)))
+    return assemble(spec.action_space, actions), after or None
 
 
 def _batch(spec: Spec, leaf: Leaf, batch: Any) -> np.ndarray:
-    space = spec.inputs[leaf.name]
+    space, where = (
+        spec.inputs[leaf.name],
+        "info=" if leaf in spec.info_leaves else "the observations",
+    )
     try:
-        values = np.asarray(_pick(leaf, batch), stored_dtype(space))
+        values = np.asarray(_pick(leaf, batch))
     except (LookupError, TypeError, ValueError):
-        where = "info=" if leaf in spec.info_leaves else "the observations"
         raise UsageError(
             f"act() found no {leaf.name} in {where}. Nest the batch like the space, with an array "
             "at each leaf, or pass a list."
@@ -61,8 +72,16 @@ def _batch(spec: Spec, leaf: Leaf, batch: Any) -> np.ndarray:
         raise UsageError(
             f"act() takes a batch: {leaf.name} must be [{expected}], not {list(values.shape)}."
         )
+    try:
+        values = conform(values, values.shape, stored_dtype(space)).astype(stored_dtype(space))
+    except ValueError as error:
+        raise UsageError(f"act() cannot take {leaf.name}: {error}.") from None
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         raise UsageError(f"act() was given NaN or infinity in {leaf.name}.")
+    if len(values) and not isinstance(space, spaces.Box):
+        for row in np.flatnonzero(outside(values, *value_range(space))):
+            problem = f"Row {row} of {leaf.name} is {brief(values[row], 60)}"
+            raise UsageError(f"{problem}, which is outside {brief(space, 80)}.")
     return values
 
 

@@ -1,66 +1,47 @@
-"""Who can play in an evaluation: live policies, checkpoints, SavedModels, or chance."""
+"""Who can play in an evaluation: live policies, SavedModels, the user's function, or chance."""
 
 import dataclasses
-import warnings
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import tensorflow as tf
+from gymnasium import spaces
 
-from tfppo.checkpoint import store as checkpoints
-from tfppo.checkpoint import weights as policies
+from tfppo.backend.programs import Arrays, Execution
 from tfppo.config import Config
-from tfppo.config.values import PYTHON_OBJECT
+from tfppo.config.imports import label
+from tfppo.envs.checks import conform
+from tfppo.envs.spaces import MASK, Leaf, map_leaves
 from tfppo.envs.spec import Spec
-from tfppo.errors import EnvError, UsageError
-from tfppo.export import saved_model as export
-from tfppo.export.signatures import numbered
+from tfppo.errors import EnvError, UsageError, brief
 from tfppo.networks.policy import Policy
-from tfppo.rollouts.actor import Actor
+from tfppo.rollouts.actor import WANTED, Actor, PolicyActor
+
+#: From one raw observation, its action mask (None if the game has none) and a generator to an action.
+Strategy: TypeAlias = Callable[[Any, np.ndarray | None, np.random.Generator], Any]
+
+
+class Contestant(Protocol):
+    """One side of a game: it has an actor for each of the game's policies."""
+
+    def actor(self, name: str, spec: Spec, seeds: np.random.SeedSequence) -> Actor:
+        """The actor for the policy called `name`, up to date and newly seeded."""
 
 
 @dataclasses.dataclass
-class Contestant:
-    """One actor per policy name, and the settings that they were trained with."""
+class Trained:
+    """The `Contestant` of policies or their exports, with the settings that they were trained with."""
 
-    actors: dict[str, Any]
+    actors: Mapping[str, Actor]
     config: Config
 
     @classmethod
-    def of(cls, live: Mapping[str, Policy], config: Config) -> "Contestant":
-        seeds = config.seeds("acting")
-        return cls({name: Actor(each, config, None, seeds) for name, each in live.items()}, config)
+    def of(cls, policies: Mapping[str, Policy], config: Config) -> "Trained":
+        execution, seeds = config.select(Execution), config.seeds("acting")
+        return cls({k: PolicyActor(each, execution, seeds) for k, each in policies.items()}, config)
 
-    @classmethod
-    def load(cls, path: str | Path) -> "Contestant":
-        """From a run, a checkpoint file or exports."""
-        path = Path(path).expanduser()
-        path = path.parent if path.name == "saved_model.pb" else path
-        models = export.find(path) if path.is_dir() else []
-        if models and not checkpoints.listed(path):
-            return cls._served(models)
-        state = checkpoints.read(path)
-        config = checkpoints.config_of(state)
-        if config.network == PYTHON_OBJECT and (models := export.find(path / "export")):
-            warnings.warn(
-                f"The network of {path} was made in Python, so its newest export plays.",
-                stacklevel=2,
-            )
-            return cls._served(models)
-        return cls.of(policies.rebuild(state, config), config)
-
-    @classmethod
-    def _served(cls, models: list[Path]) -> "Contestant":
-        loaded = [export.load(model) for model in models]
-        actors = {name: ServedActor(model, spec) for name, spec, _, model in loaded}
-        if len(actors) < len(loaded):
-            raise UsageError(f"Name one of these models: {', '.join(map(str, models))}.")
-        return cls(actors, loaded[0][2])
-
-    def actor(self, name: str, spec: Spec, seeds: np.random.SeedSequence) -> Any:
-        """The actor for the policy called `name`, up to date and newly seeded."""
+    def actor(self, name: str, spec: Spec, seeds: np.random.SeedSequence) -> Actor:
         if name not in self.actors and len(self.actors) > 1:
             raise UsageError(f"There is no policy for {name}, only for {', '.join(self.actors)}.")
         actor = self.actors.get(name) or next(iter(self.actors.values()))
@@ -71,27 +52,32 @@ class Contestant:
         return actor
 
 
+@dataclasses.dataclass
+class Scripted:
+    """The `Contestant` that follows a `strategy` or, without one, plays at random."""
+
+    strategy: Strategy | None = None
+
+    def actor(self, name: str, spec: Spec, seeds: np.random.SeedSequence) -> Actor:
+        return ScriptedActor(spec, np.random.default_rng(seeds), self.strategy)
+
+
 class ServedActor:
     """Plays through the signatures of a loaded SavedModel."""
 
     def __init__(self, model: Any, spec: Spec) -> None:
         self._model, self.spec, self.rng = model, spec, np.random.default_rng()
-        inputs = model.signatures["serving_default"].structured_input_signature[1]
-        self.state_sizes = [state.shape[1] for state in numbered(inputs, "state")]
+        self._inputs = model.signatures["serving_default"].structured_input_signature[1]
+        count = sum(name.startswith("state_") for name in self._inputs)
+        self.state_sizes = [self._inputs[f"state_{i}"].shape[1] for i in range(count)]
 
     def refresh(self) -> None:
         """Its weights never change."""
 
-    def stray_task(self, observation: Any, rows: Any) -> None:
-        """The model checks expert ids itself."""
-
-    def decide(self, observation: Any, mask: np.ndarray, state: Any, deterministic: bool) -> Any:
-        feed = {name: observation[name] for name in self.spec.actor_inputs}
-        feed |= {f"state_{i}": values for i, values in enumerate(state)}
-        if self.spec.mask_size:
-            feed["action_mask"] = mask
+    def decide(self, inputs: Mapping[str, np.ndarray], deterministic: bool) -> Arrays:
+        feed = {name: inputs[name] for name in self._inputs}
         if not deterministic:
-            feed["seed"] = self.rng.integers(2**31, size=(len(mask), 2), dtype=np.int32)
+            feed["seed"] = self.rng.integers(2**31, size=(len(inputs[MASK]), 2), dtype=np.int32)
         signature = self._model.signatures["serving_default" if deterministic else "sample"]
         try:
             outputs = signature(**{name: tf.constant(values) for name, values in feed.items()})
@@ -99,30 +85,63 @@ class ServedActor:
             if "expert_id_in_range" not in error.message:
                 raise
             raise EnvError("The environment gave an expert id that is out of range.") from None
-        outputs = {name: tensor.numpy() for name, tensor in outputs.items()}
-        return self.spec.actions.encode(outputs), numbered(outputs, "next_state")
+        return {name: tensor.numpy() for name, tensor in outputs.items()}
 
 
-class RandomActor:
-    """Chooses evenly among the legal actions, and within the bounds of controls."""
+@dataclasses.dataclass
+class ScriptedActor:
+    """Asks the `strategy` for each row that needs a decision. Without one, all choices are even."""
 
-    state_sizes = ()
+    spec: Spec
+    rng: np.random.Generator
+    strategy: Strategy | None
+    state_sizes: tuple[int, ...] = ()
 
-    def __init__(self, spec: Spec, seeds: np.random.SeedSequence) -> None:
-        self.spec, self.rng = spec, np.random.default_rng(seeds)
+    def refresh(self) -> None:
+        """It has no weights."""
 
-    def stray_task(self, observation: Any, rows: Any) -> None:
-        """It has no experts."""
+    def decide(self, inputs: Mapping[str, np.ndarray], deterministic: bool) -> Arrays:
+        spec, legal = self.spec, self.spec.legal(inputs[MASK])
+        if self.strategy is None:
+            return spec.actions.arbitrary(legal, self.rng)
+        actions = spec.actions.arbitrary(legal)
+        for row in np.flatnonzero(inputs[WANTED]):
+            mask = inputs[MASK][row].copy() if spec.mask_size else None
+            action = self.strategy(self._observation(inputs, row), mask, self.rng)
+            for leaf in spec.actions.leaves:
+                actions[leaf.name][row] = self._checked(action, leaf, legal[row])
+        return actions
 
-    def decide(self, observation: Any, mask: np.ndarray, state: Any, deterministic: bool) -> Any:
-        actions, sample = self.spec.actions, {}
-        if actions.heads:
-            legal = self.spec.legal(mask)
-            sample["discrete"] = (legal * (1 + self.rng.random(legal.shape))).argmax(-1)
-        if actions.size:
-            shape = (len(mask), actions.size)
-            bounded = np.isfinite(actions.low) & np.isfinite(actions.high)
-            low, high = np.where(bounded, [actions.low, actions.high], 0)
-            within = self.rng.uniform(low, high, shape)
-            sample["continuous"] = np.where(bounded, within, self.rng.normal(size=shape))
-        return sample, []
+    def _observation(self, inputs: Mapping[str, np.ndarray], row: np.integer) -> Any:
+        """As the environment gave it. Of stacked frames, that is the newest."""
+        spec = self.spec
+        names = {leaf.path: leaf.name for leaf in spec.observation_leaves}
+
+        def take(path: tuple[str | int, ...], space: spaces.Space) -> Any:
+            if path == (MASK,):
+                return inputs[MASK][row].astype(np.int8)
+            if path not in names:
+                return None
+            value = inputs[names[path]][row]
+            return (value[-1] if spec.frame_stack > 1 else value).copy()
+
+        return map_leaves(spec.observation_space, take)
+
+    def _checked(self, action: object, leaf: Leaf, legal: np.ndarray) -> np.ndarray:
+        layout, problem = (
+            self.spec.actions,
+            f"The opponent {label(self.strategy)} played {brief(action)}",
+        )
+        try:
+            value = conform(leaf.pick(action), leaf.space.shape, leaf.space.dtype)
+        except (LookupError, TypeError, ValueError) as error:
+            raise UsageError(
+                f"{problem}, which does not fit {brief(layout.space)}: {error}."
+            ) from None
+        kind, heads = layout.places[leaf.name]
+        if kind == "discrete":
+            choices = value.ravel().astype(int) - layout.starts[heads]
+            for allowed, choice in zip(legal[heads], choices, strict=True):
+                if not (0 <= choice < len(allowed) and allowed[choice]):
+                    raise UsageError(f"{problem}, which is not a legal action there.")
+        return value

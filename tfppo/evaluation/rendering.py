@@ -1,102 +1,103 @@
-"""Watching a policy: in a window, in a video, or by evaluations during training."""
+"""Shows a policy playing: in the environment's window, or as a video."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
 
 import gymnasium
+import numpy as np
 
 from tfppo.config import Config
+from tfppo.envs.adapters.kinds import Env
+from tfppo.envs.episodes import Episode
 from tfppo.envs.recipe import EnvRecipe
-from tfppo.envs.time_step import Episode
 from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import UsageError, missing_extra
-from tfppo.evaluation.episodes import begin, seats_of, separate_envs
+from tfppo.evaluation.copies import separate_envs
+from tfppo.evaluation.episodes import begin, seats_of
 from tfppo.evaluation.players import Contestant
 from tfppo.storage import files
-from tfppo.training.callbacks import Callback
 
-if TYPE_CHECKING:
-    from tfppo.agent import PPO
+#: In the metadata of our videos, which tells them from a user's own.
+_SIGNATURE = "recorded-by-tfppo"
 
 
 def play(
-    source: EnvRecipe, config: Config, side: Contestant, deterministic: bool
+    recipe: EnvRecipe, config: Config, contestant: Contestant, deterministic: bool
 ) -> Generator[Episode, None, None]:
     """Shows episode after episode in the environment's own window."""
-    with separate_envs(_rendering(source, "human"), config, 1) as pool:
-        step = begin(pool, side, deterministic)
+    with separate_envs(_rendering(recipe, "human"), config, 1) as envs:
+        step = begin(envs, contestant, deterministic)
         while True:
             yield from step(None)
 
 
 def record(
-    source: EnvRecipe,
+    recipe: EnvRecipe,
     config: Config,
-    side: Contestant,
+    contestant: Contestant,
     path: Path,
     deterministic: bool,
     steps: int | None = None,
-    opponent: Contestant | str | None = None,
+    opponent: Contestant | None = None,
 ) -> None:
     """Writes an MP4 of `steps` steps, or else of one episode. An opponent leaves the first seat."""
-    imageio = _imageio()
-    with separate_envs(_rendering(source, "rgb_array"), config, 1) as pool:
-        step = begin(pool, side, deterministic, opponent, seats_of(pool)[0] if opponent else None)
-        fps, picture = _only_env(pool).metadata.get("render_fps", 30), _picture(pool, source)
-        with files.storing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.touch()  # ffmpeg would fail less clearly.
-        with imageio.get_writer(path, fps=fps, macro_block_size=2, ffmpeg_log_level="error") as mp4:
-            for _ in range(steps or config.episode_limit):
-                mp4.append_data(picture)
-                if step(None) and not steps:
-                    break
-                picture = _picture(pool, source)
-
-
-class Watcher(Callback):
-    """Periodic evaluations and videos. They use their own environments and random streams."""
-
-    def on_start(self, agent: "PPO") -> None:
-        config = agent.config
-        if (config.eval_interval or config.save_video_interval) and agent.envs.source is None:
-            raise UsageError(
-                "eval_interval and save_video_interval need environments of their own. "
-                "Pass an id or a factory in place of a vector environment."
+    ffmpeg = _ffmpeg()
+    require_destination(path)
+    with separate_envs(_rendering(recipe, "rgb_array"), config, 1) as envs, envs.playing():
+        step = begin(
+            envs, contestant, deterministic, opponent, seats_of(envs)[0] if opponent else None
+        )
+        options = {
+            "fps": envs.get_attr("metadata")[0].get("render_fps", 30),
+            "output_params": ["-f", "mp4", "-metadata", f"comment={_SIGNATURE}"],
+        }
+        picture = _picture(envs, recipe)
+        with files.staged(path) as partial:
+            writer = ffmpeg.write_frames(
+                str(partial.absolute()),
+                picture.shape[1::-1],
+                macro_block_size=2,
+                ffmpeg_log_level="error",
+                **options,
             )
-        if config.save_video_interval and (source := agent.envs.source):
-            _imageio()  # Whatever would stop the first video stops the run now.
-            with separate_envs(_rendering(source, "rgb_array"), config, 1) as pool:
-                pool.reset()
-                _picture(pool, source)
-        self._filmed = self._video_number(agent)
-
-    def on_update(self, agent: "PPO", statistics: dict[str, float]) -> None:
-        config, source = agent.config, agent.envs.source
-        if config.eval_interval and agent.updates % config.eval_interval == 0:
-            result = agent.evaluate(config.eval_episodes)
-            statistics.update(eval_eprewmean=result.mean_return, eval_eplenmean=result.mean_length)
-        number = self._video_number(agent)
-        if number > self._filmed and source and config.log_path and agent.cluster.rank == 0:
-            self._filmed, path = number, Path(config.log_path, "videos", f"{agent.timesteps}.mp4")
-            record(source, config, agent.side, path, False, config.save_video_length)
-
-    def _video_number(self, agent: "PPO") -> int:
-        interval = agent.config.save_video_interval * agent.config.num_env * agent.cluster.size
-        return interval and agent.timesteps // interval
+            with contextlib.closing(writer):
+                writer.send(None)
+                for _ in range(steps or config.episode_limit):
+                    writer.send(picture)
+                    if step(None) and not steps:
+                        break
+                    picture = _picture(envs, recipe)
 
 
-def _rendering(source: EnvRecipe, mode: str) -> EnvRecipe:
-    factory = functools.partial(_make_rendering, source.factory)
+def require_destination(path: Path) -> None:
+    def is_ours(path: Path) -> bool:
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - 4096))
+            return _SIGNATURE.encode() in file.read()
+
+    files.require_writable(path, is_ours, "Name another file for the video.")
+
+
+def require_video(recipe: EnvRecipe, config: Config) -> None:
+    """Whatever would stop a video stops the caller now."""
+    _ffmpeg()
+    with separate_envs(_rendering(recipe, "rgb_array"), config, 1) as envs:
+        envs.reset()
+        _picture(envs, recipe)
+
+
+def _rendering(recipe: EnvRecipe, mode: str) -> EnvRecipe:
+    factory = functools.partial(_make_rendering, recipe.factory)
     return dataclasses.replace(
-        source, factory=factory, kwargs={**source.kwargs, "render_mode": mode}
+        recipe, factory=factory, kwargs={**recipe.kwargs, "render_mode": mode}
     )
 
 
-def _make_rendering(factory: Callable[..., Any], /, render_mode: str, **kwargs: Any) -> Any:
+def _make_rendering(factory: Callable[..., Env], /, render_mode: str, **kwargs: object) -> Env:
     """A factory that takes no `render_mode` may still make an environment that has that mode."""
     try:
         return factory(render_mode=render_mode, **kwargs)
@@ -111,27 +112,25 @@ def _make_rendering(factory: Callable[..., Any], /, render_mode: str, **kwargs: 
     return env
 
 
-def _only_env(pool: VecEnv) -> Any:
-    vectorizer: Any = pool.vectorizer
-    return vectorizer.games[0].env
-
-
-def _picture(pool: VecEnv, source: EnvRecipe) -> Any:
+def _picture(envs: VecEnv, recipe: EnvRecipe) -> np.ndarray:
     try:
-        picture = _only_env(pool).render()
+        (picture,) = envs.call("render")
     except NotImplementedError:
         picture = None
     except gymnasium.error.DependencyNotInstalled:
-        raise missing_extra(f"Rendering {source.label}", "video") from None
+        raise missing_extra(f"Rendering {recipe.label}", "video") from None
     if not hasattr(picture, "shape"):
-        raise UsageError(f"{source.label} does not render pictures (render_mode rgb_array).")
-    return picture
+        raise UsageError(f"{recipe.label} does not render pictures (render_mode rgb_array).")
+    picture = np.asarray(picture)
+    if picture.dtype.kind == "f" and picture.max() <= 1:
+        picture = 255 * picture
+    colours = np.broadcast_to(np.atleast_3d(picture)[..., :3], (*picture.shape[:2], 3))
+    return np.ascontiguousarray(colours, np.uint8)
 
 
-def _imageio() -> Any:
+def _ffmpeg() -> ModuleType:
     try:
-        import imageio.v2
-        import imageio_ffmpeg  # noqa: F401
+        import imageio_ffmpeg
     except ImportError:
         raise missing_extra("Recording a video", "video") from None
-    return imageio.v2
+    return imageio_ffmpeg

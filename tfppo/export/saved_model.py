@@ -2,36 +2,43 @@
 
 import contextlib
 import json
+import os
+import re
 import shutil
+import tempfile
 import uuid
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
-from gymnasium import spaces
 
 from tfppo.config import Config
-from tfppo.envs.spaces import categories, stored_dtype
+from tfppo.config.settings import SETTINGS
 from tfppo.envs.spec import Spec
-from tfppo.errors import Error, UsageError
-from tfppo.export import signatures as serving
-from tfppo.export import warmup
+from tfppo.errors import Error, UsageError, brief
+from tfppo.export import safety, warmup
+from tfppo.export.signatures import Signature, signatures
 from tfppo.networks.policy import Policy
 from tfppo.storage import files
 
 FORMAT = 1
 DESCRIPTION = "assets.extra/tfppo.json"
-#: The settings that decide what a policy is shown, so that it can be evaluated from its export.
-_SETTINGS = (
-    *("env", "env_kwargs", "wrappers", "frame_stack", "input_keys", "preset", "vectorizer"),
-    *("agent_id", "policy_groups", "centralized_critic", "team_reward"),
-)
 _CHECKED_ROWS = 5
 
 Examples = dict[str, dict[str, tf.Tensor]]
+
+
+class Export(NamedTuple):
+    """A loaded SavedModel, its policy's name and spec, and the settings of its environment."""
+
+    name: str
+    spec: Spec
+    config: Config
+    model: Any
 
 
 def export(policies: Mapping[str, Policy], config: Config, path: str | Path) -> list[Path]:
@@ -44,8 +51,18 @@ def export(policies: Mapping[str, Policy], config: Config, path: str | Path) -> 
     else:
         targets = [path / name for name in policies]
     for target in targets:
-        if target.exists() and (target.is_file() or any(target.iterdir())):
+        if os.path.lexists(target) and (
+            target.is_symlink() or not target.is_dir() or any(target.iterdir())
+        ):
             raise UsageError(f"{target} already exists. Export to a new version, or remove it.")
+        if not target.exists():
+            files.require_writable(target, bool, "Name another directory.")
+    for names in {policy.spec.wrappers for policy in policies.values()} - {()}:
+        warnings.warn(
+            f"The export does not contain the environment's wrappers, {', '.join(names)}. Whoever "
+            "serves it must do the same to its observations and actions.",
+            stacklevel=2,
+        )
     for (name, policy), target in zip(policies.items(), targets, strict=True):
         _write(name, policy, config, target)
     return targets
@@ -72,33 +89,54 @@ def find(path: Path) -> list[Path]:
     return newest(path) or [model for folder in folders for model in newest(folder)]
 
 
-def load(path: Path) -> tuple[str, Spec, Config, Any]:
-    """The policy's name, its spec, the settings of its environment, and the loaded model."""
+def load(path: Path, safe_mode: bool = False) -> Export:
     try:
         about = json.loads((path / DESCRIPTION).read_bytes())
-        model = tf.saved_model.load(str(path))
+        if about["format"] > FORMAT:
+            raise UsageError(f"{path} was exported by a newer tfppo. Upgrade to evaluate it.")
+        if safe_mode:
+            safety.require_only_arithmetic(path)
+        settings = {k: v for k, v in about["settings"].items() if SETTINGS[k].shapes_inputs}
+        with _under_a_plain_name(path) as plain:
+            model = tf.saved_model.load(str(plain))
+        return Export(about["policy"], Spec.from_json(about["spec"]), Config(**settings), model)
+    except UsageError:
+        raise
     except Exception as error:
-        raise UsageError(f"{path} is damaged, or is not an export of tfppo's ({error}).") from None
-    if about["format"] > FORMAT:
-        raise UsageError(f"{path} was exported by a newer tfppo. Upgrade to evaluate it.")
-    return about["policy"], Spec.from_json(about["spec"]), Config(**about["settings"]), model
+        problem = f"{path} is damaged, or is not an export of tfppo's ({brief(error)})."
+        raise UsageError(problem) from None
 
 
 def _write(name: str, policy: Policy, config: Config, target: Path) -> None:
-    signatures = serving.signatures(policy)
-    examples = _examples(policy, signatures)
+    endpoints = signatures(policy)
+    examples = _examples(policy, endpoints)
     archive = keras.export.ExportArchive()
     archive.track(policy)
-    for key, (function, inputs) in signatures.items():
+    for key, (function, inputs) in endpoints.items():
         archive.add_endpoint(key, function, [inputs])
-    with _staged(target) as partial:
+    with _staged(target) as partial, _under_a_plain_name(partial, written=True) as plain:
         try:
-            archive.write_out(str(partial), verbose=False)
-            files.write_text(partial / DESCRIPTION, _description(name, policy, config))
-            warmup.write(partial, examples)
+            archive.write_out(str(plain), verbose=False)
+            files.write_text(plain / DESCRIPTION, _description(name, policy, config))
+            warmup.write(plain, examples)
         except tf.errors.OpError as error:
             raise OSError(error.message) from None
-        _check(tf.saved_model.load(str(partial)), signatures, examples)
+        _check(tf.saved_model.load(str(plain)), endpoints, examples)
+
+
+@contextlib.contextmanager
+def _under_a_plain_name(folder: Path, written: bool = False) -> Iterator[Path]:
+    """TensorFlow reads paths as patterns, so it works on a copy where that would matter."""
+    if not re.search(r"[][*?\ud800-\udfff]|\\", folder.absolute().as_posix()):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = Path(scratch, "model")
+        if not written:
+            shutil.copytree(folder, copy)
+        yield copy
+        if written:
+            shutil.copytree(copy, folder)
 
 
 @contextlib.contextmanager
@@ -111,6 +149,8 @@ def _staged(target: Path) -> Iterator[Path]:
             yield partial
             for path in partial.rglob("*"):
                 files.sync(path)
+            with contextlib.suppress(FileNotFoundError):
+                target.rmdir()  # Windows renames over nothing, not even an empty directory.
             partial.rename(target)
             files.sync(target.parent)
     finally:
@@ -119,42 +159,25 @@ def _staged(target: Path) -> Iterator[Path]:
 
 def _description(name: str, policy: Policy, config: Config) -> str:
     text = config.as_text()
-    settings = {key: text[key] for key in _SETTINGS}
+    settings = {key: text[key] for key, about in SETTINGS.items() if about.shapes_inputs}
     about = {"format": FORMAT, "policy": name, "spec": policy.spec.to_json(), "settings": settings}
     return json.dumps(about) + "\n"
 
 
-def _examples(policy: Policy, signatures: Mapping[str, serving.Signature]) -> Examples:
+def _examples(policy: Policy, endpoints: Mapping[str, Signature]) -> Examples:
     """A small batch of plausible inputs for each signature."""
     rows = min(_CHECKED_ROWS, policy.config.microbatch_size or _CHECKED_ROWS)
-    rng, values = np.random.default_rng(0), {}
-    for key, space in policy.spec.inputs.items():
-        values[key] = _plausible(space, rows, rng).astype(stored_dtype(space))
-    if len(policy.experts) > 1:
-        key, index, start = policy.task_element()
-        values[key].reshape(rows, -1)[:, index] = start + np.arange(rows) % len(policy.experts)
-    for i, size in enumerate(policy.state_sizes):
-        values[f"state_{i}"] = rng.uniform(-1, 1, (rows, size))
-    values["action_mask"] = np.ones((rows, policy.spec.mask_size), bool)
-    values["seed"] = rng.integers(2**31, size=(rows, 2))
+    values = policy.examples(rows) | {
+        "seed": np.random.default_rng(0).integers(2**31, size=(rows, 2))
+    }
     return {
         key: {name: tf.constant(values[name], spec.dtype) for name, spec in inputs.items()}
-        for key, (_, inputs) in signatures.items()
+        for key, (_, inputs) in endpoints.items()
     }
 
 
-def _plausible(space: Any, rows: int, rng: np.random.Generator) -> np.ndarray:
-    """Values in the space. Those of a Box are small, since its bounds often stand for none."""
-    shape = (rows, *space.shape)
-    if not isinstance(space, spaces.Box):
-        counts, starts = categories(space)
-        return rng.integers(starts, starts + counts, (rows, len(counts))).reshape(shape)
-    values = rng.normal(size=shape) if space.dtype.kind == "f" else rng.integers(256, size=shape)
-    return np.clip(values, space.low.astype(float), space.high.astype(float))
-
-
-def _check(model: Any, signatures: Mapping[str, serving.Signature], examples: Examples) -> None:
-    for key, (live, _) in signatures.items():
+def _check(model: Any, endpoints: Mapping[str, Signature], examples: Examples) -> None:
+    for key, (live, _) in endpoints.items():
         served = model.signatures[key](**examples[key])
         for name, expected in live(examples[key]).items():
             if not np.allclose(served[name], expected, rtol=1e-3, atol=1e-3):

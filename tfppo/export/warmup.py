@@ -9,7 +9,10 @@ FILE = "assets.extra/tf_serving_warmup_requests"
 
 
 def write(model: Path, requests: Mapping[str, Mapping[str, tf.Tensor]]) -> None:
-    """Writes one request per signature, as a TFRecord of `PredictionLog`s."""
+    """Writes one request per signature, as a TFRecord of `PredictionLog`s.
+
+    Each has one row, since a batching server refuses more than its `max_batch_size`.
+    """
     with tf.io.TFRecordWriter(str(model / FILE)) as records:
         for signature, inputs in requests.items():
             records.write(_prediction_log(signature, inputs))
@@ -23,7 +26,7 @@ def _prediction_log(signature: str, inputs: Mapping[str, tf.Tensor]) -> bytes:
     """
     request = _field(1, _field(3, signature.encode()))
     for name, tensor in inputs.items():
-        proto = tf.make_tensor_proto(tensor.numpy()).SerializeToString()
+        proto = tf.make_tensor_proto(tensor.numpy()[:1]).SerializeToString()
         request += _field(2, _field(1, name.encode()) + _field(2, proto))
     return _field(6, _field(1, request))
 

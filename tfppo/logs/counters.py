@@ -5,21 +5,28 @@ import contextlib
 import math
 import statistics
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tfppo.config import Config
-from tfppo.envs.time_step import Episode
+from tfppo.envs.episodes import Episode, info_columns
 
 #: Means cover this many episodes, as in baselines.
 WINDOW = 100
 #: Fewer episodes than this may have reached a target by luck.
 _EVIDENCE = 20
-_STORED = ("timesteps", "updates", "episodes", "started", "elapsed", "warm")
+_STORED = (
+    *("timesteps", "updates", "episodes", "started", "elapsed", "warm", "score", "spent"),
+    *("schedule_start", "open_ended"),
+)
+
+#: A row of progress.csv.
+Statistics = dict[str, float]
 
 
 class Counters:
-    def __init__(self, config: Config, agents: Iterable[str]) -> None:
+    """`agents` are the names of a game's agents, and `copies` the environments per worker."""
+
+    def __init__(self, info_keys: Sequence[str], agents: Iterable[str], copies: int) -> None:
         self.timesteps = self.updates = self.episodes = 0
         #: When the run began, and the seconds that it has spent learning.
         self.started, self.elapsed = time.time(), 0.0
@@ -27,17 +34,48 @@ class Counters:
         self.span = 0.0, 0.0
         #: The step count at which the current `learn` ends, and whether it is to end sooner.
         self.goal, self.stopping = 0, False
+        #: Schedules run from here to `num_timesteps`. An open-ended run sets both in each `learn`.
+        self.schedule_start, self.open_ended = 0, False
         #: Whether the normalisers have seen their first data.
         self.warm = False
         #: The latest return that counts towards `stop_at_return`.
-        self._score: float | None = None
-        self._target = config.stop_at_return
-        self._columns = ["eprewmean", "eplenmean", *(f"info/{key}" for key in config.info_keys)]
+        self.score: float | None = None
+        self.recent: collections.deque[Statistics] = collections.deque(maxlen=WINDOW)
+        self.history: list[Statistics] = []
+        self.spent = dict.fromkeys(("environment", "acting", "update", "logging"), 0.0)
+        self._columns = ["eprewmean", "eplenmean", *(f"info/{k}" for k in info_columns(info_keys))]
         self._columns += [f"eprewmean/{agent}" for agent in agents if agent]
-        self._copies = config.num_env
-        self.recent: collections.deque[dict[str, float]] = collections.deque(maxlen=WINDOW)
-        self._spent = dict.fromkeys(("environment", "acting", "update", "logging"), 0.0)
-        self._tick = time.perf_counter()
+        self._copies, self._tick = copies, time.perf_counter()
+
+    @property
+    def finishing(self) -> bool:
+        """Whether `learn` has no further update to make."""
+        return self.stopping or self.timesteps >= self.goal
+
+    def remaining(self, total: int) -> float:
+        """The fraction that is left of schedules that end at `total` steps."""
+        return max(
+            0.0, 1 - (self.timesteps - self.schedule_start) / max(1, total - self.schedule_start)
+        )
+
+    def has_reached(self, target: float | None) -> bool:
+        return target is not None and self.score is not None and self.score >= target
+
+    def judge(self, statistics: Mapping[str, float], target: float | None) -> None:
+        """Stops the run if the episodes trained on, or an evaluation, have reached the target."""
+        scores = [statistics["eval_eprewmean"]] if "eval_eprewmean" in statistics else []
+        scores += [statistics["eprewmean"]] if self.episodes >= _EVIDENCE else []
+        self.score = max(scores, default=None)
+        self.stopping |= self.has_reached(target)
+
+    def log(self, statistics: Statistics, interval: int) -> None:
+        """Adds an update's row to the history, if it is one of those that progress.csv has."""
+        on_schedule = self.updates == 1 or self.updates % interval == 0
+        if on_schedule or self.finishing or "eval_eprewmean" in statistics:
+            self.history.append(statistics)
+
+    def has_logged(self, statistics: Statistics) -> bool:
+        return bool(self.history) and self.history[-1] is statistics
 
     @staticmethod
     def report(timesteps: int, episodes: list[Episode]) -> dict[str, Any]:
@@ -50,29 +88,18 @@ class Counters:
         ]
         return {"timesteps": timesteps, "episodes": len(episodes), "summaries": summaries}
 
-    @property
-    def on_target(self) -> bool:
-        return self._target is not None and self._score is not None and self._score >= self._target
-
-    def judge(self, statistics: Mapping[str, float]) -> None:
-        """Stops the run if the episodes trained on, or an evaluation, have reached the target."""
-        scores = [statistics["eval_eprewmean"]] if "eval_eprewmean" in statistics else []
-        scores += [statistics["eprewmean"]] if self.episodes >= _EVIDENCE else []
-        self._score = max(scores, default=None)
-        self.stopping |= self.on_target
-
     def start_clock(self) -> None:
         self._tick = time.perf_counter()
 
     def spend(self, seconds: Mapping[str, float]) -> None:
         for phase, more in seconds.items():
-            self._spent[phase] += more
+            self.spent[phase] += more
 
     @contextlib.contextmanager
     def timing(self, phase: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        self._spent[phase] += time.perf_counter() - start
+        self.spent[phase] += time.perf_counter() - start
 
     def record(
         self, reports: list[dict[str, Any]], results: Mapping[str, Mapping[str, float]]
@@ -98,7 +125,7 @@ class Counters:
         return (
             _merged(results)
             | {column: self.mean(column) for column in self._columns}
-            | {f"time/{phase}": spent for phase, spent in self._spent.items()}
+            | {f"time/{phase}": spent for phase, spent in self.spent.items()}
             | {
                 "fps": round(steps / seconds),
                 "misc/nupdates": self.updates,
@@ -115,14 +142,12 @@ class Counters:
 
     def state(self) -> dict[str, Any]:
         state = {name: getattr(self, name) for name in _STORED}
-        return state | {"recent": list(self.recent), "spent": self._spent, "score": self._score}
+        return state | {"recent": list(self.recent), "history": list(self.history)}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        for name in _STORED:
-            setattr(self, name, state[name])
+        vars(self).update({name: state[name] for name in _STORED if name in state})
         self.recent.extend(state["recent"])
-        self._spent |= state["spent"]
-        self._score = state["score"]
+        self.history = list(state.get("history", ()))
 
 
 def _merged(results: Mapping[str, Mapping[str, float]]) -> dict[str, float]:

@@ -1,139 +1,187 @@
-"""The logs of a run, in baselines' formats. They only grow, and can be cut back to a checkpoint."""
+"""The log files of a run, in baselines' formats. They only grow, and can be cut back to a mark."""
 
+import collections
 import contextlib
-import csv
-import io
+import itertools
 import json
 import math
 import os
-import time
-from collections.abc import Iterable, Mapping, Sequence
+import re
+import warnings
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import tensorflow as tf
-from tqdm import tqdm
 
-from tfppo.config import Config
-from tfppo.envs.time_step import Episode
+from tfppo.envs.episodes import Episode, info_columns
+from tfppo.errors import UsageError
+from tfppo.logs.tables import LARGEST_LOG, Table, heading, read_table, to_csv
+from tfppo.logs.tensorboard import EVENT_FILES, EventWriter
 from tfppo.storage import files
+from tfppo.storage.text import read_text
 
-_PROGRESS = "progress.csv"
-_CHIEFS = (_PROGRESS, "progress.json", "log.txt", "tb/events.out.tfevents.*")
+PROGRESS = "progress.csv"
+#: The chief's files by format.
+FILES = {"csv": PROGRESS, "json": "progress.json", "log": "log.txt"}
+MONITOR = re.compile(r"(?P<rank>[0-9]+)\.[0-9]+\.monitor\.csv")
+_UPDATES = "misc/nupdates"
+
+#: How far each file goes, by name: in `rows` for text, which people save again, or else in `bytes`.
+Marks = dict[str, dict[str, int]]
 
 
-class Logs:
-    """One worker's files. Every worker has monitor files; the chief, rank 0, has the rest too."""
+class LogWriter:
+    """One worker's files. Every worker has monitor files; the chief, rank 0, has the rest too.
 
-    def __init__(self, path: Path, config: Config, label: str, rank: int) -> None:
-        self.path, self.config, self.label, self.rank = path, config, label, rank
-        self._has_headers = False
-        self._columns: list[str] | None = None
-        self._events: tf.io.TFRecordWriter | None = None
+    `about` is the first line of a monitor file.
+    """
 
-    def marks(self) -> dict[str, int]:
-        """How far each file goes, once all of it is on the disk.
+    def __init__(
+        self,
+        path: Path,
+        formats: Collection[str],
+        info_keys: Sequence[str],
+        about: Mapping[str, object],
+        rank: int,
+        copies: int,
+    ) -> None:
+        self.path, self._formats, self._rank, self._copies = path, formats, rank, copies
+        self._info, self._preamble = list(info_columns(info_keys)), f"# {json.dumps(about)}\n"
+        self._rows: collections.Counter[str] = collections.Counter()
+        self._columns: list[str] = []
+        self._events = EventWriter(path)
 
-        That is in bytes, but in lines for progress.csv, which is rewritten when a column is added.
-        """
-        marks = {}
+    def write_episodes(self, episodes: Sequence[Episode], span: tuple[float, float]) -> None:
+        """Episodes are not timed one by one: they keep their order, spread over the `span`."""
+        rows: dict[int, list[list[object]]] = {}
+        times = np.linspace(*span, len(episodes) + 1)[1:].round(6).tolist()
+        for episode, t in zip(episodes, times, strict=True):
+            extra = [episode.info.get(key, "") for key in self._info]
+            rows.setdefault(episode.env, []).append(
+                [round(episode.reward, 6), episode.length, t, *extra]
+            )
+        has_headers = self._monitor(self._copies - 1) in self._rows
+        for env in rows if has_headers else range(self._copies):
+            name, head = self._monitor(env), b""
+            if name not in self._rows:
+                head = self._preamble.encode() + to_csv(
+                    [["r", "l", "t", *map(heading, self._info)]]
+                )
+            files.append(self.path / name, head + to_csv(rows.get(env, [])))
+            self._rows[name] += len(rows.get(env, []))
+
+    def write_progress(self, statistics: Mapping[str, float]) -> None:
+        if "csv" in self._formats:
+            self._write_csv({heading(key): value for key, value in statistics.items()})
+        if "json" in self._formats:
+            plain = {k: v if math.isfinite(v) else None for k, v in statistics.items()}
+            self._write_lines(FILES["json"], json.dumps(plain))
+        if "log" in self._formats:
+            self._write_lines(FILES["log"], table(statistics))
+        if "tensorboard" in self._formats:
+            self._events.write(statistics)
+
+    def marks(self) -> Marks:
+        """How far each file goes, once all of it is on the disk."""
+        events = [] if self._rank else list(self.path.glob(EVENT_FILES))
         with files.storing(self.path):
-            for path in self._paths(f"{self.rank}.*.monitor.csv"):
-                files.sync(path)
-                name = path.relative_to(self.path).as_posix()
-                marks[name] = len(_lines(path)) if name == _PROGRESS else path.stat().st_size
-        return marks
+            for path in (*(self.path / name for name in self._rows), *events):
+                with contextlib.suppress(FileNotFoundError):
+                    files.sync(path)
+            sizes = {f"tb/{path.name}": path.stat().st_size for path in events}
+        return {"rows": dict(self._rows), "bytes": sizes}
 
-    def rewind(self, marks: Mapping[str, int], workers: int) -> None:
-        """Drops what was logged after `marks`. The chief does so for ranks beyond `workers` too."""
-        for path in self._paths("*.*.monitor.csv"):
-            name, owner = path.relative_to(self.path).as_posix(), path.name.partition(".")[0]
-            if owner.isdigit() and int(owner) != self.rank and (self.rank or int(owner) < workers):
+    def rewind(self, marks: Marks, elapsed: float, formats: Collection[str], workers: int) -> None:
+        """Drops what was logged in the `formats` after the `marks`, which were made at `elapsed`.
+
+        The chief does so for ranks beyond `workers` too. A file that was saved again in another
+        style gets ours back.
+        """
+        rows, sizes = marks.get("rows", {}), marks.get("bytes", {})
+        for path in self._monitors(workers):
+            self._rewind_table(
+                path, "l", rows.get(path.name), elapsed if path.name in sizes else None
+            )
+        if self._rank:
+            return
+        for name in {FILES[each] for each in formats if each in FILES} | (
+            rows.keys() & FILES.values()
+        ):
+            if not (path := self.path / name).exists():
                 continue
-            size = marks.get(name, 0)
-            if name == _PROGRESS:
-                size = sum(map(len, _lines(path)[:size]))
-            elif not name.startswith("tb/"):  # On a new host, the file is not the one measured.
-                size = path.read_bytes().rfind(b"\n", 0, size) + 1
-            if not size:
+            if name == PROGRESS:
+                self._rewind_table(path, _UPDATES, rows.get(name), None)
+            else:
+                self._rewind_lines(path, rows.get(name), sizes.get(name, 0))
+        for path in self.path.glob(EVENT_FILES):
+            if not (size := sizes.get(f"tb/{path.name}")):
                 path.unlink()
             elif path.stat().st_size > size:
                 os.truncate(path, size)
 
-    def write_episodes(
-        self, episodes: Sequence[Episode], started: float, span: tuple[float, float]
-    ) -> None:
-        """Episodes are not timed one by one: they keep their order, spread over the `span`."""
-        rows: dict[int, list[list[Any]]] = {}
-        times = np.linspace(*span, len(episodes) + 1)[1:].round(6).tolist()
-        for episode, t in zip(episodes, times, strict=True):
-            extra = [episode.info.get(key, "") for key in self.config.info_keys]
-            row = [round(episode.reward, 6), episode.length, t, *extra]
-            rows.setdefault(episode.env, []).append(row)
-        for env in rows if self._has_headers else range(self.config.num_env):
-            path, head = self.path / f"{self.rank}.{env}.monitor.csv", b""
-            if not self._has_headers and not (path.exists() and path.stat().st_size):
-                about = json.dumps({"t_start": started, "env_id": self.label})
-                columns = ["r", "l", "t", *map(_text, self.config.info_keys)]
-                head = f"# {about}\n".encode() + _csv([columns])
-            files.append(path, head + _csv(rows.get(env, [])))
-        self._has_headers = True
-
-    def write_progress(self, statistics: Mapping[str, float]) -> None:
-        formats = self.config.log_format
-        if "csv" in formats:
-            self._write_csv({_text(key): value for key, value in statistics.items()})
-        if "json" in formats:
-            plain = {k: v if math.isfinite(v) else None for k, v in statistics.items()}
-            files.append(self.path / "progress.json", f"{json.dumps(plain)}\n".encode())
-        if "log" in formats:
-            files.append(self.path / "log.txt", f"{table(statistics)}\n".encode())
-        if "stdout" in formats:
-            tqdm.write(table(statistics))
-        if "tensorboard" in formats:
-            self._write_event(statistics)
-
     def close(self) -> None:
-        if self._events is not None:
-            with contextlib.suppress(tf.errors.OpError):  # Every event has been flushed.
-                self._events.close()
-            self._events = None
+        self._events.close()
 
-    def _paths(self, monitors: str) -> list[Path]:
-        patterns = (monitors, *(_CHIEFS if self.rank == 0 else ()))
-        return [path for pattern in patterns for path in self.path.glob(pattern)]
+    def _monitor(self, env: int) -> str:
+        return f"{self._rank}.{env}.monitor.csv"
+
+    def _monitors(self, workers: int) -> Iterator[Path]:
+        for path in self.path.iterdir():
+            rank = int(found["rank"]) if (found := MONITOR.fullmatch(path.name)) else -1
+            if rank == self._rank or (self._rank == 0 and rank >= workers):
+                yield path
+
+    def _write_lines(self, name: str, text: str) -> None:
+        files.append(self.path / name, f"{text}\n".encode(errors="backslashreplace"))
+        self._rows[name] += text.count("\n") + 1
 
     def _write_csv(self, statistics: Mapping[str, float]) -> None:
-        path = self.path / _PROGRESS
-        if self._columns is None or statistics.keys() - self._columns:
-            text = path.read_text(encoding="utf-8") if path.exists() else ""
-            columns, *rows = list(csv.reader(io.StringIO(text))) or [[]]
-            added = sorted(statistics.keys() - columns)
-            self._columns = columns + added
+        path = self.path / PROGRESS
+        if added := sorted(statistics.keys() - self._columns):
+            earlier = read_table(path, _UPDATES) if self._columns and path.exists() else None
+            rows = [row + [""] * len(added) for row in earlier.rows] if earlier else []
+            self._columns += added
             with files.replacing(path) as file:
-                file.write(_csv([self._columns, *(row + [""] * len(added) for row in rows)]))
-        files.append(path, _csv([[statistics.get(column, "") for column in self._columns]]))
+                file.write(to_csv([self._columns, *rows]))
+        files.append(path, to_csv([[statistics.get(column, "") for column in self._columns]]))
+        self._rows[PROGRESS] += 1
 
-    def _write_event(self, statistics: Mapping[str, float]) -> None:
-        event = tf.compat.v1.Event(
-            wall_time=time.time(), step=int(statistics["misc/total_timesteps"])
-        )
-        for tag, value in statistics.items():
-            if math.isfinite(value):
-                event.summary.value.add(tag=tag, simple_value=value)
-        with files.storing(self.path / "tb"):
-            try:
-                if self._events is None:
-                    (self.path / "tb").mkdir(exist_ok=True)
-                    name = f"events.out.tfevents.{time.time():.6f}.tfppo"
-                    self._events = tf.io.TFRecordWriter(str(self.path / "tb" / name))
-                    first = tf.compat.v1.Event(wall_time=time.time(), file_version="brain.Event:2")
-                    self._events.write(first.SerializeToString())
-                self._events.write(event.SerializeToString())
-                self._events.flush()
-            except tf.errors.OpError as error:
-                raise OSError(error.message) from None
+    def _rewind_table(
+        self, path: Path, column: str, count: int | None, until: float | None
+    ) -> None:
+        """Keeps `count` rows or, where format 1 did not count them, the episodes `until` a time."""
+        if count is None and until is None:
+            path.unlink()  # It was begun after the marks.
+            return
+        found = read_table(path, column)
+        if found is None:
+            if path.stat().st_size:
+                raise UsageError(f"{path} has lost its header. Restore the file, or move it away.")
+            path.unlink()
+            return
+        if count is None:
+            count = _count_until(found, until or 0)
+        if len(found.rows) < count:
+            warnings.warn(f"{path} has {len(found.rows)} of the {count} rows logged.", stacklevel=2)
+        preamble = b"" if path.name == PROGRESS else self._preamble.encode()
+        _replace(path, preamble + to_csv([found.columns, *found.rows[:count]]))
+        self._rows[path.name] = min(count, len(found.rows))
+        if path.name == PROGRESS:
+            self._columns = found.columns
+
+    def _rewind_lines(self, path: Path, count: int | None, size: int) -> None:
+        text = read_text(path, LARGEST_LOG)
+        count = text.encode()[:size].count(b"\n") if count is None else count
+        lines = text.removesuffix("\n").split("\n")[:count] if text else []
+        _replace(path, "".join(f"{line}\n" for line in lines).encode())
+        self._rows[path.name] = len(lines)
+
+
+def read_history(run: Path, updates: int) -> list[dict[str, float]]:
+    """The rows of a run's progress.csv up to that many updates, if it has the file."""
+    found = read_table(run / PROGRESS, _UPDATES) if (run / PROGRESS).is_file() else None
+    rows = [_numbers(found.columns, row) for row in found.rows] if found else []
+    return [row for row in rows if row.get(_UPDATES, math.inf) <= updates]
 
 
 def table(statistics: Mapping[str, float]) -> str:
@@ -143,17 +191,20 @@ def table(statistics: Mapping[str, float]) -> str:
     return "\n".join([rule, *lines, rule])
 
 
-def _lines(path: Path) -> list[bytes]:
-    return path.read_bytes().splitlines(keepends=True)
+def _numbers(columns: list[str], row: list[str]) -> dict[str, float]:
+    numbers = {}
+    for column, cell in zip(columns, row, strict=False):
+        with contextlib.suppress(ValueError):
+            numbers[column] = float(cell)
+    return numbers
 
 
-def _csv(rows: Iterable[Sequence[Any]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode()
+def _count_until(monitor: Table, seconds: float) -> int:
+    times = (_numbers(monitor.columns, row).get("t", math.inf) for row in monitor.rows)
+    return sum(1 for _ in itertools.takewhile(lambda t: t <= seconds + 1e-5, times))
 
 
-def _text(name: str) -> str:
-    """A user's name as a column heading: on one line, and not a spreadsheet's formula."""
-    name = " ".join(name.splitlines())
-    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t")) else name
+def _replace(path: Path, data: bytes) -> None:
+    if path.read_bytes() != data:
+        with files.replacing(path) as file:
+            file.write(data)

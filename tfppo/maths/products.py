@@ -4,16 +4,18 @@ Its fast kernels do not take a transposed left operand, which every weight's gra
 fallback is three times slower. So the transpose is made explicit.
 """
 
-from typing import Any
+from collections.abc import Callable
 
 import tensorflow as tf
+
+from tfppo.backend import graphs, private
 
 
 def matmul(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     """`x @ kernel`, for `x` [rows, inputs]."""
 
     @tf.custom_gradient
-    def product(x: tf.Tensor, kernel: tf.Tensor) -> Any:
+    def product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., object]]:
         return x @ kernel, lambda d: (tf.matmul(d, kernel, transpose_b=True), outer_sum(x, d))
 
     return product(x, tf.convert_to_tensor(kernel)) if _in_xla_on_a_cpu() else x @ kernel
@@ -30,5 +32,4 @@ def outer_sum(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
 
 
 def _in_xla_on_a_cpu() -> bool:
-    compiled = tf.__internal__.get_enclosing_xla_context() is not None
-    return compiled and not tf.config.get_visible_devices("GPU")
+    return private.in_xla() and not graphs.has_gpu()

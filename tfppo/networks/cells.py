@@ -1,69 +1,71 @@
-"""LSTM and GRU layers that reset at episode starts and can sit rows out.
+"""The LSTM and the GRU, as Keras RNN cells that also offer a fast pass over a whole sequence.
 
-Keras' own recurrent layers cannot reset in mid-sequence. Here only the recurrent product is inside
-the loop over time, forwards and backwards; all else is done for the whole sequence at once.
+In that pass only the recurrent product is inside the loop over time, forwards and backwards. All
+else is done for the whole sequence at once.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from tfppo.maths.loops import scan
+from tfppo.maths.loops import Nest, merge_axes, scan
 from tfppo.maths.products import matmul, outer_sum
-from tfppo.networks.layer import Part
-from tfppo.rollout import Tensor
+from tfppo.networks.layer import Layer
+
+Tensor = tf.Tensor
 
 
-class Memory(Part):
-    """One recurrent layer. Its state is one tensor, which begins with its output."""
+class GatedCell(Layer):
+    """A cell whose state is one tensor, which begins with its output."""
 
     gates: int
     states: int
 
-    def __init__(self, features: int, units: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.units, self.state_size = units, self.states * units
-        width = self.gates * units
-        self.kernel = self.add_weight((features, width), "orthogonal", name="kernel")
-        self.recurrent_kernel = self.add_weight((units, width), "orthogonal", name="recurrent")
+    def __init__(self, units: int, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.units = self.output_size = units
+        self.state_size = self.states * units
+
+    def build(self, input_shape: Sequence[int]) -> None:  # type: ignore[override]
+        width = self.gates * self.units
+        self.kernel = self.add_weight((input_shape[-1], width), "orthogonal", name="kernel")
+        self.recurrent_kernel = self.add_weight((self.units, width), "orthogonal", name="recurrent")
         self.bias = self.add_weight((width,), "zeros", name="bias")
-        self.built = True
 
     def cell(self, outer: Tensor, inner: Tensor, state: Tensor) -> Tensor:
         """The next state, from the input's and the last output's products with their kernels."""
         raise NotImplementedError
 
+    def call(self, x: Tensor, states: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        (state,) = states
+        inner = state[:, : self.units] @ self.recurrent_kernel.value
+        after = self.cell(x @ self.kernel.value + self.bias.value, inner, state)
+        return after[:, : self.units], [after]
+
     def unroll(
-        self, x: Tensor, state: Tensor, first: Tensor | None, advance: Tensor | None
-    ) -> Tensor:
-        """The state after each row of `x` [rows, features], starting from `state` [lanes, size].
-
-        With `first` [time, lanes], the rows are that many steps of every lane, and the state is
-        zeroed where it is set. Without, they are one step. Only rows in `advance` change the state.
-        """
-        outer = matmul(x, self.kernel.value) + self.bias.value
-        kernel = tf.convert_to_tensor(self.recurrent_kernel.value)
-        if first is None:
-            return self._step(outer, state[:, : self.units] @ kernel, state, advance=advance)
+        self, x: Tensor, states: Sequence[Tensor], first: Tensor, advance: Tensor | None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """See `RecurrentCore`."""
+        outer = matmul(merge_axes(x), self.kernel.value) + self.bias.value
         outer = tf.reshape(outer, (*first.shape, -1))
-        advance = None if advance is None else tf.reshape(advance, first.shape)
-        return tf.reshape(
-            self._sequence(first, advance)(outer, kernel, state), (-1, self.state_size)
-        )
+        kernel = tf.convert_to_tensor(self.recurrent_kernel.value)
+        after = self._sequence(first, advance)(outer, kernel, states[0])
+        return after[..., : self.units], [after]
 
-    def _step(self, outer: Tensor, inner: Tensor, state: Tensor, *, advance: Tensor) -> Tensor:
+    def _step(
+        self, outer: Tensor, inner: Tensor, state: Tensor, *, advance: Tensor | None
+    ) -> Tensor:
         after = self.cell(outer, inner, state)
         return after if advance is None else tf.where(advance[:, None], after, state)
 
-    def _sequence(self, first: Tensor, advance: Tensor) -> Callable[..., Tensor]:
+    def _sequence(self, first: Tensor, advance: Tensor | None) -> Callable[..., Tensor]:
         """The function from `outer` [time, lanes, width], the kernel and a start to all states."""
         units, reset = self.units, first[..., None]
         flags = {"reset": reset} | ({} if advance is None else {"advance": advance})
 
         @tf.custom_gradient
-        def sequence(outer: Tensor, kernel: Tensor, start: Tensor) -> Any:
-            def forward(state: Tensor, now: dict[str, Tensor]) -> Any:
+        def sequence(outer: Tensor, kernel: Tensor, start: Tensor) -> Nest:
+            def forward(state: Tensor, now: dict[str, Tensor]) -> Nest:
                 state = tf.where(now["reset"], 0.0, state)
                 inner = state[:, :units] @ kernel
                 state = self._step(now["outer"], inner, state, advance=now.get("advance"))
@@ -71,12 +73,12 @@ class Memory(Part):
 
             _, after = scan(forward, start, flags | {"outer": outer})
 
-            def gradient(d_after: Tensor) -> Any:
+            def gradient(d_after: Tensor) -> Nest:
                 before = tf.where(reset, 0.0, tf.concat([start[None], after[:-1]], axis=0))
                 output = tf.reshape(before[..., :units], (-1, units))
                 inner, transposed = tf.reshape(output @ kernel, outer.shape), tf.transpose(kernel)
 
-                def backward(d_state: Tensor, now: dict[str, Any]) -> Any:
+                def backward(d_state: Tensor, now: dict[str, Nest]) -> Nest:
                     with tf.GradientTape() as tape:
                         tape.watch(now["sources"])
                         state = self._step(*now["sources"], advance=now.get("advance"))
@@ -98,7 +100,7 @@ class Memory(Part):
         return sequence
 
 
-class LSTM(Memory):
+class LSTM(GatedCell):
     """Hochreiter and Schmidhuber 1997. The state is the output followed by the cell."""
 
     gates, states = 4, 2
@@ -110,7 +112,7 @@ class LSTM(Memory):
         return tf.concat([tf.sigmoid(read) * tf.tanh(cell), cell], axis=-1)
 
 
-class GRU(Memory):
+class GRU(GatedCell):
     """Cho et al. 2014, with the reset gate applied after the recurrent product."""
 
     gates, states = 3, 1
@@ -121,4 +123,4 @@ class GRU(Memory):
         return keep * state + (1.0 - keep) * tf.tanh(outer[2] + recall * inner[2])
 
 
-CELLS: dict[str, type[Memory]] = {"lstm": LSTM, "gru": GRU}
+CELLS: dict[str, type[GatedCell]] = {"lstm": LSTM, "gru": GRU}

@@ -1,14 +1,13 @@
-"""From prepared inputs to one feature vector per row: the MLP and the CNNs."""
+"""The built-in networks, from prepared inputs to features: the MLP and the CNNs."""
 
 from collections.abc import Mapping
 
 import keras
 import tensorflow as tf
 
-from tfppo.config import Config
-from tfppo.maths.products import matmul
-from tfppo.networks.layer import Part
+from tfppo.networks.layer import Layer, dense, flatten
 from tfppo.networks.preprocessor import Preprocessor
+from tfppo.networks.settings import NetworkSettings
 
 #: Filters, kernel and stride of each convolution (Mnih et al. 2015), for 36 pixels or more.
 _NATURE = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
@@ -17,47 +16,40 @@ _NATURE = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
 _SLICE = 2**25
 
 
-class _Dense(keras.layers.Dense):
-    def call(self, x: tf.Tensor) -> tf.Tensor:
-        return self.activation(keras.ops.add(matmul(x, self.kernel.value), self.bias))
-
-
-def dense(units: int, gain: float, activation: str | None = None) -> keras.Layer:
-    return _Dense(units, activation, kernel_initializer=keras.initializers.Orthogonal(gain))
-
-
-def flatten(x: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(x, (-1, x.shape[1:].num_elements()))
-
-
-class Encoder(Part):
+class Encoder(Layer):
     """With `convolve`, pictures go through a CNN each. All else is flattened.
 
     The MLP reads the lot, side by side. It is left out when there is nothing but one CNN's output.
     """
 
-    def __init__(self, inputs: Mapping[str, Preprocessor], config: Config, convolve: bool) -> None:
-        super().__init__(name="encoder")
+    def __init__(
+        self, inputs: Mapping[str, Preprocessor], settings: NetworkSettings, convolve: bool
+    ) -> None:
+        super().__init__(name="encoder", autocast=False)
         self.keys = list(inputs)
         self.cnns = {
-            key: _cnn(preprocessor.prepared_shape, config.hidden_gain)
+            key: _cnn(preprocessor.picture_shape, settings.hidden_gain)
             for key, preprocessor in inputs.items()
             if convolve and preprocessor.axes is not None
         }
-        sizes = config.hidden_sizes or (config.num_hidden,) * config.num_layers
-        if len(inputs) == len(self.cnns) == 1 and not config.hidden_sizes:
-            sizes = ()
-        self.hidden = [dense(size, config.hidden_gain, config.activation) for size in sizes]
+        self._raw_pictures = {
+            key: inputs[key].channels_last for key in self.cnns if inputs[key].raw
+        }
+        lone_picture = len(inputs) == len(self.cnns) == 1 and not settings.hidden_sizes
+        widths = () if lone_picture else settings.widths
+        self.hidden = [dense(width, settings.hidden_gain, settings.activation) for width in widths]
 
-    def call(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
-        parts = [
-            _in_slices(self.cnns[key], inputs[key]) if key in self.cnns else flatten(inputs[key])
-            for key in self.keys
-        ]
+    def call(self, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        parts = []
+        for key in self.keys:
+            x = tf.cast(inputs[key], tf.float32)
+            if key in self._raw_pictures:
+                x = self._raw_pictures[key](x)
+            parts.append(_in_slices(self.cnns[key], x) if key in self.cnns else flatten(x))
         x = tf.concat(parts, axis=-1)
         for layer in self.hidden:
             x = layer(x)
-        return x
+        return {"features": x}
 
 
 def _in_slices(cnn: keras.Sequential, x: tf.Tensor) -> tf.Tensor:

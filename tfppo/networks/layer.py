@@ -1,12 +1,88 @@
-"""The base of our own layers."""
+"""The base of our own layers, and what all layers of a policy have in common."""
 
+import contextlib
+import itertools
+import random
+from collections.abc import Iterator
 from typing import Any
 
 import keras
+import numpy as np
+import tensorflow as tf
+
+from tfppo.backend import private
+from tfppo.envs.random_streams import GLOBAL_GENERATORS
+from tfppo.errors import UsageError
+from tfppo.maths.products import matmul
 
 
-class Part(keras.layers.Layer):
+class Layer(keras.layers.Layer):
     """A layer that knows its shapes when it is made. Its sublayers build on their first call."""
 
-    def build(self, input_shape: Any = None) -> None:
+    def build(self, input_shape: object = None) -> None:
         """There is nothing left to do, which Keras wants to be told."""
+
+
+class _Dense(keras.layers.Dense):
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return self.activation(keras.ops.add(matmul(x, self.kernel.value), self.bias))
+
+
+def dense(units: int, gain: float, activation: str | None = None) -> keras.Layer:
+    return _Dense(units, activation, kernel_initializer=keras.initializers.Orthogonal(gain))
+
+
+def flatten(x: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(x, (-1, x.shape[1:].num_elements()))
+
+
+@contextlib.contextmanager
+def seeded(seeds: np.random.SeedSequence) -> Iterator[None]:
+    """Keras' initialisers take their seeds from Python's `random`, which all threads share."""
+    with GLOBAL_GENERATORS:
+        state = random.getstate()
+        random.seed(int(seeds.generate_state(1)[0]))
+        try:
+            yield
+        finally:
+            random.setstate(state)
+
+
+def copies(part: Any) -> Iterator[Any]:
+    """The user's part, then as many more as are needed, with any weights that it came with.
+
+    What is not a Keras layer has no weights, and serves any number of times as it is.
+    """
+    if not isinstance(part, keras.Layer):
+        yield from itertools.repeat(part)
+    weights = part.get_weights()
+    yield part
+    while True:
+        try:
+            copy = _copy(part, weights)
+        except Exception as error:
+            raise UsageError(
+                f"A separate critic, expert or policy needs a copy of {type(part).__name__}, which "
+                "failed. Pass a function that returns a new network each time. "
+                f"({type(error).__name__}: {str(error).strip().splitlines()[0]})"
+            ) from error
+        yield copy
+
+
+def _copy(network: keras.Layer, weights: list[np.ndarray]) -> keras.Layer:
+    if isinstance(network, keras.Sequential) and not weights:  # It may meet other shapes.
+        return keras.Sequential(list(map(_reconfigured, network.layers)))
+    is_graph = isinstance(network, keras.Sequential | keras.Function)
+    copy = keras.models.clone_model(network) if is_graph else _reconfigured(network)
+    if weights:
+        if not copy.built:
+            copy.build_from_config(network.get_build_config())
+        copy.set_weights(weights)
+    for ours, theirs in zip(private.sublayers(copy), private.sublayers(network), strict=True):
+        if ours.trainable != theirs.trainable:
+            ours.trainable = theirs.trainable
+    return copy
+
+
+def _reconfigured(layer: keras.Layer) -> keras.Layer:
+    return type(layer).from_config(layer.get_config())

@@ -1,19 +1,17 @@
 """Running standardisation, for observations, rewards and value targets alike."""
 
-from typing import Any
-
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tfppo.maths.moments import mean_and_variance, power_sums
-from tfppo.networks.layer import Part
+from tfppo.networks.layer import Layer
 
 #: Normalised observations and rewards are clipped to this many deviations, as in baselines.
 CLIP = 10.0
 
 
-class Normalizer(Part):
+class Normalizer(Layer):
     """`(x - shift) * scale` by running moments. Only `absorb` changes them.
 
     `memory` is the weight that old data keeps at each `absorb`. An element that has never varied
@@ -27,9 +25,9 @@ class Normalizer(Part):
         memory: float = 1.0,
         epsilon: float = 1e-8,
         exempt: np.ndarray | bool = False,
-        **kwargs: Any,
+        name: str | None = None,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(name=name)
         self.memory, self.epsilon, self.exempt = memory, epsilon, exempt
 
         def weight(name: str, shape: tuple[int, ...], start: str, dtype: str) -> keras.Variable:

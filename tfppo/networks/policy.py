@@ -1,9 +1,9 @@
 """The policy: a Keras model from raw observations to action distributions and values."""
 
-import contextlib
+import functools
 import itertools
-import random
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -11,83 +11,136 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from tfppo.config import Config
-from tfppo.distributions.action import ActionDistribution
-from tfppo.envs.recipe import load
+from tfppo.backend import graphs, private
+from tfppo.config import Config, checks
+from tfppo.config.imports import name_of
+from tfppo.distributions import ActionDistribution, Distribution, Noise
+from tfppo.distributions.action import Sample
+from tfppo.distributions.categorical import Categorical
+from tfppo.distributions.noise import NoiseLayout
+from tfppo.envs.spaces import MASK
 from tfppo.envs.spec import Spec
-from tfppo.networks.actor_critic import Expert
-from tfppo.networks.encoders import Encoder, flatten
+from tfppo.errors import UsageError
+from tfppo.maths.loops import Nest, where_rows
+from tfppo.networks.builder import NetworkBuilder
+from tfppo.networks.layer import flatten, seeded
 from tfppo.networks.normalizer import Normalizer
-from tfppo.networks.preprocessor import Preprocessor
-from tfppo.networks.user_network import UserNetwork, copies
+from tfppo.networks.preprocessor import PROBE_ROWS
+from tfppo.networks.recurrent import CellLike, State
+from tfppo.networks.trunk import RESERVED, Trunk
+from tfppo.networks.user_network import NetworkLike
+from tfppo.resources import Layout
+
+Tensors = dict[str, tf.Tensor]
 
 
-class Outputs(NamedTuple):
-    """Per row. What was not asked for is empty."""
+class Prediction(NamedTuple):
+    """What calling a policy gives, per row."""
 
-    #: `logits` [rows, heads, width], and `mean` and `log_std` [rows, size].
-    parameters: dict[str, tf.Tensor]
-    #: [rows], in reward units.
-    value: Any
+    #: `logits` [rows, heads, width], and the continuous ones, such as `mean` [rows, controls].
+    parameters: Tensors
+    #: [rows], in reward units. Empty if the critic did not run.
+    value: tf.Tensor
     #: The recurrent state after each row, in the order in which it was given.
-    state: list[tf.Tensor]
+    state: State
+
+
+class ForwardPass(NamedTuple):
+    """A `Prediction`, and what loss terms may also read."""
+
+    parameters: Tensors
+    value: tf.Tensor
+    state: State
+    #: What the actor's heads read, and the other outputs of the user's networks.
+    features: tf.Tensor | None
+    extras: Tensors
+
+
+class Decision(NamedTuple):
+    #: As the buffer keeps it, and as the environment takes it, by leaf name.
+    sample: Sample
+    action: Tensors
+    state: State
+    distribution: ActionDistribution
+
+    @property
+    def outputs(self) -> Tensors:
+        """The action and the next state, under the names that an export gives them."""
+        return self.action | {f"next_state_{i}": x for i, x in enumerate(self.state)}
+
+
+class LossTerms:
+    """The terms that were made for one policy, each beside what it was made from."""
+
+    def __init__(self) -> None:
+        self.made: list[tuple[object, Any]] = []
 
 
 class Policy(keras.Model):
     """Actor and critic for one `Spec`, with their normalisers; one of each per expert.
 
-    `network` replaces the encoder that `config.network` names. The model keeps no recurrent state:
-    that is a list of [lanes, size] tensors, the actors' and then those of any separate critics.
+    `network`, `critic`, `memory` and `distribution` replace the parts that `config` names. The
+    model keeps no recurrent state: that is a list of [lanes, size] tensors, the actors' and then
+    those of any separate critics.
     """
 
     def __init__(
-        self, spec: Spec, config: Config, network: Any = None, *, name: str = "policy"
+        self,
+        spec: Spec,
+        config: Config,
+        network: NetworkLike | None = None,
+        *,
+        critic: NetworkLike | None = None,
+        memory: CellLike | None = None,
+        distribution: type[Distribution] | None = None,
+        name: str = "policy",
     ) -> None:
         super().__init__(name=name, autocast=False)
-        self.spec, self.config = spec, config
-        if network is None and ":" in config.network:
-            network = load(config.network, "network")
-        own = copies(network)
-
-        def make_encoder(inputs: Mapping[str, Preprocessor]) -> keras.Layer:
-            if network is None:
-                return Encoder(inputs, config, convolve=config.network.startswith("cnn"))
-            if inputs.keys() == spec.actor_inputs.keys():
-                return UserNetwork(inputs, next(own))
-            return Encoder(inputs, config, convolve=True)  # A centralised critic's inputs differ.
-
-        with _seeded(config.seeds(f"weights of {name}")):
-            self.experts = [
-                Expert(spec, config, make_encoder, f"expert_{i}") for i in range(config.num_experts)
-            ]
+        checks.require_within_limits(config)
+        if type(self).call is not Policy.call:
+            problem = f"Training and acting do not use {type(self).__name__}.call."
+            warnings.warn(f"{problem} Override forward or distribution instead.", stacklevel=2)
+        self.spec, self.config = spec, with_parts(config, network, critic, memory, distribution)
+        if config.convolves and network is not None:
+            self.config = self.config.replace(grids_as_images=True)
+        with seeded(config.seeds(f"weights of {name}")):
+            builder = NetworkBuilder(spec, self.config, network, critic, memory, distribution)
+            self.experts = [builder.expert(index) for index in range(config.num_experts)]
         self.reward_normalizer = Normalizer(name="rewards") if config.normalize_rewards else None
-        model = self.experts[0]
-        if network is not None:
-            model.actor.encoder.warn_if_inexact()
-        sizes = [layer.state_size for expert in self.experts for layer in expert.actor.memory]
-        self.separate_critic = model.critic is not None
-        self.state_sizes = tuple(sizes * (2 if self.separate_critic else 1))
+        #: The loss terms that have weights, which are trained and saved with the policy.
+        self.loss_layers: list[keras.Layer] = []
+        self.loss_terms = LossTerms()
+        self.continuous, self.separate_critic = builder.distribution, builder.separate_critic
+
+        actors = [size for expert in self.experts for size in expert.actor.state_sizes]
+        critics = [size for e in self.experts if e.critic for size in e.critic.state_sizes]
+        self.state_sizes = (*actors, *critics)
         #: The parts of the state that the actor and the critic read: the same, with one trunk.
-        self.actor_states = slice(0, len(sizes))
-        self.critic_states = slice(len(self.state_sizes) - len(sizes), None)
+        self.actor_states = slice(0, len(actors))
+        self.critic_states = slice(len(actors) if self.separate_critic else 0, None)
         self.ratio_groups = spec.actions.groups(config.ratio_groups)
         self.built = True
 
-    def call(self, observation: Any, state: Sequence[tf.Tensor] | None = None) -> Outputs:
+    def call(self, observation: Any, state: Sequence[tf.Tensor] | None = None) -> Prediction:
         """One step for a batch, nested like the space or by input name. No state means zeros.
 
-        A centralised critic runs only if its inputs are there, by name.
+        A critic with inputs of its own runs only if they are there.
         """
-        if not (
-            isinstance(observation, Mapping) and self.spec.actor_inputs.keys() <= {*observation}
-        ):
-            observation = {x.name: x.pick(observation) for x in self.spec.observation_leaves}
-        critic = self.spec.critic_inputs.keys() <= observation.keys()
+        spec = self.spec
+        if not (isinstance(observation, Mapping) and spec.actor_inputs.keys() <= {*observation}):
+            lone = len(spec.actor_leaves) == 1 and not isinstance(observation, Mapping | tuple)
+            nested, observation = observation, {}
+            for leaf in spec.observation_leaves:
+                if leaf in spec.actor_leaves:
+                    observation[leaf.name] = nested if lone else leaf.pick(nested)
+                elif not lone and leaf.path[0] in nested:
+                    observation[leaf.name] = leaf.pick(nested)
+        critic = spec.critic_inputs.keys() <= observation.keys()
         if state is None:
             rows = tf.shape(next(iter(observation.values())))[0]
             sizes = self.state_sizes if critic else self.state_sizes[self.actor_states]
             state = [tf.zeros((rows, size)) for size in sizes]
-        return self.forward(observation, state, critic=critic)
+        return Prediction(*self.forward(observation, state, critic=critic)[:3])
 
     def forward(
         self,
@@ -99,7 +152,7 @@ class Policy(keras.Model):
         actor: bool = True,
         critic: bool = True,
         training: bool = False,
-    ) -> Outputs:
+    ) -> ForwardPass:
         """Runs the actor, the critic or both. `state` holds only the parts that they read.
 
         With `first` [time, lanes], the rows are sequences, time-major. The actor's memory stands
@@ -109,41 +162,131 @@ class Policy(keras.Model):
         task = self.expert_of(observation) if len(self.experts) > 1 else None
         states, after = iter(state), []
 
-        def features(trunks: list[Any], active: tf.Tensor | None) -> list[tf.Tensor]:
+        def run(trunks: Sequence[Trunk], active: tf.Tensor | None) -> list[Tensors]:
             results = []
             for i, trunk in enumerate(trunks):
                 advance = active
                 if task is not None:
                     advance = task == i if active is None else (task == i) & active
-                before = list(itertools.islice(states, len(trunk.memory)))
-                x, new = trunk.features(observation, before, first, advance, training)
-                results.append(x)
+                before = list(itertools.islice(states, len(trunk.state_sizes)))
+                outputs, new = trunk.run(observation, before, first, advance, training)
+                results.append(outputs)
                 after.extend(new)
             return results
 
-        parameters, value = {}, ()
+        parameters, value, named = {}, (), {}
         if actor or not self.separate_critic:
-            xs = features([e.actor for e in self.experts], active if self.spec.outlives else None)
+            outputs = run([e.actor for e in self.experts], active if self.spec.outlives else None)
         if actor:
-            heads = [e.policy_head(x) for e, x in zip(self.experts, xs, strict=True)]
+            heads = [e.policy_head(x) for e, x in zip(self.experts, outputs, strict=True)]
             parameters = _select(task, heads)
+            named = _select(task, [_without(x, parameters) for x in outputs])
+        extras = _without(named, RESERVED)
+        if critic and self.separate_critic:
+            outputs = run([e.critic for e in self.experts], None)
+            others = [_without(each, RESERVED) for each in outputs]
+            extras |= {
+                f"critic_{k}" if k in named else k: x for k, x in _select(task, others).items()
+            }
         if critic:
-            xs = features([e.critic for e in self.experts], None) if self.separate_critic else xs
-            value = _select(task, [e.value_head(x) for e, x in zip(self.experts, xs, strict=True)])
-        return Outputs(parameters, value, after)
+            value = _select(
+                task, [e.value_head(x) for e, x in zip(self.experts, outputs, strict=True)]
+            )
+        return ForwardPass(parameters, value, after, named.get("features"), extras)
 
     def distribution(
         self, parameters: Mapping[str, tf.Tensor], mask: tf.Tensor | None = None
     ) -> ActionDistribution:
-        """The distribution over the actions that the flat `mask` [rows, mask_size] allows."""
-        index, legal = self.spec.mask_index, None
-        if self.spec.mask_size:
-            entries = tf.cast(mask, tf.int32)
-            ends = [tf.ones_like(entries[:, :1]), tf.zeros_like(entries[:, :1])]
-            legal = tf.gather(tf.concat([entries, *ends], axis=1), index, axis=1) > 0
-        elif index.any():
-            legal = tf.constant(index == 0)
-        return ActionDistribution(parameters, legal)
+        """The distribution over the actions that the flat `mask` [rows, entries] allows.
+
+        Collection, the loss, `act` and the export all go through this method.
+        """
+        actions, parts = self.spec.actions, {}
+        if actions.heads:
+            parts["discrete"] = Categorical(parameters["logits"], self.legal(mask))
+        if actions.size:
+            own = {name: parameters[name] for name in self.continuous.parameters}
+            parts["continuous"] = self.continuous(actions.low, actions.high, **own)
+        return ActionDistribution(parts)
+
+    def legal(self, mask: tf.Tensor | None) -> tf.Tensor | None:
+        """[rows, heads, width]: the logits that are neither padding nor masked, or None for all."""
+        index = self.spec.actions.mask_index(0 if mask is None else mask.shape[1])
+        if mask is None:
+            return tf.constant(index == 0) if index.any() else None
+        entries = tf.cast(mask, tf.int32)
+        ends = [tf.ones_like(entries[:, :1]), tf.zeros_like(entries[:, :1])]
+        return tf.gather(tf.concat([entries, *ends], axis=1), index, axis=1) > 0
+
+    def decide(self, inputs: Mapping[str, tf.Tensor], noise: Noise | None = None) -> Decision:
+        """Acts for one step on the `actor_layout`: by sampling or, with no noise, by the mode."""
+        state = [inputs[f"state_{i}"] for i in range(self.actor_states.stop)]
+        outputs = self.forward(inputs, state, critic=False)
+        distribution = self.distribution(outputs.parameters, inputs.get(MASK))
+        sample = distribution.mode() if noise is None else distribution.sample(noise)
+        return Decision(sample, self._to_action(sample), outputs.state, distribution)
+
+    @property
+    def actor_layout(self) -> Layout:
+        """The shape and dtype of one row of all that `decide` reads."""
+        spec, sizes = self.spec, self.state_sizes[self.actor_states]
+        layout = {name: spec.layout[name] for name in spec.actor_inputs}
+        layout |= {MASK: ((spec.mask_size,), bool)} if spec.mask_size else {}
+        return layout | {f"state_{i}": ((size,), np.float32) for i, size in enumerate(sizes)}
+
+    def examples(self, rows: int) -> dict[str, np.ndarray]:
+        """A batch of plausible values for every input, the mask and every part of the state."""
+        rng = np.random.default_rng(0)
+        values = self.spec.examples(rows, rng)
+        if len(self.experts) > 1:
+            key, index, start = self.task_element()
+            values[key].reshape(rows, -1)[:, index] = start + np.arange(rows) % len(self.experts)
+        for i, size in enumerate(self.state_sizes):
+            values[f"state_{i}"] = rng.uniform(-1, 1, (rows, size)).astype(np.float32)
+        return values | (
+            {MASK: np.ones((rows, self.spec.mask_size), bool)} if self.spec.mask_size else {}
+        )
+
+    @functools.cached_property
+    def noise_layout(self) -> NoiseLayout:
+        actions, examples = self.spec.actions, self.examples(PROBE_ROWS)
+        sample = functools.partial(self.decide, tf.nest.map_structure(tf.constant, examples))
+        return NoiseLayout.of(sample, PROBE_ROWS, actions.heads, actions.width, actions.size)
+
+    @functools.cached_property
+    def suits_xla(self) -> bool:
+        """Judged by the ops of the networks and the distribution, whoever wrote them."""
+
+        def everything() -> object:
+            inputs = tf.nest.map_structure(tf.constant, self.examples(PROBE_ROWS))
+            state = [inputs[f"state_{i}"] for i in range(len(self.state_sizes))]
+            outputs = self.forward(inputs, state, training=True)
+            distribution = self.distribution(outputs.parameters, inputs.get(MASK))
+            return outputs.value, distribution.log_prob(distribution.mode()), distribution.entropy()
+
+        return graphs.suits_xla(everything)
+
+    @property
+    def values_drift(self) -> bool:
+        """Whether following new targets changes the values, as ValueNorm does and PopArt does not."""
+        head = self.experts[0].value_head
+        return head.normalizer is not None and not head.preserves
+
+    def value_units(self, expert: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """By row: the shift and the scale from reward units to those that its critic learns in."""
+        normalizers = [each.value_head.normalizer for each in self.experts]
+        if normalizers[0] is None:
+            return tf.zeros(()), tf.ones(())
+        shift = tf.stack([each.shift.value for each in normalizers])
+        scale = tf.stack([each.scale.value for each in normalizers])
+        return tf.gather(shift, expert), tf.gather(scale, expert)
+
+    def set_log_std(self, value: float) -> None:
+        weights = [expert.policy_head.log_std for expert in self.experts]
+        if self.spec.actions.size and weights[0] is None:
+            raise UsageError("--initial_log_std cannot apply: this policy has no log_std weight.")
+        for log_std in weights if self.spec.actions.size else ():
+            log_std.assign(np.full(log_std.shape, value, np.float32))
 
     def expert_of(self, observation: Mapping[str, tf.Tensor]) -> tf.Tensor:
         """[rows]: the task element, counted from the start of its space."""
@@ -157,8 +300,22 @@ class Policy(keras.Model):
         counted = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
         return key, index, int(np.ravel(space.start)[index]) if counted else 0
 
-    def decode(self, sample: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        """A sample as the environment takes it, by leaf: `ActionLayout.decode` in a graph."""
+    def parts(self) -> dict[str, list[keras.Variable]]:
+        """All variables, in groups whose names do not depend on Keras' own."""
+        parts = {f"{e.name}/{name}": part for e in self.experts for name, part in e.parts().items()}
+        if self.reward_normalizer:
+            parts["rewards"] = self.reward_normalizer.variables
+        for i, layer in enumerate(self.loss_layers):
+            parts[f"losses/{i}_{type(layer).__name__}"] = layer.variables
+        grouped = {id(variable) for part in parts.values() for variable in part}
+        return parts | {"subclass": [each for each in self.variables if id(each) not in grouped]}
+
+    def switches(self) -> list[keras.Layer | keras.Variable]:
+        """All that has a `trainable` of its own, each after what contains it."""
+        return [*private.sublayers(self), *self.variables]
+
+    def _to_action(self, sample: Sample) -> Tensors:
+        """A sample as the environment takes it, by leaf: offset, clipped and rounded."""
         actions, ready, result = self.spec.actions, {}, {}
         if actions.heads:
             ready["discrete"] = sample["discrete"] + actions.starts
@@ -174,33 +331,29 @@ class Policy(keras.Model):
             result[leaf.name] = tf.cast(values, np.float32 if dtype == np.float64 else dtype)
         return result
 
-    def parts(self) -> dict[str, list[keras.Variable]]:
-        """All variables, in groups whose names do not depend on Keras' own."""
-        parts = {f"{e.name}/{name}": part for e in self.experts for name, part in e.parts().items()}
-        if self.reward_normalizer:
-            parts["rewards"] = self.reward_normalizer.variables
-        return parts
+
+def with_parts(
+    config: Config, network: object, critic: object, memory: object, distribution: object
+) -> Config:
+    """`config` with the names of the parts that were given, so that a checkpoint can find them."""
+    parts = {"critic_network": critic, "memory_cell": memory, "distribution": distribution}
+    names = {setting: name_of(part) for setting, part in parts.items() if part is not None}
+    if network is not None:
+        names = {"network": name_of(network), "memory_cell": config.cell} | names
+    return config.replace(**names) if names else config
 
 
-def _select(task: tf.Tensor | None, candidates: list[Any]) -> Any:
+def _without(outputs: Tensors, names: Collection[str]) -> Tensors:
+    return {name: x for name, x in outputs.items() if name not in names}
+
+
+def _select(task: tf.Tensor | None, candidates: list[Nest]) -> Nest:
     """For each row, the entry of its own expert's nest of tensors."""
 
     def choose(*options: tf.Tensor) -> tf.Tensor:
         chosen = options[0]
         for i, option in enumerate(options[1:], start=1):
-            own = tf.reshape(task == i, (-1, *[1] * (len(option.shape) - 1)))
-            chosen = tf.where(own, option, chosen)
+            chosen = where_rows(task == i, option, chosen)
         return chosen
 
     return tf.nest.map_structure(choose, *candidates)
-
-
-@contextlib.contextmanager
-def _seeded(seeds: np.random.SeedSequence) -> Iterator[None]:
-    """Keras' initialisers take their seeds from Python's `random`."""
-    state = random.getstate()
-    random.seed(int(seeds.generate_state(1)[0]))
-    try:
-        yield
-    finally:
-        random.setstate(state)

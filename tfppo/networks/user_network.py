@@ -1,58 +1,73 @@
-"""The user's own Keras network as an encoder."""
+"""The user's own Keras network, in the encoder's place."""
 
 import inspect
-import itertools
 import re
 import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
 
-from tfppo.errors import UsageError
-from tfppo.networks.encoders import flatten
-from tfppo.networks.layer import Part
+from tfppo.backend import private
+from tfppo.config.imports import label, required_parameters
+from tfppo.errors import UsageError, brief
+from tfppo.networks.layer import Layer, flatten
 from tfppo.networks.preprocessor import Preprocessor
 
-Shapes = Mapping[str, tuple[int, ...]]
+#: A Keras model or layer, or a function that makes one from nothing or from the `keras.Input`s.
+NetworkLike: TypeAlias = keras.Layer | Callable[..., Any]
+Inputs = Mapping[str, Preprocessor]
+Tensors = dict[str, tf.Tensor]
 
 #: Parts of the names of layers whose output, in training, is not a function of one row.
 _INEXACT = ("Dropout", "GaussianNoise", "Random")
 
 
-class UserNetwork(Part):
-    """Wraps a Keras layer or model, or a function that makes one, from inputs to features.
+class UserNetwork(Layer):
+    """Gives a `NetworkLike` its inputs in the form that it takes, and names its outputs."""
 
-    A function with a parameter gets `keras.Input`s there, and may return a tensor built from them.
-    `_wire` says how the inputs are handed over.
-    """
-
-    def __init__(self, inputs: Mapping[str, Preprocessor], network: Any) -> None:
-        super().__init__(name="encoder")
-        shapes = {key: preprocessor.prepared_shape for key, preprocessor in inputs.items()}
-        self.network = network if isinstance(network, keras.Layer) else _make(network, shapes)
-        self._arrange = _wire(self.network, shapes)
+    def __init__(self, inputs: Inputs, network: NetworkLike) -> None:
+        super().__init__(name="encoder", autocast=False)
+        self.label = label(network)
+        self.network = network if isinstance(network, keras.Layer) else _make(network, inputs)
+        self._arrange = _wire(self.network, inputs)
         try:
-            features = self.network(self._arrange({k: tf.zeros((1, *shapes[k])) for k in shapes}))
+            self.call({key: preprocessor.blank() for key, preprocessor in inputs.items()})
+        except UsageError:
+            raise
         except Exception as error:
-            cause = re.sub(r"(?s)\x1b\[\d+m|Arguments received.*", "", str(error))
             raise UsageError(
-                f"The network failed on its inputs, {_listed(shapes)}. "
-                f"{type(error).__name__}: {' '.join(cause.split())}"
+                f"The network failed on its inputs, {_listed(inputs)}. {cause_of(error)}"
             ) from error
-        if not tf.is_tensor(features):
-            raise UsageError(
-                "The network must return one tensor of features. tfppo adds the heads itself."
-            )
         self.built = True
 
-    def call(self, inputs: dict[str, tf.Tensor], training: bool = False) -> tf.Tensor:
-        features = self.network(self._arrange(inputs), training=training)
-        return flatten(tf.cast(features, tf.float32))
+    def call(self, inputs: Tensors, training: bool = False) -> Tensors:
+        return self._named(self.network(self._arrange(inputs), training=training))
+
+    def after_memory(self, outputs: Tensors) -> Tensors:
+        """The network's method of this name, if it has one, sees the memory's output as `features`."""
+        method = getattr(self.network, "after_memory", None)
+        return outputs | self._named(method(dict(outputs))) if method else outputs
+
+    def _named(self, result: object) -> Tensors:
+        outputs = dict(result) if isinstance(result, Mapping) else {"features": result}
+        if not all(map(tf.is_tensor, outputs.values())):
+            raise UsageError(
+                f"The network {self.label} must return one tensor of features, [rows, ...], or a "
+                "dict of tensors such as features, logits and value."
+            )
+        outputs = {
+            name: tf.cast(x, tf.float32) if x.dtype.is_floating or name == "features" else x
+            for name, x in outputs.items()
+        }
+        features = outputs.get("features")
+        if features is not None and len(features.shape):
+            outputs["features"] = flatten(features)
+        return outputs
 
     def warn_if_inexact(self) -> None:
-        layers = self.network._flatten_layers()
+        layers = private.sublayers(self.network)
         for name in sorted({type(layer).__name__ for layer in layers if _is_inexact(layer)}):
             warnings.warn(
                 f"The network's {name} layer makes a row's output depend on chance or on other "
@@ -60,91 +75,62 @@ class UserNetwork(Part):
                 "does not start at 1.",
                 stacklevel=2,
             )
-        if any(layer._losses or layer.activity_regularizer for layer in layers):
+        if any(map(private.has_added_losses, layers)):
             warnings.warn(
-                "The network's activity regularisers and add_loss terms are ignored. "
-                "Only regularisers of weights are trained on.",
+                "The network's activity regularisers and add_loss terms are ignored. Return what "
+                "they need as an output, and pass a loss term in losses=.",
                 stacklevel=2,
             )
 
 
-def copies(network: Any) -> Iterator[Any]:
-    """The user's network, then as many more as are needed, with any weights that it came with."""
-    if not isinstance(network, keras.Layer):
-        yield from itertools.repeat(network)
-    weights = network.get_weights()
-    yield network
-    while True:
-        try:
-            copy = _copy(network, weights)
-        except Exception as error:
-            raise UsageError(
-                "A separate critic or expert needs a copy of the network, which failed. Pass a "
-                "function that returns a new network each time. "
-                f"({type(error).__name__}: {str(error).strip().splitlines()[0]})"
-            ) from error
-        yield copy
+def cause_of(error: Exception) -> str:
+    """An error from inside a Keras layer, without the colours and the dump of its arguments."""
+    cause = re.sub(r"(?s)\x1b\[\d+m|Arguments received.*", "", str(error))
+    return f"{type(error).__name__}: {brief(cause, 500)}"
 
 
-def _copy(network: keras.Layer, weights: list[Any]) -> keras.Layer:
-    if isinstance(network, keras.Sequential) and not weights:  # It may meet other shapes.
-        return keras.Sequential(list(map(_reconfigured, network.layers)))
-    is_graph = isinstance(network, keras.Sequential | keras.Function)
-    copy = keras.models.clone_model(network) if is_graph else _reconfigured(network)
-    if weights:
-        if not copy.built:
-            copy.build_from_config(network.get_build_config())
-        copy.set_weights(weights)
-    for ours, theirs in zip(copy._flatten_layers(), network._flatten_layers(), strict=True):
-        if ours.trainable != theirs.trainable:
-            ours.trainable = theirs.trainable
-    return copy
-
-
-def _reconfigured(layer: keras.Layer) -> keras.Layer:
-    return type(layer).from_config(layer.get_config())
-
-
-def _make(function: Any, shapes: Shapes) -> keras.Layer:
+def _make(function: Callable[..., Any], inputs: Inputs) -> keras.Layer:
     if not callable(function):
         raise UsageError(
             f"The network must be a Keras model, or a function that makes one, not {function!r}."
         )
-    required = [
-        each.name
-        for each in inspect.signature(function).parameters.values()
-        if each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-    ]
+    required = required_parameters(function)
     if len(required) > (0 if inspect.isclass(function) else 1):
         raise UsageError(
             f"The network cannot be made without {', '.join(required)}. Write a function that "
             "takes no argument, or only the Keras inputs."
         )
-    symbols = {key: keras.Input(shape, name=key) for key, shape in shapes.items()}
+    symbols = {
+        key: keras.Input(each.prepared_shape, dtype=each.prepared_dtype, name=key)
+        for key, each in inputs.items()
+    }
     network = function(_unwrap(symbols)) if required else function()
-    if isinstance(network, keras.KerasTensor):
-        used = keras.utils.get_source_inputs(network)  # Keras refuses a model with idle inputs.
-        return keras.Model(used, network)
+    results = list(network.values()) if isinstance(network, Mapping) else [network]
+    if results and all(isinstance(each, keras.KerasTensor) for each in results):
+        # Keras refuses a model with idle inputs.
+        used = {id(x): x for each in results for x in keras.utils.get_source_inputs(each)}
+        return keras.Model(list(used.values()), network)
     if not isinstance(network, keras.Layer):
         raise UsageError(
-            "The network's function must return a Keras model or one tensor of features, "
-            f"not {network!r}. tfppo adds the heads itself."
+            f"The network's function {label(function)} must return a Keras model, one tensor of "
+            f"features or a dict of tensors, not {brief(repr(network))}."
         )
     return network
 
 
-def _wire(network: keras.Layer, shapes: Shapes) -> Any:
+def _wire(network: keras.Layer, inputs: Inputs) -> Callable[[Tensors], Any]:
     """The function from our inputs, by name, to what `network` is called with.
 
-    A Functional model gets those that it names, with or without their prefix. One with a single
-    unnamed input, and a Sequential, get the only input or else all of them side by side. Any other
-    gets the only input, or the dict.
+    A Functional model gets those that it names, in full or by their key. One with a single unnamed
+    input, and a Sequential, get the only input or else all of them side by side. Any other gets the
+    only input, or the dict.
     """
     if not isinstance(network, keras.Function | keras.Sequential):
         return _unwrap
     if isinstance(network, keras.Sequential):
-        return _side_by_side(shapes)
-    known = {key.partition("_")[2]: key for key in reversed(list(shapes))} | {k: k for k in shapes}
+        return _side_by_side(inputs)
+    known = {alias: key for key in reversed(list(inputs)) for alias in inputs[key].aliases}
+    known |= {key: key for key in inputs}
     declared = network.input
     if isinstance(declared, Mapping):
         names = {name: name for name in declared}
@@ -152,30 +138,34 @@ def _wire(network: keras.Layer, shapes: Shapes) -> Any:
         names = keras.tree.map_structure(lambda symbol: symbol.name, declared)
     unknown = [name for name in keras.tree.flatten(names) if name not in known]
     if not unknown:
-        return lambda inputs: keras.tree.map_structure(lambda name: inputs[known[name]], names)
+        return lambda tensors: keras.tree.map_structure(lambda name: tensors[known[name]], names)
     if len(network.inputs) > 1:
         raise UsageError(
             f"The network has an input called {unknown[0]}. Name each after one of "
-            f"{_listed(shapes)}."
+            f"{_listed(inputs)}."
         )
-    return lambda inputs: keras.tree.pack_sequence_as(declared, [_side_by_side(shapes)(inputs)])
+    join = _side_by_side(inputs)
+    return lambda tensors: keras.tree.pack_sequence_as(declared, [join(tensors)])
 
 
-def _side_by_side(shapes: Shapes) -> Any:
-    if len(shapes) == 1:
+def _side_by_side(inputs: Inputs) -> Callable[[Tensors], tf.Tensor]:
+    if len(inputs) == 1:
         return _unwrap
-    return lambda inputs: tf.concat([flatten(inputs[key]) for key in shapes], axis=1)
+    keys = list(inputs)
+    return lambda tensors: tf.concat([flatten(tf.cast(tensors[k], tf.float32)) for k in keys], 1)
 
 
 def _unwrap(inputs: Mapping[str, Any]) -> Any:
     return next(iter(inputs.values())) if len(inputs) == 1 else dict(inputs)
 
 
-def _listed(shapes: Shapes) -> str:
-    return ", ".join(f"{key} {list(map(int, shape))}" for key, shape in shapes.items())
+def _listed(inputs: Inputs) -> str:
+    shapes = (f"{key} {list(map(int, each.prepared_shape))}" for key, each in inputs.items())
+    return brief(", ".join(shapes), 400)
 
 
 def _is_inexact(layer: keras.Layer) -> bool:
     if isinstance(layer, keras.layers.BatchNormalization):
         return layer.trainable  # A frozen one uses its stored moments.
-    return any(word in base.__name__ for base in type(layer).__mro__ for word in _INEXACT)
+    is_random = any(word in base.__name__ for base in type(layer).__mro__ for word in _INEXACT)
+    return is_random and getattr(layer, "rate", 1) > 0

@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 from tfppo.errors import ClusterError, Error
 
 Nest = TypeVar("Nest")
+Value = TypeVar("Value")
 
 
 class Cluster:
@@ -26,16 +27,16 @@ class Cluster:
         """Around the call of a graph that sums, so that a lost worker is a `ClusterError`."""
         yield
 
-    def gather(self, value: Any) -> list[Any]:
+    def gather(self, value: Value) -> list[Value]:
         """Every worker's `value`, by rank: anything that JSON can hold, and arrays."""
         return [value]
 
     def abandon(self, reason: str) -> None:
         """Ends the others' waiting with a `ClusterError`. No call works after this one."""
 
-    def broadcast(self, value: Any) -> Any:
+    def broadcast(self, value: Value) -> Value:
         """The chief's `value`."""
-        return self.gather(value if self.rank == 0 else None)[0]
+        return cast("Value", self.gather(value if self.rank == 0 else None)[0])
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:

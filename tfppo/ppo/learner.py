@@ -1,27 +1,36 @@
 """The learner: plans each update on the host, runs it, and reports on it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfppo.backend.programs import Program, suits_xla
+from tfppo.backend.programs import Execution, Program
 from tfppo.config import Config
 from tfppo.errors import UsageError
-from tfppo.ppo import rollout_moments as survey
+from tfppo.networks.policy import Policy
+from tfppo.ppo import rollout_moments
 from tfppo.ppo.cluster import Cluster
-from tfppo.ppo.loss import Objective
+from tfppo.ppo.hyperparameters import Hyperparameters, LiveSettings
+from tfppo.ppo.loss import Loss, LossSettings
 from tfppo.ppo.metrics import UpdateMetrics
-from tfppo.ppo.optimizer import Optimizer
+from tfppo.ppo.optimizer import Optimizer, OptimizerLike
 from tfppo.ppo.update import Plan, Update
+from tfppo.ppo.user_terms import make_terms
 from tfppo.ppo.weights import Weighting, row_counts
-from tfppo.rollouts import batches as sampler
+from tfppo.rollouts import batches
+from tfppo.rollouts.batches import BatchSettings
+from tfppo.rollouts.buffer import Buffer
 from tfppo.rollouts.collector import Collector
 
 
 class Learner:
-    """Trains the policy called `name`, or the only one, on what `collector` has gathered."""
+    """Trains the policy called `name`, or the only one, on what `collector` has gathered.
+
+    `losses` and `optimizer` replace the settings of those names. Assigning `config` changes the
+    rates, limits and coefficients from the next update on.
+    """
 
     def __init__(
         self,
@@ -30,20 +39,27 @@ class Learner:
         *,
         name: str | None = None,
         cluster: Cluster | None = None,
+        losses: Sequence[object] | None = None,
+        optimizer: OptimizerLike | None = None,
     ) -> None:
-        if name is None and len(collector.teams) > 1:
-            raise UsageError(f"Name the policy to train: one of {', '.join(collector.teams)}.")
-        name = name or next(iter(collector.teams))
-        value_pass = collector.teams[name].value_pass
-        self.config = config = config or collector.config
+        if name is None and len(collector.buffers) > 1:
+            raise UsageError(f"Name the policy to train: one of {', '.join(collector.buffers)}.")
+        name = name or next(iter(collector.buffers))
+        self._value_pass = value_pass = collector.value_passes[name]
         self.policy, self.buffer = value_pass.policy, value_pass.buffer
-        self.optimizer = Optimizer(self.policy, config)
+        self.config = config = config or collector.config
         self._cluster = cluster = cluster or Cluster()
-        self._objective = Objective(
-            self.policy, self.buffer, Weighting(config, cluster.weight), config
+        self._loss = make_loss(self.policy, self.buffer, config, losses, cluster.weight)
+        self.optimizer = Optimizer(
+            self.policy,
+            config.optimizer if optimizer is None else optimizer,
+            config.weight_decay,
+            critic_apart=config.critic_lr is not None,
         )
-        self._update = Update(value_pass, self._objective, self.optimizer, cluster, config)
+        again = value_pass if config.recompute_advantages else None
+        self._update = Update(self._loss, self.optimizer, again, cluster, config.select(Execution))
         self.program = self._update.program
+        self._frozen = self._update.frozen()
         self.rng = np.random.default_rng(config.seeds(f"minibatches of {name}", cluster.rank))
 
     def update(
@@ -53,13 +69,19 @@ class Learner:
 
         Schedules are read at the `remaining` fraction of the run. `experts` limits who learns.
         """
-        plan = self._plan(remaining, experts)
-        with self._cluster.exchanging():
-            tally, explained = self.program(Plan(*map(tf.constant, plan)))
-        return tally.statistics(self._objective.terms) | {
+        hyperparameters = self._hyperparameters(remaining)
+        plan = self._plan(hyperparameters, experts)
+        self._follow_frozen_layers()
+        self._update.limits_kl |= self.config.target_kl is not None
+        try:
+            with self._cluster.exchanging():
+                metrics, explained = self.program(Plan(*map(tf.constant, plan)))
+        finally:
+            self._value_pass.remember(plan.keep)
+        return metrics.statistics() | {
             "misc/explained_variance": float(explained),
-            "misc/lr": float(plan.rates[0]),
-            "misc/cliprange": float(plan.rates[2]),
+            "misc/lr": float(np.float32(hyperparameters.lr)),
+            "misc/cliprange": float(np.float32(hyperparameters.cliprange)),
         }
 
     def gradient(self, remaining: float = 1.0) -> tuple[list[tf.Tensor], dict[str, float]]:
@@ -67,61 +89,91 @@ class Learner:
 
         It takes no step. The order is that of `policy.trainable_variables`.
         """
-        objective, pooled, cliprange = self._objective, self._cluster.sum, self._rates(remaining)[2]
-        chunks = sampler.occupied(self.buffer.valid(), objective.cuts.length)
-        order = tf.constant(np.pad(chunks, (0, objective.cuts.chunks - len(chunks))), tf.int32)
-        totals = pooled(objective.totals(tf.zeros_like(order)[None], slots=1))[0, 0]
+        self._follow_frozen_layers()
+        loss, pooled = self._loss, self._cluster.sum
+        packed = tf.constant(self._hyperparameters(remaining).pack())
+        hyperparameters = Hyperparameters.unpack(packed)
+        chunks = batches.occupied_chunks(self.buffer.valid(), loss.sizes.length)
+        order = tf.constant(np.pad(chunks, (0, loss.sizes.chunks - len(chunks))), tf.int32)
+        totals = pooled(loss.totals(tf.zeros_like(order)[None], slots=1))[0, 0]
         compute = Program(
-            lambda: objective.gradient(order, 0, len(chunks), totals, cliprange, any_size=True),
-            trace=not self.config.eager,
-            xla=suits_xla(self.policy, self.config),
+            lambda: loss.gradient(order, 0, len(chunks), totals, hyperparameters, any_size=True),
+            eager=self.config.eager,
+            xla=self._update.uses_xla,
         )
         gradient, sums = pooled(compute())
-        gradient, norm = self.optimizer.finish(gradient)
-        tally = UpdateMetrics.empty(*sums.shape).add(
+        gradient, norm = self.optimizer.clip(gradient, hyperparameters.max_grad_norm)
+        metrics = UpdateMetrics.empty(loss.no_sums())
+        return gradient, metrics.add(
             sums, row_counts(totals), norm, tf.constant(False)
-        )
-        return gradient, tally.statistics(objective.terms)
+        ).statistics()
 
     def update_normalizers(self) -> None:
         """Lets the observations' and rewards' normalisers see the buffer, without any training."""
-        surveyed = self._update.survey(tf.constant(self._trained(None)))
-        survey.follow_inputs(self.policy, self._cluster.sum(surveyed))
+        moments = self._update.measure(tf.constant(self._trained(None)))
+        rollout_moments.follow_inputs(self.policy, self._cluster.sum(moments))
 
-    def state(self) -> list[np.ndarray]:
-        return [variable.numpy() for variable in self.optimizer.variables]
+    def state(self) -> list[dict[str, Any]]:
+        self._follow_frozen_layers()
+        return self.optimizer.state()
 
-    def restore(self, state: list[np.ndarray]) -> None:
-        for variable, value in zip(self.optimizer.variables, state, strict=True):
-            variable.assign(value)
+    def restore(self, state: list[Mapping[str, Any]]) -> None:
+        self.optimizer.restore(state)
 
-    def _plan(self, remaining: float, experts: Iterable[int] | None) -> Plan:
-        config, cuts, trained = self.config, self._objective.cuts, self._trained(experts)
-        chunks = sampler.occupied(self.buffer.valid(), cuts.length)
-        minibatches = max(self._cluster.gather(cuts.minibatches(config, len(chunks))))
-        order, minibatch_of, edges = sampler.deal(
-            chunks, minibatches, config.noptepochs, cuts.chunks, self.rng
+    def _hyperparameters(self, remaining: float) -> Hyperparameters:
+        return self.config.select(LiveSettings, num_experts=len(self.policy.experts)).at(remaining)
+
+    def _follow_frozen_layers(self) -> None:
+        if self._frozen != (frozen := self._update.frozen()):
+            self._frozen = frozen
+            self.optimizer.enrol()
+
+    def _plan(self, hyperparameters: Hyperparameters, experts: Iterable[int] | None) -> Plan:
+        sizes, settings = self._loss.sizes, self._loss.batches
+        chunks = batches.occupied_chunks(self.buffer.valid(), sizes.length)
+        minibatches = max(self._cluster.gather(sizes.minibatches(settings, len(chunks))))
+        order, minibatch_of, edges = batches.shuffle(
+            chunks, minibatches, self.config.noptepochs, sizes.chunks, self.rng
         )
         # A bound on the minibatches that seldom changes, and that all workers agree on.
         alone = self._cluster.size == 1
-        slots = cuts.minibatches(config, cuts.chunks) if alone else 1 << minibatches.bit_length()
+        slots = (
+            sizes.minibatches(settings, sizes.chunks) if alone else 1 << minibatches.bit_length()
+        )
+        trained = self._trained(experts)
         return Plan(
             order=order,
             minibatch_of=minibatch_of,
             edges=np.resize(edges, slots + 1),
             minibatches=np.int32(minibatches if trained.any() else 0),
-            rates=self._rates(remaining),
             trained=trained,
+            keep=self._value_pass.written_by_user(),
+            packed_hyperparameters=hyperparameters.pack(),
         )
 
-    def _rates(self, remaining: float) -> np.ndarray:
-        settings: Any = self.config.lr, self.config.critic_lr or 0.0, self.config.cliprange
-        return np.array([x(remaining) if callable(x) else x for x in settings], np.float32)
-
     def _trained(self, experts: Iterable[int] | None) -> np.ndarray:
-        everyone = range(self.config.num_experts)
+        """[experts]: those that are chosen, and whose loss is not switched off altogether."""
+        everyone = range(len(self.policy.experts))
         experts = self.config.train_experts if experts is None else experts
         chosen = set(everyone if experts is None else experts)
         if strangers := chosen - set(everyone):
             raise UsageError(f"There is no expert {min(strangers)}: ids go up to {everyone[-1]}.")
-        return self._objective.weighting.learning & [expert in chosen for expert in everyone]
+        coefficients = self.config.expert_loss_coefs or [1] * len(everyone)
+        return np.array([expert in chosen and coefficients[expert] > 0 for expert in everyone])
+
+
+def make_loss(
+    policy: Policy,
+    buffer: Buffer,
+    config: Config,
+    losses: Sequence[object] | None,
+    worker_weight: float = 1.0,
+) -> Loss:
+    sources, seeds = config.losses if losses is None else losses, config.seeds("loss terms")
+    terms = make_terms(policy, sources, buffer.layout, seeds)
+    weighting = config.select(
+        Weighting, num_experts=len(policy.experts), worker_weight=worker_weight
+    )
+    return Loss(
+        policy, buffer, terms, weighting, config.select(LossSettings), config.select(BatchSettings)
+    )

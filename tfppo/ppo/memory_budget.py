@@ -8,41 +8,54 @@ import contextlib
 import ctypes
 import functools
 import re
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import tensorflow as tf
 
-from tfppo.backend.programs import graph, has_gpu, suits_xla
+from tfppo.backend.graphs import has_gpu
+from tfppo.backend.programs import Execution, Program
 from tfppo.config import Config
 from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import UsageError
 from tfppo.networks.policy import Policy
-from tfppo.ppo.loss import Objective
-from tfppo.ppo.weights import Weighting
-from tfppo.rollouts.batches import BatchSizes
+from tfppo.ppo.hyperparameters import Hyperparameters, LiveSettings
+from tfppo.ppo.learner import make_loss
+from tfppo.ppo.loss import Gradient
+from tfppo.rollouts.batches import BatchSettings, BatchSizes
 from tfppo.rollouts.collector import first_capacity
-from tfppo.rollouts.writer import make_buffers
+from tfppo.rollouts.layout import make_buffers
 
 #: Sizes are tried in steps of this factor, so that no trial goes far beyond the budget.
 _GROWTH = 4
+_CANNOT_MEASURE = (
+    "--memory_budget needs Linux's /proc or a GPU to measure with. Set --microbatch_size."
+)
 
 
-def fit(policies: Mapping[str, Policy], envs: VecEnv, config: Config) -> tuple[Config, str]:
+def fit(
+    policies: Mapping[str, Policy],
+    envs: VecEnv,
+    config: Config,
+    losses: Mapping[str, Sequence[object]],
+) -> tuple[Config, str]:
     """`config` with a `microbatch_size` for its `memory_budget`, and a line that reports it."""
+    if not (has_gpu() or sys.platform == "linux"):
+        raise UsageError(_CANNOT_MEASURE)
     budget, choices = config.memory_budget or 0, []
     for name, policy in policies.items():
-        cuts = BatchSizes.of(config, first_capacity(envs, config), envs.frames[name].lanes)
-        measure = functools.partial(working_memory, policy, config, cuts.length)
-        chunks, used = largest(measure, cuts.minibatch, budget)
+        shape = first_capacity(envs, config), envs.time_steps[name].lanes
+        sizes = BatchSizes.of(config.select(BatchSettings), *shape, bool(policy.state_sizes))
+        measure = functools.partial(working_memory, policy, config, losses[name], sizes.length)
+        chunks, used = largest(measure, sizes.minibatch, budget)
         if used > budget:
-            shorter = ", or set a shorter --chunk_length" if cuts.length > 1 else ""
+            shorter = ", or set a shorter --chunk_length" if sizes.length > 1 else ""
             raise UsageError(
                 f"--memory_budget={_megabytes(budget)} is too small: the smallest microbatch, of "
-                f"{cuts.length} row(s), needs {_megabytes(used)}. Raise it{shorter}."
+                f"{sizes.length} row(s), needs {_megabytes(used)}. Raise it{shorter}."
             )
-        choices.append((chunks == cuts.minibatch, chunks * cuts.length, used))
+        choices.append((chunks == sizes.minibatch, chunks * sizes.length, used))
     whole = all(choice[0] for choice in choices)
     _, rows, used = max(choices) if whole else min(choices)
     report = (
@@ -72,17 +85,22 @@ def largest(measure: Callable[[int], int], most: int, budget: int) -> tuple[int,
     return size, used
 
 
-def working_memory(policy: Policy, config: Config, length: int, chunks: int) -> int:
+def working_memory(
+    policy: Policy, config: Config, losses: Sequence[object], length: int, chunks: int
+) -> int:
     """The peak bytes of the real gradient program, on a microbatch of blank rows."""
     config = config.replace(nsteps=length, nminibatches=1, microbatch_size=chunks * length)
-    buffer, _ = make_buffers(policy, config, length, chunks)
-    objective = Objective(policy, buffer, Weighting(config, 1.0), config)
-    totals = tf.ones((4, config.num_experts), tf.float64)
+    execution = config.select(Execution)
+    loss = make_loss(policy, make_buffers(policy, length, chunks)[0], config, losses)
+    totals = tf.ones((4, len(policy.experts)), tf.float64)
+    packed = config.select(LiveSettings).at(1.0).pack()
 
-    def gradient(order: tf.Tensor) -> Any:
-        return objective.gradient(order, 0, chunks, totals, tf.constant(0.2), any_size=True)
+    def gradient(order: tf.Tensor) -> Gradient:
+        hyperparameters = Hyperparameters.unpack(tf.constant(packed))
+        return loss.gradient(order, 0, chunks, totals, hyperparameters, any_size=True)
 
-    run = functools.partial(graph(gradient, xla=suits_xla(policy, config)), tf.range(chunks))
+    program = Program(gradient, xla=lambda: execution.uses_xla(loss.suits_xla))
+    run = functools.partial(program, tf.range(chunks))
     before = [variable.numpy() for variable in policy.non_trainable_variables]
     run()  # Compiling takes memory too, but only once.
     peak = _peak_of(run)
@@ -91,7 +109,7 @@ def working_memory(policy: Policy, config: Config, length: int, chunks: int) -> 
     return peak
 
 
-def _peak_of(run: Callable[[], Any]) -> int:
+def _peak_of(run: Callable[[], object]) -> int:
     """TensorFlow's pooling allocators count for themselves. Others show in resident memory."""
     device = "GPU:0" if has_gpu() else "CPU:0"
     peak = 0
@@ -103,15 +121,13 @@ def _peak_of(run: Callable[[], Any]) -> int:
     return peak if has_gpu() else max(peak, _resident_peak_of(run))
 
 
-def _resident_peak_of(run: Callable[[], Any]) -> int:
+def _resident_peak_of(run: Callable[[], object]) -> int:
     with contextlib.suppress(OSError, AttributeError):
         ctypes.CDLL(None).malloc_trim(0)  # Or the run would reuse freed memory, unseen.
     try:
         Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
     except OSError:
-        raise UsageError(
-            "--memory_budget needs Linux's /proc or a GPU to measure with. Set --microbatch_size."
-        ) from None
+        raise UsageError(_CANNOT_MEASURE) from None
     before = _status("VmRSS")
     run()
     return max(0, _status("VmHWM") - before)

@@ -1,24 +1,23 @@
 """Sums over a whole rollout, for the normalisers and the explained variance."""
 
-from typing import Any
-
 import tensorflow as tf
 
+from tfppo.maths.loops import Nest
 from tfppo.maths.moments import mean_and_variance, power_sums
 from tfppo.networks.policy import Policy
 from tfppo.ppo.weights import Weighting
 from tfppo.rollouts.buffer import Buffer
 
 #: A nest of float64 power sums. It adds up over workers.
-Survey = dict[str, Any]
+Moments = dict[str, Nest]
 
 
-def survey(policy: Policy, buffer: Buffer, weighting: Weighting, trained: tf.Tensor) -> Survey:
+def measure(policy: Policy, buffer: Buffer, weighting: Weighting, trained: tf.Tensor) -> Moments:
     """Only the `trained` [experts] are measured for their normalisers: the rest must not change."""
     rollout = buffer.rollout()
     masks = weighting.masks(rollout)
     target, rows = tf.identity(buffer["target"]), tf.reduce_sum(masks.value, axis=-1)
-    sums: Survey = {
+    sums: Moments = {
         "target": power_sums(target, rows, axis=[0, 1]),
         "residual": power_sums(target - rollout.value, rows, axis=[0, 1]),
         "experts": [],
@@ -36,13 +35,13 @@ def survey(policy: Policy, buffer: Buffer, weighting: Weighting, trained: tf.Ten
     return sums
 
 
-def follow_targets(policy: Policy, sums: Survey) -> None:
+def follow_targets(policy: Policy, sums: Moments) -> None:
     """ValueNorm or PopArt, before the update."""
     for expert, own in zip(policy.experts, sums["experts"], strict=True):
         expert.value_head.absorb(own["value"])
 
 
-def follow_inputs(policy: Policy, sums: Survey) -> None:
+def follow_inputs(policy: Policy, sums: Moments) -> None:
     """The observations' and rewards' normalisers, after the update: they are frozen until then."""
     if policy.reward_normalizer:
         policy.reward_normalizer.absorb(sums["rewards"])
@@ -52,7 +51,7 @@ def follow_inputs(policy: Policy, sums: Survey) -> None:
                 preprocessor.normalizer.absorb(own[key])
 
 
-def explained_variance(sums: Survey) -> tf.Tensor:
+def explained_variance(sums: Moments) -> tf.Tensor:
     """1 − Var(target − value) / Var(target); NaN if the targets are all equal."""
     total, residual = mean_and_variance(sums["target"])[1], mean_and_variance(sums["residual"])[1]
     return tf.where(total > 0, 1 - residual / total, tf.constant(float("nan"), tf.float64))

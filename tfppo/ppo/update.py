@@ -1,26 +1,29 @@
 """The update, as a function of tensors: epochs of minibatches over one buffer.
 
 It is a single program. XLA compiles all of it if it can, or else the parts between what it cannot
-compile: the sums over workers, and a user's estimator.
+compile, such as the sums over workers.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
+import keras
 import tensorflow as tf
 
-from tfppo.backend.programs import Program, suits_xla
-from tfppo.config import Config
+from tfppo.backend.programs import Execution, Program
 from tfppo.maths.loops import loop
-from tfppo.ppo import rollout_moments as survey
+from tfppo.ppo import rollout_moments
 from tfppo.ppo.cluster import Cluster
-from tfppo.ppo.loss import Objective
-from tfppo.ppo.metrics import UpdateMetrics
+from tfppo.ppo.hyperparameters import Hyperparameters
+from tfppo.ppo.loss import Gradient, Loss
+from tfppo.ppo.metrics import UpdateMetrics, is_finite
 from tfppo.ppo.optimizer import Optimizer
+from tfppo.ppo.rollout_moments import Moments
 from tfppo.ppo.weights import row_counts
-from tfppo.rollout import Tensor
 from tfppo.rollouts.value_pass import ValuePass
+
+Tensor = tf.Tensor
 
 
 class Plan(NamedTuple):
@@ -32,109 +35,124 @@ class Plan(NamedTuple):
     #: Minibatch k is `order[epoch, edges[k]:edges[k + 1]]`. Edges beyond `minibatches` are padding.
     edges: Tensor
     minibatches: Tensor
-    #: lr, critic_lr and cliprange.
-    rates: Tensor
     #: [experts]: who may learn.
     trained: Tensor
+    #: Whether the advantages, and the targets, are the user's own and must not be estimated again.
+    keep: Tensor
+    packed_hyperparameters: Tensor
+
+    @property
+    def hyperparameters(self) -> Hyperparameters:
+        return Hyperparameters.unpack(self.packed_hyperparameters)
 
 
 class Update:
+    """With a `value_pass`, it estimates again before each later epoch."""
+
     def __init__(
         self,
-        value_pass: ValuePass,
-        objective: Objective,
+        loss: Loss,
         optimizer: Optimizer,
+        value_pass: ValuePass | None,
         cluster: Cluster,
-        config: Config,
+        execution: Execution,
     ) -> None:
-        self._policy, self._objective, self._optimizer = value_pass.policy, objective, optimizer
-        self._cluster, self._config = cluster, config
-        xla = suits_xla(self._policy, config)
-        estimator_xla = xla and not (value_pass.own_estimator and config.recompute_advantages)
-        all_xla = estimator_xla and cluster.size == 1
+        self._loss, self._policy, self._optimizer = loss, loss.policy, optimizer
+        self._value_pass, self._cluster, self._execution = value_pass, cluster, execution
+        self._switches = self._policy.switches()
+        #: Whether a step may have to be skipped for its KL. Without that, it needs no branch.
+        self.limits_kl = False
 
-        def part(function: Callable[..., Any], xla: bool = xla) -> Program:
-            inlined = config.eager or xla == all_xla
-            return Program(function, trace=not inlined, xla=xla, version=value_pass.version)
-
-        measure = functools.partial(
-            survey.survey, self._policy, objective.buffer, objective.weighting
+        suits = functools.lru_cache(1)(lambda version: loss.suits_xla())
+        self.uses_xla: Callable[[], bool] = lambda: execution.uses_xla(
+            lambda: suits(self._version())
         )
-        self.survey = part(measure)
-        self._estimate_again = part(value_pass.estimate_again, estimator_xla)
+        part = functools.partial(
+            Program, eager=execution.eager, xla=self.uses_xla, version=self._version
+        )
+        self.measure = part(
+            functools.partial(rollout_moments.measure, self._policy, loss.buffer, loss.weighting)
+        )
         self._begin_part, self._end_part = part(self._begin), part(self._end)
         self._totals_part, self._step_part = part(self._totals), part(self._step)
         self._gradient_part = part(self._gradient)
         #: From a `Plan` to the `UpdateMetrics` and the explained variance.
-        self.program = Program(
-            self._run, trace=not config.eager, xla=all_xla, version=value_pass.version
-        )
+        self.program = part(self._run, xla=self._is_all_xla)
 
     def _run(self, plan: Plan) -> tuple[UpdateMetrics, Tensor]:
-        config, pooled = self._config, self._cluster.sum
+        pooled, value_pass = self._cluster.sum, self._value_pass
         # Each sum over workers takes a millisecond, so what is known ahead goes into one.
-        ahead = () if config.recompute_advantages else self._totals_part(plan, None)
-        surveyed, ahead = pooled((self.survey(plan.trained), ahead))
-        before, tally = self._begin_part(surveyed, plan)
+        ahead = () if value_pass else self._totals_part(plan, None)
+        moments, ahead = pooled((self.measure(plan.trained), ahead))
+        before, metrics = self._begin_part(moments, plan)
 
-        def epoch(e: Tensor, tally: UpdateMetrics) -> tuple[Tensor, UpdateMetrics]:
-            if config.recompute_advantages:
-                tf.cond(e > 0, self._estimate_again, lambda: None)
+        def epoch(e: Tensor, metrics: UpdateMetrics) -> tuple[Tensor, UpdateMetrics]:
+            if value_pass:
+                tf.cond(e > 0, lambda: value_pass.estimate_again(plan.keep), lambda: None)
                 totals = pooled(self._totals_part(plan, e))[0]
             else:
-                totals = ahead[e]
+                totals = tf.gather(ahead, e)
 
-            def minibatch(k: Tensor, tally: UpdateMetrics) -> tuple[Tensor, UpdateMetrics]:
-                gradient, sums = pooled(self._gradient_part(plan, totals, e, k))
-                return k + 1, self._step_part(gradient, sums, totals, k, plan.trained, tally)
+            def minibatch(k: Tensor, metrics: UpdateMetrics) -> tuple[Tensor, UpdateMetrics]:
+                gradient = pooled(self._gradient_part(plan, totals, e, k))
+                return k + 1, self._step_part(plan, gradient, totals, k, metrics)
 
-            _, tally = loop(lambda k, t: t.going & (k < plan.minibatches), minibatch, (0, tally))
-            return e + 1, tally
+            _, metrics = loop(
+                lambda k, m: m.going & (k < plan.minibatches), minibatch, (0, metrics)
+            )
+            return e + 1, metrics
 
-        _, tally = loop(lambda e, t: t.going & (e < config.noptepochs), epoch, (0, tally))
-        return tally, self._end_part(surveyed, before, tally)
+        _, metrics = loop(lambda e, m: m.going & (e < plan.order.shape[0]), epoch, (0, metrics))
+        return metrics, self._end_part(moments, before, metrics)
 
-    def _begin(self, surveyed: survey.Survey, plan: Plan) -> tuple[list[Tensor], UpdateMetrics]:
+    # The parts pick by `tf.gather`. With a slice, XLA would compile them anew for every index.
+
+    def _begin(self, moments: Moments, plan: Plan) -> tuple[list[Tensor], UpdateMetrics]:
         before = [tf.identity(variable.value) for variable in self._changing()]
-        survey.follow_targets(self._policy, surveyed)
-        self._optimizer.set_rates(plan.rates[0], plan.rates[1])
-        return before, UpdateMetrics.empty(len(self._objective.terms), self._config.num_experts)
+        rollout_moments.follow_targets(self._policy, moments)
+        self._optimizer.set_rates(plan.hyperparameters)
+        return before, UpdateMetrics.empty(self._loss.no_sums())
 
-    def _totals(self, plan: Plan, e: Tensor) -> Tensor:
+    def _totals(self, plan: Plan, e: Tensor | None) -> Tensor:
         """For epoch `e`, or for all."""
-        minibatch_of = plan.minibatch_of if e is None else plan.minibatch_of[e][None]
-        return self._objective.totals(minibatch_of, slots=plan.edges.shape[0] - 1)
+        minibatch_of = plan.minibatch_of if e is None else tf.gather(plan.minibatch_of, [e])
+        return self._loss.totals(minibatch_of, slots=plan.edges.shape[0] - 1)
 
-    def _gradient(self, plan: Plan, totals: Tensor, e: Tensor, k: Tensor) -> Any:
-        start, stop = plan.edges[k], plan.edges[k + 1]
-        return self._objective.gradient(plan.order[e], start, stop, totals[k], plan.rates[2])
+    def _gradient(self, plan: Plan, totals: Tensor, e: Tensor, k: Tensor) -> Gradient:
+        order, totals = tf.gather(plan.order, e), tf.gather(totals, k)
+        start, stop = tf.gather(plan.edges, k), tf.gather(plan.edges, k + 1)
+        return self._loss.gradient(order, start, stop, totals, plan.hyperparameters)
 
     def _step(
-        self,
-        gradient: list[Tensor],
-        sums: Tensor,
-        totals: Tensor,
-        k: Tensor,
-        trained: Tensor,
-        tally: UpdateMetrics,
+        self, plan: Plan, summed: Gradient, totals: Tensor, k: Tensor, metrics: UpdateMetrics
     ) -> UpdateMetrics:
-        config, rows = self._config, row_counts(totals[k])
-        gradient, norm = self._optimizer.finish(gradient)
-        going = tf.math.is_finite(norm + tf.reduce_sum(sums))
-        if config.target_kl is not None:
-            kl = sums[self._objective.terms.index("approxkl")]
-            going &= tf.reduce_sum(kl) <= 1.5 * config.target_kl * tf.reduce_sum(rows[1])
+        (gradient, sums), hyperparameters = summed, plan.hyperparameters
+        rows = row_counts(tf.gather(totals, k))
+        gradient, norm = self._optimizer.clip(gradient, hyperparameters.max_grad_norm)
+        kl_limit = 1.5 * hyperparameters.target_kl * tf.reduce_sum(rows.policy)
+        going = is_finite(sums, norm) & ~(tf.reduce_sum(sums["approxkl"]) > kl_limit)
         # A non-finite step needs no guard, since `_end` undoes the whole update.
-        always = config.target_kl is None and config.num_experts == self._cluster.size == 1
-        self._optimizer.apply(gradient, None if always else going & trained & (rows[0] > 0))
-        return tally.add(sums, rows, norm, going)
+        always = not self.limits_kl and len(self._policy.experts) == self._cluster.size == 1
+        self._optimizer.apply(gradient, None if always else going & plan.trained & (rows.value > 0))
+        return metrics.add(sums, rows, norm, going)
 
-    def _end(self, surveyed: survey.Survey, before: list[Tensor], tally: UpdateMetrics) -> Tensor:
-        survey.follow_inputs(self._policy, surveyed)
-        finite = tally.is_finite()
+    def _end(self, moments: Moments, before: list[Tensor], metrics: UpdateMetrics) -> Tensor:
+        rollout_moments.follow_inputs(self._policy, moments)
+        finite = is_finite(metrics.sums, metrics.norms)
         for variable, old in zip(self._changing(), before, strict=True):
             variable.assign(tf.where(finite, variable.value, old))
-        return survey.explained_variance(surveyed)
+        return rollout_moments.explained_variance(moments)
 
-    def _changing(self) -> list[Any]:
+    def _changing(self) -> list[keras.Variable]:
         return [*self._policy.weights, *self._optimizer.variables]
+
+    def frozen(self) -> tuple[bool, ...]:
+        return tuple(not each.trainable for each in self._switches)
+
+    def _version(self) -> Hashable:
+        buffers = self._value_pass.version() if self._value_pass else self._loss.buffer.version
+        return buffers, self.frozen(), self.limits_kl, *map(id, self._optimizer.cohorts)
+
+    def _is_all_xla(self) -> bool:
+        estimates = self._value_pass is None or self._value_pass.estimator_uses_xla()
+        return self._cluster.size == 1 and self.uses_xla() and estimates

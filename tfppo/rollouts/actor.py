@@ -1,163 +1,195 @@
-"""Acting: from a frame's observations to its actions, with the recurrent state kept here."""
+"""Acts with a policy: `Policy.decide`, compiled to whatever runs it fastest."""
 
+import functools
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
 
-from tfppo.backend.programs import direct, has_gpu, suits_xla
-from tfppo.config import Config
-from tfppo.distributions.action import ILLEGAL
-from tfppo.envs.spaces import stored_dtype
+from tfppo.backend import lite, programs
+from tfppo.backend.programs import ArrayFunction, Arrays, Execution, Tensors
+from tfppo.envs.spaces import MASK
+from tfppo.envs.spec import Spec
 from tfppo.envs.time_step import TimeStep
-from tfppo.errors import EnvError
-from tfppo.maths.loops import in_pieces
-from tfppo.networks.host import HostNetwork
+from tfppo.errors import brief
 from tfppo.networks.policy import Policy
+from tfppo.resources import row_bytes
+from tfppo.rollouts.batches import ceil_div
 
-Arrays = dict[str, np.ndarray]
-#: From observations and state to distribution parameters and the next state.
-Network = Callable[
-    [Mapping[str, np.ndarray], Sequence[np.ndarray]], tuple[Arrays, list[np.ndarray]]
-]
+#: Noise is drawn for many steps at once, as long as that takes no more numbers than this.
+_NOISE_AHEAD = 2**16
+#: An input beside the policy's: the rows whose decisions will be used. A slow actor skips the rest.
+WANTED = "wanted"
 
 
-class Actor:
-    """Runs a policy's actor on batches of `rows` raw observations, or of any number if None."""
+class Actor(Protocol):
+    """Anything that can play: a policy, an export, or chance."""
 
-    def __init__(self, policy: Policy, config: Config, rows: int | None, seed: Any = None) -> None:
-        self.policy, self.spec = policy, policy.spec
-        self.state_sizes = policy.state_sizes[policy.actor_states]
-        self.rng = np.random.default_rng(seed)
-        fast = config.host_actor and not config.eager and not has_gpu()
-        self._host = HostNetwork.of(policy) if fast else None
-        self._graph = None if self._host else _graph_network(policy, config, rows)
-        self._task = policy.task_element() if len(policy.experts) > 1 else None
-        self._padded = bool(self.spec.mask_index.any())
-        self._rows = rows
-        self._noise: Iterator[Any] = iter(())
+    spec: Spec
+    rng: np.random.Generator
+
+    @property
+    def state_sizes(self) -> Sequence[int]: ...
 
     def refresh(self) -> None:
-        """Catches up with the policy's weights, and drops noise that was drawn ahead."""
-        self._noise = iter(())
-        if self._host:
-            self._host.refresh()
+        """Catches up with changed weights, or a new `rng`."""
 
-    def decide(
+    def decide(self, inputs: Mapping[str, np.ndarray], deterministic: bool) -> Arrays:
+        """Maps the inputs of an export's `serving_default` to its outputs, for a batch."""
+
+
+class PolicyActor:
+    """The `Actor` for batches of `rows`, at most `microbatch` at a time, or of any size if None.
+
+    Its outputs also hold the sample, under the buffer's keys.
+    """
+
+    def __init__(
         self,
-        observation: Mapping[str, np.ndarray],
-        mask: np.ndarray,
-        state: Sequence[np.ndarray],
-        deterministic: bool,
-    ) -> tuple[Arrays, list[np.ndarray]]:
-        """An unclipped sample (see `Rollout.action`) and the next state."""
-        if self._graph:
-            parameters, after = self._graph(observation, state)
-        elif self._host:
-            parameters, after = self._host(observation), []
-        logits, mean, sample = parameters.get("logits"), parameters.get("mean"), {}
+        policy: Policy,
+        execution: Execution,
+        seeds: np.random.SeedSequence,
+        rows: int | None = None,
+        microbatch: int | None = None,
+    ) -> None:
+        self.policy, self.spec, self.rng = policy, policy.spec, np.random.default_rng(seeds)
+        self.state_sizes = policy.state_sizes[policy.actor_states]
+        self._execution, self._rows = execution, rows
+        self._piece = rows and ceil_div(rows, ceil_div(rows, microbatch or rows))
+        #: By whether they are deterministic, and by the width of the mask.
+        self._functions: dict[tuple[bool, int], ArrayFunction] = {}
+        self._lite: list[lite.LiteFunction] = []
+        self._noise: Iterator[Arrays] = iter(())
+
+    def refresh(self) -> None:
+        self._noise = iter(())
+        for function in self._lite:
+            function.refresh()
+
+    def decide(self, inputs: Mapping[str, np.ndarray], deterministic: bool) -> Arrays:
+        kind = deterministic, inputs[MASK].shape[1]
+        if kind not in self._functions:
+            self._functions[kind] = self._compile(*kind)
         if not deterministic:
-            gumbel, normal = next(self._noise, None) or self._draw(len(mask))
-        if logits is not None:
-            if self._padded or mask.size:
-                logits = np.where(self.spec.legal(mask), logits, ILLEGAL)
-            sample["discrete"] = (logits if deterministic else logits + gumbel).argmax(-1)
-        if mean is not None:
-            spread = 0 if deterministic else np.exp(parameters["log_std"]) * normal
-            sample["continuous"] = mean + spread
-        return sample, after
+            inputs = {**inputs, **(next(self._noise, None) or self._draw(len(inputs[MASK])))}
+        return self._functions[kind](inputs)
 
-    def stray_task(
-        self, observation: Mapping[str, np.ndarray], rows: Any
-    ) -> tuple[int, str] | None:
-        """The first of `rows` whose task id names no expert, and what to say about it."""
-        if self._task is None:
-            return None
-        (key, index, start), count = self._task, len(self.policy.experts)
-        ids = observation[key].reshape(len(observation[key]), -1)[:, index]
-        for row in np.flatnonzero(rows & ((ids < start) | (ids >= start + count) | (ids % 1 != 0))):
-            return int(row), (
-                f"gave the expert id {ids[row]:g}, out of range: {count} experts take the whole "
-                f"numbers {start} to {start + count - 1}. Check --num_experts and --expert_key."
-            )
-        return None
-
-    def _draw(self, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    def _draw(self, rows: int) -> Arrays:
         """Draws noise for many steps at once where the batch size is fixed. Returns the first."""
-        actions = self.spec.actions
-        per_step = rows * (actions.heads * actions.width + actions.size)
-        steps = min(128, 1 + 2**16 // per_step) if self._rows else 1
-        gumbel = self.rng.gumbel(size=(steps, rows, actions.heads, actions.width)).astype(
-            np.float32
-        )
-        normal = self.rng.standard_normal((steps, rows, actions.size), np.float32)
-        self._noise = zip(gumbel, normal, strict=True)
+        layout = self.policy.noise_layout
+        per_step = rows * row_bytes({kind: (shape, "u1") for kind, shape in layout.shapes.items()})
+        steps = min(128, 1 + _NOISE_AHEAD // max(1, per_step)) if self._rows else 1
+        drawn = layout.draw(self.rng, (steps, rows))
+        self._noise = ({kind: noise[t] for kind, noise in drawn.items()} for t in range(steps))
         return next(self._noise)
+
+    def _compile(self, deterministic: bool, mask_size: int) -> ArrayFunction:
+        policy, execution = self.policy, self._execution
+        layout = {**policy.actor_layout, **({MASK: ((mask_size,), bool)} if mask_size else {})}
+        noise_layout = None if deterministic else policy.noise_layout
+        if noise_layout:
+            layout |= {kind: (shape, np.float32) for kind, shape in noise_layout.shapes.items()}
+        specs = programs.tensor_specs(layout, self._piece)
+
+        def decide(inputs: Tensors) -> Tensors:
+            decision = policy.decide(inputs, noise_layout and noise_layout.noise(inputs))
+            sample = {f"action/{kind}": x for kind, x in decision.sample.items()}
+            return decision.outputs | sample
+
+        function = None
+        if execution.eager:
+            function = programs.on_arrays(decide, specs)
+        elif self._piece and execution.host_actor:
+            function = self._to_lite(decide, specs)
+        if function is None:
+            xla = bool(self._piece) and execution.uses_xla(lambda: policy.suits_xla)
+            function = programs.traced_once(decide, specs, xla=xla)
+        if self._rows and self._piece and self._piece < self._rows:
+            return functools.partial(_in_pieces, function, self._rows, self._piece)
+        return function
+
+    def _to_lite(
+        self, decide: Callable[[Tensors], Tensors], specs: dict[str, tf.TensorSpec]
+    ) -> ArrayFunction | None:
+        """The LiteRT form of `decide`, if there is one and it gives what Keras gives."""
+        rows = self._piece or 1
+        noise = self.policy.noise_layout.draw(np.random.default_rng(0), (rows,))
+        examples = self.policy.examples(rows) | noise
+        try:
+            function = lite.LiteFunction(decide, specs, self.policy.variables)
+            ours, expected = function(examples), programs.on_arrays(decide, specs)(examples)
+            for name, values in expected.items():
+                if np.isclose(ours[name], values, 1e-3, 1e-3, equal_nan=True).mean() < 0.99:
+                    raise ValueError(f"its {name} differs from the Keras policy's")
+        except lite.TooLarge:
+            return None
+        except Exception as error:
+            cause = brief(str(error).strip().partition("\n")[0], 120)
+            warnings.warn(
+                f"Acting is slower, as LiteRT cannot run this policy: {cause}", stacklevel=2
+            )
+            return None
+        self._lite.append(function)
+        return function
 
 
 class Player:
-    """An actor at a frame: it resets and advances each lane's memory, and writes the actions."""
+    """An actor at a time step: it resets and advances each lane's memory, and writes the actions."""
 
-    def __init__(self, actor: Any, frame: TimeStep, deterministic: bool = False) -> None:
-        self.actor, self.frame, self.deterministic = actor, frame, deterministic
-        self.state = [np.zeros((frame.lanes, size), np.float32) for size in actor.state_sizes]
+    def __init__(self, actor: Actor, time_step: TimeStep, deterministic: bool = False) -> None:
+        self.actor, self.time_step, self.deterministic = actor, time_step, deterministic
+        self.state = [np.zeros((time_step.lanes, size), np.float32) for size in actor.state_sizes]
+        self._inputs = time_step.inputs | {MASK: time_step.mask, WANTED: time_step.active}
+        policy = getattr(actor, "policy", None)
+        self._routes = policy if policy and len(policy.experts) > 1 else None
 
-    def play(self) -> tuple[Arrays, list[np.ndarray]]:
-        """Decides for every lane. Returns the sample and the state that it was based on."""
-        frame, before = self.frame, self.state
-        if stray := self.actor.stray_task(frame.inputs, frame.active):
-            raise EnvError(f"{frame.describe(stray[0])} {stray[1]}")
+    def play(self, lanes: np.ndarray | None = None) -> tuple[Arrays, list[np.ndarray]]:
+        """Decides for the `lanes`, or all. Returns the outputs and the state that they came from."""
+        step, before, inputs = self.time_step, self.state, self._inputs
+        if lanes is not None:
+            inputs[WANTED] = lanes & step.active
+        if self._routes and (stray := stray_task(self._routes, inputs, step.active)):
+            raise step.error(*stray)
         if before:
-            before = [np.where(frame.first[:, None], 0, state) for state in before]
-        sample, after = self.actor.decide(frame.inputs, frame.mask, before, self.deterministic)
-        if after:
+            before = [np.where(step.first[:, None], 0, state) for state in before]
+            inputs.update((f"state_{i}", state) for i, state in enumerate(before))
+        outputs = self.actor.decide(inputs, self.deterministic)
+        if before:
             self.state = [
-                np.where(frame.active[:, None], *pair) for pair in zip(after, before, strict=True)
+                np.where(step.active[:, None], outputs[f"next_state_{i}"], state)
+                for i, state in enumerate(before)
             ]
-        frame.spec.actions.decode(sample, frame.action)
-        return sample, before
+        step.write_actions(outputs, lanes)
+        return outputs, before
 
 
-def _graph_network(policy: Policy, config: Config, rows: int | None) -> Network:
-    """The actor as one TensorFlow call. Each output costs time, so they are packed into one."""
-    inputs, actions = policy.spec.actor_inputs, policy.spec.actions
-    state_sizes = policy.state_sizes[policy.actor_states]
-    sizes = {"logits": actions.heads * actions.width, "mean": actions.size, "log_std": actions.size}
-    sizes = {name: size for name, size in sizes.items() if size}
-    ends = np.cumsum([0, *sizes.values(), *state_sizes])
-    columns = list(map(slice, ends[:-1], ends[1:]))
-
-    def forward(*tensors: tf.Tensor) -> tf.Tensor:
-        observation = dict(zip(inputs, tensors, strict=False))
-        outputs = policy.forward(observation, tensors[len(inputs) :], critic=False)
-        flat = [tf.reshape(outputs.parameters[name], (-1, size)) for name, size in sizes.items()]
-        return tf.concat([*flat, *outputs.state], axis=1)
-
-    def bounded(*tensors: tf.Tensor) -> tf.Tensor:
-        if not rows or rows <= (config.microbatch_size or rows):
-            return forward(*tensors)
-        return in_pieces(
-            lambda some: forward(*(tf.gather(x, some) for x in tensors)),
-            rows,
-            config.microbatch_size or rows,
+def stray_task(
+    policy: Policy, inputs: Mapping[str, np.ndarray], rows: np.ndarray | bool
+) -> tuple[int, str, str] | None:
+    """The first of `rows` whose task id names no expert, the problem and its fix."""
+    if len(policy.experts) == 1:
+        return None
+    (key, index, start), count = policy.task_element(), len(policy.experts)
+    ids = inputs[key].reshape(len(inputs[key]), -1)[:, index]
+    for row in np.flatnonzero(rows & ((ids < start) | (ids >= start + count) | (ids % 1 != 0))):
+        fix = (
+            f" {count} experts take the whole numbers {start} to {start + count - 1}. Check "
+            "--num_experts and --expert_key."
         )
+        return int(row), f"gave the expert id {ids[row]:g}, out of range", fix
+    return None
 
-    call: Any = bounded
-    if not config.eager:
-        specs = [
-            tf.TensorSpec((rows, *space.shape), stored_dtype(space)) for space in inputs.values()
-        ]
-        specs += [tf.TensorSpec((rows, size)) for size in state_sizes]
-        call = direct(bounded, specs, xla=bool(rows) and suits_xla(policy, config))
 
-    def network(observation: Any, state: Any) -> tuple[Arrays, list[np.ndarray]]:
-        tensors = [*(tf.constant(observation[key]) for key in inputs), *map(tf.constant, state)]
-        packed = call(*tensors).numpy()
-        parts = [packed[:, part] for part in columns]
-        parameters = dict(zip(sizes, parts, strict=False))
-        if actions.heads:
-            parameters["logits"] = parts[0].reshape(-1, actions.heads, actions.width)
-        return parameters, parts[len(sizes) :]
-
-    return network
+def _in_pieces(
+    function: ArrayFunction, rows: int, size: int, inputs: Mapping[str, np.ndarray]
+) -> Arrays:
+    """The last piece overlaps the one before it, so that all have the same size."""
+    outputs: Arrays = {}
+    for start in [*range(0, rows - size, size), rows - size]:
+        piece = function({name: array[start : start + size] for name, array in inputs.items()})
+        for name, values in piece.items():
+            whole = outputs.setdefault(name, np.empty((rows, *values.shape[1:]), values.dtype))
+            whole[start : start + size] = values
+    return outputs

@@ -1,18 +1,29 @@
-"""How a buffer is cut into chunks, minibatches and microbatches.
+"""Cuts a buffer into chunks, minibatches and microbatches.
 
 A *chunk* is `length` successive rows of one lane; a feed-forward row is a chunk of length 1.
 Chunk `c` lies in lane `c % lanes` and starts at time `c // lanes * length`.
 """
 
 import dataclasses
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
-from tfppo.config import Config
-
 #: With whole episodes, much of the buffer is padding: this many chunks at a time skip most of it.
 _EPISODE_MICROBATCH = 256
+
+Count = TypeVar("Count")
+
+
+@dataclasses.dataclass(frozen=True)
+class BatchSettings:
+    """Fields of `Config`, which documents them."""
+
+    nepisodes: int | None
+    nminibatches: int | None
+    minibatch_size: int | None
+    microbatch_size: int | None
+    chunk_length: int | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,38 +37,41 @@ class BatchSizes:
     microbatch: int
 
     @classmethod
-    def of(cls, config: Config, capacity: int, lanes: int) -> "BatchSizes":
-        length = min(config.chunk_length or capacity, capacity) if config.cell else 1
+    def of(
+        cls, settings: BatchSettings, capacity: int, lanes: int, recurrent: bool
+    ) -> "BatchSizes":
+        length = min(settings.chunk_length or capacity, capacity) if recurrent else 1
         chunks = ceil_div(capacity, length) * lanes
-        if config.minibatch_size:
-            minibatch = min(max(1, config.minibatch_size // length), chunks)
+        if settings.minibatch_size:
+            minibatch = min(max(1, settings.minibatch_size // length), chunks)
         else:
-            minibatch = ceil_div(chunks, config.nminibatches or 1)
-        if config.microbatch_size:
-            microbatch = max(1, config.microbatch_size // length)
+            minibatch = ceil_div(chunks, settings.nminibatches or 1)
+        if settings.microbatch_size:
+            microbatch = max(1, settings.microbatch_size // length)
         else:
-            microbatch = _EPISODE_MICROBATCH if config.nepisodes else minibatch
+            microbatch = _EPISODE_MICROBATCH if settings.nepisodes else minibatch
         return cls(length, chunks, minibatch, min(microbatch, minibatch))
 
-    def minibatches(self, config: Config, count: int) -> int:
+    def minibatches(self, settings: BatchSettings, count: int) -> int:
         """How many minibatches `count` chunks make. None of them is empty."""
-        if config.minibatch_size:
+        if settings.minibatch_size:
             return ceil_div(count, self.minibatch)
-        return min(config.nminibatches or 1, count)
+        return min(settings.nminibatches or 1, count)
 
 
-def ceil_div(a: Any, b: Any) -> Any:
-    return (a + b - 1) // b
+def ceil_div(a: Count, b: int) -> Count:
+    """For an integer or a tensor."""
+    return (a + b - 1) // b  # type: ignore[operator]
 
 
-def occupied(valid: np.ndarray, length: int) -> np.ndarray:
+def occupied_chunks(valid: np.ndarray, length: int) -> np.ndarray:
     """The chunks that have any `valid` [time, lane] row."""
     if length > 1:
         valid = np.logical_or.reduceat(valid, np.arange(0, len(valid), length), axis=0)
     return np.flatnonzero(valid)
 
 
-def deal(
+def shuffle(
     chunks: np.ndarray, minibatches: int, epochs: int, width: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Shuffles `chunks` anew for each epoch, into minibatches whose sizes differ by at most 1.

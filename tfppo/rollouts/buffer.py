@@ -1,20 +1,26 @@
-"""The replay buffer: one rollout, each key in a `tf.Variable` of shape [capacity, lanes, ...]."""
+"""The buffer: one rollout, each key in a `tf.Variable` of shape [capacity, lanes, ...]."""
 
+import collections
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike, DTypeLike
 
+from tfppo.backend import private
 from tfppo.errors import UsageError, did_you_mean
-from tfppo.resources import Layout, require_memory, row_bytes
+from tfppo.resources import Layout, require_rollout_memory, row_bytes
 from tfppo.rollout import Rollout
-from tfppo.rollouts import batches as sampler
+from tfppo.rollouts.batches import ceil_div
 
 
 class Buffer:
-    """Holds `size` steps of `lanes` rows. If it has a key `valid`, rows without it are padding."""
+    """Holds `size` steps of `lanes` rows. If it has a key `valid`, rows without it are padding.
+
+    Every op on the variables has a GPU kernel. For that, int32 is stored as int64, and booleans
+    are read and written whole.
+    """
 
     def __init__(self, capacity: int, lanes: int = 1, *, device: str | None = None) -> None:
         if capacity < 1 or lanes < 1:
@@ -22,6 +28,9 @@ class Buffer:
         self.capacity, self.lanes, self.size = capacity, lanes, 0
         self._device = device
         self._variables: dict[str, tf.Variable] = {}
+        self._dtypes: dict[str, tf.DType] = {}
+        #: How often `write` has been called, by key.
+        self.writes: collections.Counter[str] = collections.Counter()
 
     def __contains__(self, key: str) -> bool:
         return key in self._variables
@@ -39,43 +48,47 @@ class Buffer:
     @property
     def layout(self) -> Layout:
         """The shape and dtype of one row, by key."""
-        return {k: (tuple(v.shape[2:]), v.dtype.as_numpy_dtype) for k, v in self._variables.items()}
+        return {k: (tuple(self[k].shape[2:]), t.as_numpy_dtype) for k, t in self._dtypes.items()}
 
     @property
     def version(self) -> tuple[int, int]:
         """Changes whenever the set of variables does."""
         return self.capacity, len(self._variables)
 
-    def register(self, key: str, shape: int | Iterable[int] = (), dtype: Any = "float32") -> None:
+    def register(
+        self, key: str, shape: int | Iterable[int] = (), dtype: DTypeLike = "float32"
+    ) -> None:
         """Adds a key, filled with zeros. `shape` is that of one row."""
         if key in self:
             raise UsageError(f"Duplicate key {key!r}: it is already registered.")
         try:
-            shape, dtype = (
-                tuple(shape) if isinstance(shape, Iterable) else (shape,),
-                tf.as_dtype(dtype),
-            )
+            shape = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+            kind = tf.as_dtype(dtype)
             np.broadcast_shapes(shape)
-            if dtype == tf.string:
+            if kind == tf.string:
                 raise TypeError("only numbers and booleans can be stored")
         except (TypeError, ValueError) as error:
             raise UsageError(f"Wrong shape or dtype for {key!r}: {error}.") from None
-        require_memory(row_bytes({key: (shape, dtype.as_numpy_dtype)}), self.capacity, self.lanes)
+        size = row_bytes({key: (shape, kind.as_numpy_dtype)})
+        require_rollout_memory(size, self.capacity, self.lanes)
         with self._placed():
-            zeros = tf.zeros((self.capacity, self.lanes, *shape), dtype)
+            zeros = tf.zeros(
+                (self.capacity, self.lanes, *shape), tf.int64 if kind == tf.int32 else kind
+            )
             self._variables[key] = tf.Variable(zeros, trainable=False)
+        self._dtypes[key] = kind
 
     def reserve(self, capacity: int) -> None:
         """Grows to at least `capacity` steps, keeping the contents."""
         if capacity > self.capacity:
-            require_memory(row_bytes(self.layout), capacity, self.lanes)
+            require_rollout_memory(row_bytes(self.layout), capacity, self.lanes)
             for key, old in self._variables.items():
                 with self._placed():
                     more = tf.zeros((capacity - self.capacity, *old.shape[1:]), old.dtype)
                     self._variables[key] = tf.Variable(tf.concat([old, more], 0), trainable=False)
             self.capacity = capacity
 
-    def add(self, step: Mapping[str, Any]) -> None:
+    def add(self, step: Mapping[str, ArrayLike]) -> None:
         """Writes the next step: `[lanes, ...]` for each of some keys."""
         if self.size == self.capacity:
             raise UsageError(
@@ -86,16 +99,24 @@ class Buffer:
         self.put(np.full(self.lanes, self.size), np.arange(self.lanes), rows)
         self.size += 1
 
-    def put(self, time: np.ndarray, lane: np.ndarray, rows: Mapping[str, Any]) -> None:
+    def put(self, time: np.ndarray, lane: np.ndarray, rows: Mapping[str, ArrayLike]) -> None:
         """Writes rows in place, at the given times and lanes."""
         if len(time):
             where = tf.constant(np.stack([time, lane], axis=1))
             for key, values in rows.items():
-                self[key].scatter_nd_update(where, values)
+                variable, values = self[key], self._widened(key, values)
+                if variable.dtype == tf.bool:
+                    variable.assign(tf.tensor_scatter_nd_update(variable, where, values))
+                else:
+                    variable.scatter_nd_update(where, values)
 
-    def write(self, key: str, values: Any) -> None:
+    def assign(self, key: str, values: ArrayLike) -> None:
+        """Replaces a key at full capacity, unchecked. It also works inside a program."""
+        self[key].assign(self._widened(key, values), read_value=False)
+
+    def write(self, key: str, values: ArrayLike) -> None:
         """Writes a whole key: `[size, lanes, ...]` or `[capacity, lanes, ...]`."""
-        variable, steps = self[key], len(values) if np.ndim(values) else 0
+        variable, steps = self[key], np.shape(values)[0] if np.ndim(values) else 0
         if steps > self.capacity:
             raise UsageError(
                 f"Overflow: {steps} steps of {key!r} exceed the capacity, {self.capacity}."
@@ -105,10 +126,11 @@ class Buffer:
         if not self.size and key != "valid" and "valid" in self:
             self["valid"][:steps].assign(tf.ones((steps, self.lanes), bool))
         self.size = self.size or steps
+        self.writes[key] += 1
 
     def read(self, key: str) -> tf.Tensor:
         """`[size, lanes, ...]`"""
-        return self[key][: self.size]
+        return self._narrowed(key, self[key][: self.size])
 
     def clear(self) -> None:
         """Forgets the rows and keeps the keys."""
@@ -118,7 +140,7 @@ class Buffer:
 
     def rollout(self) -> Rollout:
         """The keys as a record of the variables themselves, so it shows whatever is stored now."""
-        return Rollout.from_keys(self._variables)
+        return Rollout.from_keys({key: self._narrowed(key, self[key]) for key in self})
 
     def valid(self) -> np.ndarray:
         """[capacity, lanes]: which rows hold data."""
@@ -132,39 +154,62 @@ class Buffer:
         values = ((key, self.take(rows, [key])[key].numpy()) for key in keys or self)
         return {key: {f.__name__: float(f(x)) for f in statistics} for key, x in values}
 
-    def sample(self, rows: int, seed: Any = None) -> dict[str, tf.Tensor]:
+    def sample(
+        self, rows: int, seed: int | np.random.Generator | None = None
+    ) -> dict[str, tf.Tensor]:
         """A random batch of different valid rows."""
         available = self._rows()
         if not 0 < rows <= len(available):
             raise UsageError(f"Cannot sample {rows} rows: the buffer holds {len(available)}.")
         return self.take(np.random.default_rng(seed).choice(available, rows, replace=False))
 
-    def minibatches(self, size: int, seed: Any = None) -> Iterator[dict[str, tf.Tensor]]:
+    def minibatches(
+        self, size: int, seed: int | np.random.Generator | None = None
+    ) -> Iterator[dict[str, tf.Tensor]]:
         """Every valid row once, shuffled, in batches of at most `size` that differ by at most 1."""
         if size < 1:
             raise UsageError(f"A minibatch needs at least 1 row, not {size}.")
         order = np.random.default_rng(seed).permutation(self._rows())
-        return map(self.take, np.array_split(order, sampler.ceil_div(len(order), size)))
+        return map(self.take, np.array_split(order, ceil_div(len(order), size)))
 
-    def take(self, rows: Any, keys: Iterable[str] | None = None) -> dict[str, tf.Tensor]:
+    def take(self, rows: tf.Tensor, keys: Iterable[str] | None = None) -> dict[str, tf.Tensor]:
         """The rows numbered `time * lanes + lane`, without reading the rest of any variable."""
         variables = {key: self[key] for key in (self if keys is None else keys)}
-        if tf.__internal__.get_enclosing_xla_context():  # XLA reads in place, and has no such op.
+        if private.in_xla():  # XLA reads in place, and has no op that gathers from a variable.
             flat = {key: tf.reshape(v, (-1, *v.shape[2:])) for key, v in variables.items()}
-            return {key: tf.gather(values, rows) for key, values in flat.items()}
-        where = tf.stack([rows // self.lanes, rows % self.lanes], axis=-1)
-        return {key: variable.gather_nd(where) for key, variable in variables.items()}
+            taken = {key: tf.gather(values, rows) for key, values in flat.items()}
+        else:
+            where = tf.stack([rows // self.lanes, rows % self.lanes], axis=-1)
+            taken = {
+                key: tf.gather_nd(v.value(), where) if v.dtype == tf.bool else v.gather_nd(where)
+                for key, v in variables.items()
+            }
+        return {key: self._narrowed(key, values) for key, values in taken.items()}
 
-    def chunks(self, chunks: tf.Tensor, length: int, keys: Iterable[str]) -> dict[str, tf.Tensor]:
-        """The rows of some chunks, flat and time-major. Of the state, only each chunk's first."""
+    def chunks(
+        self, chunks: tf.Tensor, length: int, keys: Collection[str], *, fill: bool = False
+    ) -> dict[str, tf.Tensor]:
+        """The rows of some chunks, flat and time-major. Of the state, only each chunk's first.
+
+        With `fill`, padding shows a copy of a real row, though not as `valid`. Whatever is computed
+        from it is then finite, which matters because 0 × NaN is NaN.
+        """
         time = chunks // self.lanes * length + tf.range(length)[:, None]
         rows = tf.minimum(time, self.capacity - 1) * self.lanes + chunks % self.lanes
-        keys = list(keys)
+        rows, taken = tf.reshape(rows, [-1]), {}
+        if fill:
+            valid = self.take(rows, ["valid"])["valid"] & tf.reshape(time < self.capacity, [-1])
+            real = tf.gather(rows, tf.argmax(tf.cast(valid, tf.int32), output_type=tf.int32))
+            rows, taken["valid"] = tf.where(valid, rows, real), valid
         states = [key for key in keys if key.startswith("state/")]
-        taken = self.take(tf.reshape(rows, [-1]), [key for key in keys if key not in states])
-        if "valid" in taken and self.capacity % length:
-            taken["valid"] &= tf.reshape(time < self.capacity, [-1])
-        return taken | self.take(rows[0], states)
+        others = [key for key in keys if key not in states and key not in taken]
+        return taken | self.take(rows, others) | self.take(rows[: chunks.shape[0]], states)
+
+    def _widened(self, key: str, values: ArrayLike) -> ArrayLike:
+        return tf.cast(values, tf.int64) if self._dtypes[key] == tf.int32 else values
+
+    def _narrowed(self, key: str, values: tf.Tensor) -> tf.Tensor:
+        return tf.cast(values, tf.int32) if self._dtypes[key] == tf.int32 else values
 
     def _rows(self) -> np.ndarray:
         rows = np.flatnonzero(self.valid())
@@ -172,12 +217,12 @@ class Buffer:
             raise UsageError("The buffer is empty.")
         return rows
 
-    def _checked(self, key: str, values: Any, leading: tuple[int, ...]) -> tf.Tensor:
+    def _checked(self, key: str, values: ArrayLike, leading: tuple[int, ...]) -> tf.Tensor:
         variable = self[key]
         expected = (*leading, *variable.shape[2:])
         if tuple(np.shape(values)) != expected:
             raise UsageError(f"Wrong shape for {key!r}: {tuple(np.shape(values))}, not {expected}.")
         return tf.constant(np.asarray(values).astype(variable.dtype.as_numpy_dtype))
 
-    def _placed(self) -> contextlib.AbstractContextManager[Any]:
+    def _placed(self) -> contextlib.AbstractContextManager[object]:
         return tf.device(self._device) if self._device else contextlib.nullcontext()

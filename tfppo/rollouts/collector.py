@@ -1,22 +1,24 @@
-"""The collector: plays policies in a pool of environments, and leaves a rollout in each buffer."""
+"""The collector: plays policies in a `VecEnv`, and leaves a rollout in each policy's buffer."""
 
-import dataclasses
 from collections.abc import Mapping
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
+from tfppo.backend.programs import Execution
 from tfppo.config import Config
-from tfppo.envs.time_step import Episode
+from tfppo.envs.episodes import Episode
 from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import UsageError
 from tfppo.networks.policy import Policy
-from tfppo.rollouts.actor import Actor, Player
-from tfppo.rollouts.batches import ceil_div
+from tfppo.rollouts.actor import Player, PolicyActor
+from tfppo.rollouts.batches import BatchSettings, ceil_div
 from tfppo.rollouts.buffer import Buffer
-from tfppo.rollouts.value_pass import Estimator, ValuePass
-from tfppo.rollouts.writer import RolloutWriter, make_buffers
+from tfppo.rollouts.estimator import Estimator, EstimatorSettings
+from tfppo.rollouts.layout import decision_layout, make_buffers
+from tfppo.rollouts.value_pass import ValuePass
+from tfppo.rollouts.writer import RolloutWriter, WriterSettings
 
 #: Steps of room per episode at the start, where no time limit or only a long one is known.
 _EPISODE_ROOM = 1024
@@ -24,15 +26,6 @@ _EPISODE_ROOM = 1024
 
 class Interrupted(Exception):
     """Collection stopped because `Collector.interrupt` was set."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Team:
-    """What serves the lanes of one policy."""
-
-    player: Player
-    writer: RolloutWriter
-    value_pass: ValuePass
 
 
 class Collector:
@@ -49,18 +42,25 @@ class Collector:
     ) -> None:
         self.envs = envs
         self.config = config = config or envs.config
-        policies = dict.fromkeys(envs.frames, policy) if isinstance(policy, Policy) else policy
-        self.teams: dict[str, Team] = {}
-        for name, frame in envs.frames.items():
-            model = policies[name]
-            if reason := frame.spec.difference(model.spec):
+        policies = dict.fromkeys(envs.specs, policy) if isinstance(policy, Policy) else policy
+        execution, capacity = config.select(Execution), first_capacity(envs, config)
+        #: By policy name: who acts, what stores the steps, and what completes the rows.
+        self.players: dict[str, Player] = {}
+        self.writers: dict[str, RolloutWriter] = {}
+        self.value_passes: dict[str, ValuePass] = {}
+        for name, step in envs.time_steps.items():
+            model, seeds = policies[name], config.seeds(f"actions of {name}", rank)
+            if reason := step.spec.difference(model.spec):
                 raise UsageError(f"The policy does not fit {name}: {reason}.")
-            buffers = make_buffers(model, config, first_capacity(envs, config), frame.lanes)
-            actor = Actor(model, config, frame.lanes, config.seeds(f"actions of {name}", rank))
-            self.teams[name] = Team(
-                Player(actor, frame),
-                RolloutWriter(model, frame, *buffers, config),
-                ValuePass(model, *buffers, config, advantage),
+            buffers = make_buffers(model, capacity, step.lanes, execution.buffer_device)
+            actor = PolicyActor(model, execution, seeds, step.lanes, config.microbatch_size)
+            self.players[name] = Player(actor, step)
+            self.writers[name] = RolloutWriter(
+                step, decision_layout(model), *buffers, config.select(WriterSettings)
+            )
+            estimator = config.select(EstimatorSettings).bind(advantage)
+            self.value_passes[name] = ValuePass(
+                model, *buffers, estimator, config.gamma, config.select(BatchSettings), execution
             )
         #: The environment steps and the finished episodes of the latest collection.
         self.timesteps = 0
@@ -70,19 +70,20 @@ class Collector:
         #: How the latest collection's seconds divide between `environment` and `acting`.
         self.seconds: dict[str, float] = {}
         self._fresh, self._env_seconds = True, 0.0
+        self._pairs = list(zip(self.players.values(), self.writers.values(), strict=True))
         #: While a collection is under way or after it failed: the state from before it.
         self._before: dict[str, Any] | None = None
 
     @property
     def buffer(self) -> Buffer:
         """The buffer of the only policy."""
-        if len(self.teams) > 1:
-            raise UsageError(f"There are several policies, {', '.join(self.teams)}: use buffers.")
+        if len(self.buffers) > 1:
+            raise UsageError(f"There are several policies, {', '.join(self.buffers)}: use buffers.")
         return next(iter(self.buffers.values()))
 
     @property
     def buffers(self) -> dict[str, Buffer]:
-        return {name: team.writer.buffer for name, team in self.teams.items()}
+        return {name: writer.buffer for name, writer in self.writers.items()}
 
     def collect(
         self,
@@ -116,10 +117,13 @@ class Collector:
         rollouts = {name: buffer.rollout() for name, buffer in self.buffers.items()}
         return rollouts if len(rollouts) > 1 else rollouts.popitem()[1]
 
-    def estimate(self) -> None:
-        """Writes advantages and value targets for what the buffers hold now."""
-        for team in self.teams.values():
-            team.value_pass.estimate()
+    def estimate(self, *, overwrite: bool = True) -> None:
+        """Writes advantages and value targets for what the buffers hold now.
+
+        Without `overwrite`, either one stays if the user has written it since the collection.
+        """
+        for value_pass in self.value_passes.values():
+            value_pass.estimate(overwrite)
 
     def warm_up(self, num_timesteps: int) -> None:
         """Collects rows for the normalisers to start from. Their episodes are then dropped."""
@@ -136,73 +140,75 @@ class Collector:
         self._fresh, self._before = True, None
 
     def _gather(self, num_timesteps: int, num_episodes: int) -> None:
-        envs, teams = self.envs, self.teams.values()
+        envs = self.envs
         if self._fresh or (num_episodes and (envs.lengths.any() or not envs.vectorizer.replayable)):
             envs.reset()
-            for team in teams:
-                team.writer.carried = {}
+            for writer in self.writers.values():
+                writer.carried = {}
         self._fresh = False
-        for team in teams:
-            team.writer.buffer.reserve(ceil_div(num_timesteps, envs.num_env))
-            team.player.actor.refresh()
-            team.writer.begin()
+        for player, writer in self._pairs:
+            writer.buffer.reserve(ceil_div(num_timesteps, envs.num_env))
+            player.actor.refresh()
+            writer.begin()
 
-        if num_timesteps:
-            while self.timesteps < num_timesteps:
-                self.episodes += self._step(None)
-        else:
-            self.episodes = envs.play_episodes(num_episodes, self._step, self.config.episode_limit)
-            self._fresh = not envs.vectorizer.replayable  # Such copies ran on while they "waited".
+        with envs.playing():
+            if num_timesteps:
+                while self.timesteps < num_timesteps:
+                    self.episodes += self._step(None)
+            else:
+                limit = self.config.episode_limit
+                self.episodes = envs.play_episodes(num_episodes, self._step, limit)
+                self._fresh = not envs.vectorizer.replayable  # Its copies ran on as they "waited".
 
-        for team in teams:
-            writer = team.writer
+        for name, writer in self.writers.items():
             writer.finish()
-            team.value_pass.appraise(
-                np.isin(range(writer.frame.lanes), writer.carried.get("lanes", ()))
-            )
+            carried = np.isin(range(writer.buffer.lanes), writer.carried.get("lanes", ()))
+            self.value_passes[name].complete(carried)
             writer.carry()
 
     def _step(self, running: np.ndarray | None) -> list[Episode]:
         if self.interrupt:
             raise Interrupted
-        for team in self.teams.values():
-            team.writer.note_decision(*team.player.play())
+        for player, writer in self._pairs:
+            writer.note_decision(*player.play())
         self.timesteps += self.envs.count(running)
         start = perf_counter()
         episodes = self.envs.step(running)
         self._env_seconds += perf_counter() - start
-        for team in self.teams.values():
-            team.writer.note_outcome(running)
+        for _, writer in self._pairs:
+            writer.note_outcome(running)
         return episodes
 
     def state(self) -> dict[str, Any]:
         """All that the next collection depends on, apart from the policies."""
         if self._before is not None:
             return self._before
-        teams = {
+        policies = {
             name: {
-                "rng": team.player.actor.rng.bit_generator.state,
-                "memory": team.player.state,
-                "carried": team.writer.carried,
-                "lanes": [variable.numpy() for variable in team.value_pass.variables],
-                "capacities": [team.writer.buffer.capacity, team.writer.bootstraps.capacity],
+                "rng": self.players[name].actor.rng.bit_generator.state,
+                "memory": self.players[name].state,
+                "carried": writer.carried,
+                "lanes": [variable.numpy() for variable in self.value_passes[name].variables],
+                "capacities": [writer.buffer.capacity, writer.bootstraps.capacity],
             }
-            for name, team in self.teams.items()
+            for name, writer in self.writers.items()
         }
-        return {"envs": self.envs.state(), "fresh": self._fresh, "teams": teams}
+        return {"envs": self.envs.state(), "fresh": self._fresh, "policies": policies}
 
     def restore(self, state: dict[str, Any]) -> bool:
         """Returns to `state`. False if the episodes could not be restored, and new ones began."""
         restored = self.envs.restore(state["envs"], replay=not state["fresh"])
         self._fresh, self._before = not restored, None
-        for name, team in self.teams.items():
-            saved = state["teams"][name]
-            team.player.actor.rng.bit_generator.state = saved["rng"]
-            team.player.state, team.writer.carried = saved["memory"], saved["carried"]
-            for variable, value in zip(team.value_pass.variables, saved["lanes"], strict=True):
+        for name, writer in self.writers.items():
+            saved, player = state["policies"][name], self.players[name]
+            player.actor.rng.bit_generator.state = saved["rng"]
+            player.state, writer.carried = saved["memory"], saved["carried"]
+            for variable, value in zip(
+                self.value_passes[name].variables, saved["lanes"], strict=True
+            ):
                 variable.assign(value)
-            team.writer.buffer.reserve(saved["capacities"][0])
-            team.writer.bootstraps.reserve(saved["capacities"][1])
+            writer.buffer.reserve(saved["capacities"][0])
+            writer.bootstraps.reserve(saved["capacities"][1])
         return restored or state["fresh"]
 
 
@@ -211,4 +217,4 @@ def first_capacity(envs: VecEnv, config: Config) -> int:
     if config.nsteps:
         return config.nsteps
     limit = min(envs.time_limit or _EPISODE_ROOM // 4, _EPISODE_ROOM)
-    return ceil_div(config.nepisodes, envs.num_env) * limit
+    return ceil_div(config.nepisodes or 1, envs.num_env) * limit

@@ -1,47 +1,75 @@
 """Collection from a `TensorEnv` as one compiled program. The rows never leave the device."""
 
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from gymnasium import spaces
 
-from tfppo.backend.programs import Program, suits_xla
+from tfppo.backend.programs import Execution, Program
 from tfppo.config import Config
-from tfppo.envs.time_step import Episode
+from tfppo.envs.checks import value_range
+from tfppo.envs.episodes import Episode
+from tfppo.envs.spaces import MASK, LeafSpace
 from tfppo.envs.vec_env import VecEnv
-from tfppo.errors import EnvError
+from tfppo.errors import EnvError, UsageError
+from tfppo.maths.loops import Nest, merge_axes
+from tfppo.networks.policy import Policy
 from tfppo.rollouts.batches import ceil_div
 from tfppo.rollouts.collector import Collector, Interrupted
-from tfppo.rollouts.tensor_loop import Tensors, Unroll
+from tfppo.rollouts.estimator import Estimator
+from tfppo.rollouts.tensor_loop import TensorLoop, Tensors
 from tfppo.tensor.env import TensorEnv, bare
 
-_FAULTS = (
-    "returned NaN or infinity in its reward",
-    "returned NaN or infinity in its observation",
-    "gave an expert id out of range",
-    "had no legal action",
-)
 
-
-def compiled_env(envs: VecEnv, config: Config) -> TensorEnv | None:
-    """The pool's environment, if it is a tensor one and nothing asks for a stop on the host."""
-    games = getattr(envs.vectorizer, "games", None)
+def make_collector(
+    envs: VecEnv,
+    policies: Mapping[str, Policy],
+    config: Config,
+    advantage: Estimator | None,
+    rank: int,
+) -> Collector:
+    """The compiled kind, if the environment is in tensors and nothing needs a stop on the host."""
+    adapters = getattr(envs.vectorizer, "adapters", None)
     on_host = config.eager or config.nepisodes or config.wrappers or config.frame_stack > 1
-    return bare(games[0].env) if games and not on_host else None
+    env = bare(adapters[0].env) if adapters and not on_host else None
+    if env is not None and not envs.spec.critic_leaves:
+        return TensorCollector(env, envs, policies, config, advantage=advantage, rank=rank)
+    return Collector(envs, policies, config, advantage=advantage, rank=rank)
 
 
 class TensorCollector(Collector):
     """Leaves the same rows in the same buffer. Whole episodes are collected the usual way."""
 
-    def __init__(self, envs: VecEnv, env: TensorEnv, **kwargs: Any) -> None:
-        super().__init__(envs, **kwargs)
-        (self._team,) = self.teams.values()
-        value_pass, limit = self._team.value_pass, envs.time_limit or np.iinfo(np.int32).max
-        self._unroll = Unroll(env, value_pass.policy, envs.num_env, limit)
+    def __init__(self, env: TensorEnv, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        ((self._name, self._value_pass),) = self.value_passes.items()
+        policy, execution = self._value_pass.policy, self.config.select(Execution)
+        self._loop = TensorLoop(env, policy, self.envs.num_env)
         self._carry: Tensors = {}
-        xla = suits_xla(value_pass.policy, self.config)
-        self._draw = Program(self._unroll.draw)
-        self._play = Program(self._play_and_store, xla=xla, version=value_pass.version)
+        #: What each column of the compiled loop's faults means.
+        self._problems: list[str] = []
+        self._draw = Program(self._loop.draw, version=self._version)
+        self._play = Program(
+            self._play_and_store,
+            xla=lambda: execution.uses_xla(lambda: policy.suits_xla),
+            version=self._version,
+        )
+
+    def _version(self) -> Hashable:
+        """A trace holds the values that the environment's attributes had."""
+        attributes = self.envs.attributes
+        values = {
+            name: [np.asarray(x).tobytes() if isinstance(x, np.ndarray) else repr(x) for x in each]
+            for name, each in attributes.latest.items()
+        }
+        for name in (name for name, each in values.items() if len(set(each)) > 1):
+            raise UsageError(
+                f"A tensor environment's copies share {name}. Give set_attr one value."
+            )
+        shared = tuple((name, each[0]) for name, each in sorted(values.items()))
+        return self._value_pass.version(), shared, attributes.unrecorded
 
     def _gather(self, num_timesteps: int, num_episodes: int) -> None:
         if num_episodes:
@@ -51,39 +79,42 @@ class TensorCollector(Collector):
             return
         if self.interrupt:
             raise Interrupted
-        lanes, writer = self.envs.num_env, self._team.writer
+        lanes, bootstraps = self.envs.num_env, self._value_pass.bootstraps
         steps = ceil_div(num_timesteps, lanes)
-        writer.buffer.reserve(steps)
-        writer.bootstraps.reserve(min(steps, steps // self._unroll.time_limit + 2) * lanes)
+        self.buffer.reserve(steps)
+        bootstraps.reserve(min(steps, steps // self._loop.time_limit + 2) * lanes)
         if self._fresh or not self._carry:
-            self._carry, self._fresh = self._unroll.start(self._seed()), False
+            self._carry, self._fresh = self._loop.start(self._seed()), False
 
         self._carry, report = self._play(self._carry, self._draw(self._seed(), steps))
         returns, lengths, faults, cut = (tensor.numpy() for tensor in report)
         for step, env, fault in np.argwhere(faults):
             when = f"at step {step + 1} of this rollout"
-            raise EnvError(f"Environment {env} {_FAULTS[fault]} {when}.")
+            raise EnvError(f"Environment {env} {self._problems[fault]} {when}.")
         self.timesteps = steps * lanes
-        writer.buffer.size, writer.bootstraps.size = steps, int(cut)
+        self.buffer.size, bootstraps.size = steps, int(cut)
         ended = np.nonzero(lengths)
         columns = ended[1], returns[ended], lengths[ended]
         self.episodes = list(map(Episode, *(column.tolist() for column in columns)))
-        self._team.value_pass.appraise(np.zeros(lanes, bool))
+        self._value_pass.complete(np.zeros(lanes, bool))
 
     def _seed(self) -> tf.Tensor:
-        return tf.constant(self._team.player.actor.rng.integers(2**31, size=2, dtype=np.int32))
+        rng = self.players[self._name].actor.rng
+        return tf.constant(rng.integers(2**31, size=2, dtype=np.int32))
 
-    def _play_and_store(self, carry: Tensors, drawn: Tensors) -> tuple[Tensors, Any]:
+    def _play_and_store(self, carry: Tensors, drawn: Tensors) -> tuple[Tensors, Nest]:
         """Also reports ended episodes' returns and lengths, faults, and the cut traces' count."""
-        carry, kept = self._unroll.run(carry, drawn)
+        carry, kept = self._loop.run(carry, drawn)
         rows, after = kept["row"], kept["after"]
-        following = self._unroll.observe(tf.nest.map_structure(_flat, after["env"]))
+        following = self._loop.observe(tf.nest.map_structure(merge_axes, after["env"]))
         last = tf.concat([rows["last"][:-1], tf.ones_like(rows["last"][-1:])], axis=0)
-        cut = _flat(last & ~rows["terminated"])
+        cut = merge_axes(last & ~rows["terminated"])
         self._store_rows(rows | {"last": last})
-        self._store_bootstraps(following, cut)
+        self._store_bootstraps(self._loop.stored(following), cut)
         lengths = tf.where(rows["last"], after["length"], 0)
         faults = self._faults(rows, following, cut)
+        self._problems = list(faults)
+        faults = tf.reshape(tf.stack(list(faults.values()), axis=-1), (*last.shape, len(faults)))
         return carry, (after["return"], lengths, faults, tf.math.count_nonzero(cut))
 
     def _store_rows(self, rows: Tensors) -> None:
@@ -92,36 +123,37 @@ class TensorCollector(Collector):
         rows |= {"reward": self.config.reward_scale * reward, "valid": every, "active": every}
         for key, values in rows.items():
             spare = self.buffer.capacity - values.shape[0]
+            values = tf.cast(values, self.buffer.layout[key][1])
             padding = tf.zeros((spare, *values.shape[1:]), values.dtype)
-            self.buffer[key].assign(tf.concat([values, padding], axis=0))
+            self.buffer.assign(key, tf.concat([values, padding], axis=0))
 
     def _store_bootstraps(self, following: Tensors, cut: tf.Tensor) -> None:
-        table = self._team.writer.bootstraps
+        table = self._value_pass.bootstraps
         cuts_first = tf.argsort(tf.cast(~cut, tf.int32), stable=True)[: table.capacity]
         rows = tf.pad(cuts_first, [[0, max(0, table.capacity - cut.shape[0])]])
-        table["row"].assign(tf.cast(rows, tf.int64)[:, None])
+        table.assign("row", tf.cast(rows, tf.int64)[:, None])
         for name, values in following.items():
             if f"observation/{name}" in table:
-                table[f"observation/{name}"].assign(tf.gather(values, rows)[:, None])
+                table.assign(f"observation/{name}", tf.gather(values, rows)[:, None])
 
-    def _faults(self, rows: Tensors, following: Tensors, cut: tf.Tensor) -> tf.Tensor:
-        """[time, lane, `_FAULTS`]. XLA ignores assertions, so the host has to look."""
-        policy, none = self._unroll.policy, tf.zeros_like(cut)
-        seen = {name: _flat(rows[f"observation/{name}"]) for name in policy.spec.inputs}
-        unreadable, stray, stuck = none, none, none
-        for name, values in seen.items():
-            if values.dtype.is_floating:
-                unreadable |= _non_finite(values) | (cut & _non_finite(following[name]))
+    def _faults(self, rows: Tensors, following: Tensors, cut: tf.Tensor) -> Tensors:
+        """The rows that have each problem. XLA ignores assertions, so the host has to look."""
+        policy = self._loop.policy
+        faults = {"returned NaN or infinity in its reward": _non_finite(merge_axes(rows["reward"]))}
+        seen = {name: merge_axes(rows[f"observation/{name}"]) for name in policy.spec.inputs}
+        for name, space in policy.spec.inputs.items():
+            if np.dtype(space.dtype).kind == "f":
+                problem, test = "returned NaN or infinity", _non_finite
+            else:
+                problem, test = "gave a value outside its space", _misfit(space)
+            faults[f"{problem} in its {name}"] = test(seen[name]) | (cut & test(following[name]))
         if len(policy.experts) > 1:
             task = policy.expert_of(seen)
-            stray = (task < 0) | (task >= len(policy.experts))
+            faults["gave an expert id out of range"] = (task < 0) | (task >= len(policy.experts))
         if policy.spec.mask_size:
-            legal = tf.pad(tf.cast(_flat(rows["action_mask"]), tf.int32), [[0, 0], [0, 2]])
-            legal += tf.one_hot(policy.spec.mask_size, legal.shape[1], dtype=tf.int32)
-            choices = tf.reduce_sum(tf.gather(legal, policy.spec.mask_index, axis=1), axis=-1)
-            stuck = tf.reduce_any(choices == 0, axis=-1)
-        faults = [_non_finite(_flat(rows["reward"])), unreadable, stray, stuck]
-        return tf.reshape(tf.stack(faults, axis=-1), (*rows["reward"].shape, len(_FAULTS)))
+            free = tf.reduce_any(policy.legal(merge_axes(rows[MASK])), axis=-1)
+            faults["had no legal action"] = _any(~free)
+        return faults
 
     def state(self) -> dict[str, Any]:
         if self._before is not None:
@@ -133,15 +165,28 @@ class TensorCollector(Collector):
         super().restore(state | {"fresh": True})
         self._carry, self._fresh = {}, not state.get("tensors")
         if not self._fresh:
-            form = self._unroll.start(tf.zeros(2, tf.int32))
+            form = self._loop.start(tf.zeros(2, tf.int32))
             self._carry = tf.nest.pack_sequence_as(form, list(map(tf.constant, state["tensors"])))
         return state["fresh"]
 
 
-def _flat(x: tf.Tensor) -> tf.Tensor:
-    """From [time, lane, ...] to [rows, ...]."""
-    return tf.reshape(x, (-1, *x.shape[2:]))
+def _any(flags: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_any(tf.reshape(flags, (flags.shape[0], -1)), axis=1)
 
 
 def _non_finite(rows: tf.Tensor) -> tf.Tensor:
-    return ~tf.reduce_all(tf.math.is_finite(tf.reshape(rows, (rows.shape[0], -1))), axis=1)
+    return _any(~tf.math.is_finite(tf.cast(rows, tf.float32)))
+
+
+def _misfit(space: LeafSpace) -> Callable[[tf.Tensor], tf.Tensor]:
+    """Finds the rows of an integer input that hold a fraction, or a category that there is not."""
+
+    def test(rows: tf.Tensor) -> tf.Tensor:
+        values = tf.cast(rows, tf.float64)
+        wrong = values != tf.round(values)
+        if not isinstance(space, spaces.Box):
+            low, high = np.array(value_range(space), float)
+            wrong |= (values < low) | (values > high)
+        return _any(wrong)
+
+    return test

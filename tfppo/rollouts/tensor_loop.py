@@ -1,25 +1,29 @@
 """A policy and a `TensorEnv` stepping together inside one program."""
 
 import functools
-from typing import Any
 
 import tensorflow as tf
 
-from tfppo.distributions.action import draw_noise
-from tfppo.envs.spaces import assemble, stored_dtype
-from tfppo.envs.spec import MASK
-from tfppo.maths.loops import scan
+from tfppo.envs.episodes import NO_LIMIT, episode_ends
+from tfppo.envs.spaces import MASK, assemble
+from tfppo.errors import EnvError
+from tfppo.maths.loops import Nest, scan, where_rows
 from tfppo.networks.policy import Policy
 from tfppo.tensor.env import TensorEnv
 
-Tensors = dict[str, Any]
+Tensors = dict[str, Nest]
 
 
-class Unroll:
+class TensorLoop:
     """The *carry* is what a lane takes from step to step: `env`, `memory`, `return`, `length`."""
 
-    def __init__(self, env: TensorEnv, policy: Policy, lanes: int, time_limit: int) -> None:
-        self.env, self.policy, self.lanes, self.time_limit = env, policy, lanes, time_limit
+    def __init__(self, env: TensorEnv, policy: Policy, lanes: int) -> None:
+        self.env, self.policy, self.lanes = env, policy, lanes
+        self._noise = policy.noise_layout
+
+    @property
+    def time_limit(self) -> int:
+        return self.env.max_episode_steps or NO_LIMIT
 
     def start(self, seed: tf.Tensor) -> Tensors:
         sizes = self.policy.state_sizes[self.policy.actor_states]
@@ -32,12 +36,11 @@ class Unroll:
 
     def draw(self, seed: tf.Tensor, steps: int) -> Tensors:
         """All that is random, [steps, ...]. It costs far less in bulk, and outside XLA."""
-        actions, seeds = self.policy.spec.actions, tf.random.split(seed, 3)
-        shape = steps, self.lanes
+        seeds, shape = tf.random.split(seed, 3), (steps, self.lanes)
         starts = self.env.initial(seeds[0], steps * self.lanes)
         return {
             "start": tf.nest.map_structure(lambda x: tf.reshape(x, (*shape, *x.shape[1:])), starts),
-            "noise": draw_noise(seeds[1], shape, actions.heads, actions.width, actions.size),
+            "noise": self._noise.draw_stateless(seeds[1], shape),
             "seed": tf.random.split(seeds[2], steps),
         }
 
@@ -46,34 +49,43 @@ class Unroll:
         _, example = self._step(carry, tf.nest.map_structure(lambda x: x[0], drawn))
         return scan(self._step, carry, drawn, tf.nest.map_structure(lambda x: x.dtype, example))
 
-    def observe(self, state: Any) -> Tensors:
-        """The policy's inputs by name, and any action mask."""
+    def observe(self, state: Nest) -> Tensors:
+        """The policy's inputs by name, as the environment gives them, and any action mask."""
         observation, spec = self.env.observe(state), self.policy.spec
         seen = {MASK: tf.cast(observation[MASK], tf.bool)} if spec.mask_size else {}
+        rows = tf.nest.flatten(state)[0].shape[0]
         for leaf in spec.observation_leaves:
-            seen[leaf.name] = tf.cast(leaf.pick(observation), stored_dtype(leaf.space))
+            seen[leaf.name] = values = tf.convert_to_tensor(leaf.pick(observation))
+            if not values.shape.is_compatible_with(expected := (rows, *leaf.space.shape)):
+                raise EnvError(
+                    f"The environment's observe() gave {leaf.name} the shape {values.shape} for "
+                    f"{rows} states. Its space makes that {expected}."
+                )
         return seen
+
+    def stored(self, seen: Tensors) -> Tensors:
+        """What `observe` gave, in the types of the spaces."""
+        layout = self.policy.spec.layout
+        return {
+            name: tf.cast(x, layout[name][1]) if name != MASK else x for name, x in seen.items()
+        }
 
     def _step(self, carry: Tensors, drawn: Tensors) -> tuple[Tensors, Tensors]:
         policy, seen = self.policy, self.observe(carry["env"])
-        outputs = policy.forward(seen, carry["memory"], critic=False)
-        sample = policy.distribution(outputs.parameters, seen.get(MASK)).choose(drawn["noise"])
-        action = assemble(policy.spec.action_space, iter(policy.decode(sample).values()).__next__)
+        memory = {f"state_{i}": x for i, x in enumerate(carry["memory"])}
+        decision = policy.decide(self.stored(seen) | memory, self._noise.noise(drawn["noise"]))
+        action = assemble(policy.spec.action_space, decision.action.values())
         state, reward, terminated = self.env.transition(carry["env"], action, drawn["seed"])
 
         reward, length = tf.cast(reward, tf.float32), carry["length"] + 1
-        ended = terminated | (length >= self.time_limit)
+        ended = episode_ends(terminated, False, length, self.time_limit)
         row = {"reward": reward, "terminated": terminated, "last": ended, "first": length == 1}
         row |= {key if key == MASK else f"observation/{key}": x for key, x in seen.items()}
-        row |= {f"action/{kind}": x for kind, x in sample.items()}
+        row |= {f"action/{kind}": x for kind, x in decision.sample.items()}
         row |= {f"state/{i}": x for i, x in enumerate(carry["memory"])}
 
         after = {"env": state, "return": carry["return"] + reward, "length": length}
-        going_on = after | {"memory": outputs.state}
+        going_on = after | {"memory": decision.state}
         anew = tf.nest.map_structure(tf.zeros_like, going_on) | {"env": drawn["start"]}
-        carry = tf.nest.map_structure(functools.partial(_where, ended), anew, going_on)
+        carry = tf.nest.map_structure(functools.partial(where_rows, ended), anew, going_on)
         return carry, {"row": row, "after": after}
-
-
-def _where(lanes: tf.Tensor, chosen: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
-    return tf.where(tf.reshape(lanes, (-1, *[1] * (len(other.shape) - 1))), chosen, other)

@@ -1,12 +1,14 @@
-"""Writing so that a kill or a full disk leaves either the old file or the whole new one."""
+"""Writes files so that a kill or a full disk leaves the old one or the whole new one."""
 
 import contextlib
 import os
-from collections.abc import Iterator
+import stat
+import uuid
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
-from tfppo.errors import Error, StorageError
+from tfppo.errors import Error, StorageError, UsageError
 
 
 @contextlib.contextmanager
@@ -21,16 +23,38 @@ def storing(path: Path) -> Iterator[None]:
         ) from None
 
 
+def require_writable(path: Path, is_ours: Callable[[Path], bool], fix: str) -> None:
+    """Refuses a destination that cannot be written, or that holds what tfppo did not write."""
+    with storing(path):
+        if not os.path.lexists(path):
+            folder = next(each for each in path.absolute().parents if os.path.lexists(each))
+            if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+                raise UsageError(f"Cannot write {path}: {folder} is no writable directory. {fix}")
+            with contextlib.suppress(FileNotFoundError):
+                (folder / path.name).lstat()  # Fails for a name that is too long.
+            return
+        status = path.lstat()
+        if not stat.S_ISREG(status.st_mode):
+            kinds = {stat.S_IFDIR: "a directory", stat.S_IFLNK: "a link", stat.S_IFIFO: "a pipe"}
+            problem = f"is {kinds.get(stat.S_IFMT(status.st_mode), 'not a regular file')}"
+        elif not (status.st_mode & 0o222 and os.access(path.parent, os.W_OK)):
+            problem = "is read-only"
+        elif status.st_size and not is_ours(path):
+            problem = "is not a file that tfppo wrote"
+        else:
+            return
+    raise UsageError(f"{path} {problem}, so it is left alone. {fix}")
+
+
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is complete and on the disk."""
-    partial = path.with_name(f".{path.name}.partial")
+def staged(path: Path) -> Iterator[Path]:
+    """A new, hidden file that takes the place of `path` once it is complete and on the disk."""
+    partial = path.with_name(f".{uuid.uuid4().hex[:12]}{path.suffix[:8]}.partial")
     with storing(path):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as file:
-                yield file
-                file.flush()
+            yield partial
+            with partial.open("r+b") as file:
                 os.fsync(file.fileno())
             partial.replace(path)
             sync(path.parent)
@@ -39,9 +63,22 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
                 partial.unlink()
 
 
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """`staged`, as an open file."""
+    with staged(path) as partial, partial.open("xb") as file:
+        yield file
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
-        file.write(text.encode())
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def remove_partials(folder: Path) -> None:
+    """Removes what `staged` had under way when a process was killed."""
+    for path in folder.glob(f".{'[0-9a-f]' * 8}*.partial"):
+        path.unlink()
 
 
 def append(path: Path, data: bytes) -> None:
@@ -57,6 +94,7 @@ def append(path: Path, data: bytes) -> None:
 
 
 def sync(path: Path) -> None:
+    """Puts a file or a directory's entries on the disk, where the system has a call for that."""
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -8,7 +8,9 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
+from tfppo.envs.episodes import NO_LIMIT, episode_ends
 from tfppo.envs.spaces import assemble, leaves, stored_dtype
+from tfppo.maths.loops import Nest
 
 
 class TensorEnv(gymnasium.Env, abc.ABC):
@@ -22,44 +24,47 @@ class TensorEnv(gymnasium.Env, abc.ABC):
     max_episode_steps: int | None = None
 
     @abc.abstractmethod
-    def initial(self, seed: tf.Tensor, count: int) -> Any:
+    def initial(self, seed: tf.Tensor, count: int) -> Nest:
         """`count` starting states. `seed` is for `tf.random.stateless_*`."""
 
     @abc.abstractmethod
-    def observe(self, state: Any) -> Any:
+    def observe(self, state: Nest) -> Nest:
         """A batch of observations, nested like the space."""
 
     @abc.abstractmethod
     def transition(
-        self, state: Any, action: Any, seed: tf.Tensor
-    ) -> tuple[Any, tf.Tensor, tf.Tensor]:
+        self, state: Nest, action: Nest, seed: tf.Tensor
+    ) -> tuple[Nest, tf.Tensor, tf.Tensor]:
         """The next state, the reward [count] and whether the episode has terminated [count]."""
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Nest, dict[str, Any]]:
         super().reset(seed=seed)
         self._state, self._steps = self.initial(self._seed(), 1), 0
         return self._first(self.observe(self._state)), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Nest) -> tuple[Nest, float, bool, bool, dict[str, Any]]:
         parts = (
             tf.constant(np.asarray(leaf.pick(action), stored_dtype(leaf.space))[None])
             for leaf in leaves(self.action_space, "action")
         )
-        action = assemble(self.action_space, parts.__next__)
+        action = assemble(self.action_space, parts)
         self._state, observation, reward, terminated = self._step(self._state, action, self._seed())
         self._steps += 1
-        truncated = self._steps == self.max_episode_steps
-        return (
-            self._first(observation),
-            float(reward.numpy()[0]),
-            bool(terminated.numpy()[0]),
-            truncated,
-            {},
-        )
+        limit = self.max_episode_steps or NO_LIMIT
+        truncated = episode_ends(False, False, self._steps, limit)
+        reward, terminated = float(reward.numpy()[0]), bool(terminated.numpy()[0])
+        return self._first(observation), reward, terminated, truncated, {}
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_"):
+            vars(self).pop("_step", None)  # Its trace holds the old value.
+        super().__setattr__(name, value)
 
     @functools.cached_property
-    def _step(self) -> Any:
-        def step(state: Any, action: Any, seed: tf.Tensor) -> Any:
+    def _step(self) -> Nest:
+        def step(state: Nest, action: Nest, seed: tf.Tensor) -> Nest:
             state, reward, terminated = self.transition(state, action, seed)
             return state, self.observe(state), reward, terminated
 
@@ -68,11 +73,11 @@ class TensorEnv(gymnasium.Env, abc.ABC):
     def _seed(self) -> tf.Tensor:
         return tf.constant(self.np_random.integers(2**31, size=2, dtype=np.int32))
 
-    def _first(self, batch: Any) -> Any:
+    def _first(self, batch: Nest) -> Nest:
         return tf.nest.map_structure(lambda values: values.numpy()[0], batch)
 
 
-def bare(env: Any) -> TensorEnv | None:
+def bare(env: gymnasium.Env) -> TensorEnv | None:
     """The tensor environment inside `env`, unless a wrapper changes more than its time limit."""
     while isinstance(env, gymnasium.wrappers.TimeLimit | gymnasium.wrappers.OrderEnforcing):
         env = env.env

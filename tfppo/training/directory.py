@@ -7,16 +7,24 @@ import os
 import platform
 import sys
 import uuid
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import IO, Any
 
-from tfppo.checkpoint import store as checkpoints
-from tfppo.config import Config, flagfile, presets
+from tfppo import resources
+from tfppo.checkpoint import store
+from tfppo.checkpoint.state import TrainState
+from tfppo.config import Config, flagfile, stored
 from tfppo.errors import UsageError
+from tfppo.logs.writer import FILES, MONITOR
 from tfppo.storage import files
+from tfppo.storage.text import read_text
 
 _PACKAGES = ("tfppo", "tensorflow", "keras", "numpy", "gymnasium", "pettingzoo", "mujoco", "ale-py")
 _RESULTS = ("progress.*", "log.txt", "*monitor.csv", "checkpoints/*.ckpt", "export/*", "tb/*")
+_FLAGS, _METADATA, _LOCK = "config.flags", "metadata.json", ".lock"
+_FOLDERS = ("checkpoints", "export", "tb", "videos")
+_ELSEWHERE = "Move it away, or choose another --log_path."
 
 
 class RunDirectory:
@@ -27,28 +35,66 @@ class RunDirectory:
         self._lock: IO[bytes] | None = None
         #: The mark that the last writer left in the lock file.
         self._writer = b""
-        if self.path.exists() and not self.path.is_dir():
+        #: The log formats that the run had before this launch, and the files that it has marked.
+        self.earlier_formats: Collection[str] = ()
+        self._marked: Collection[str] = ()
+        if os.path.lexists(self.path) and not self.path.is_dir():
             raise UsageError(f"--log_path={path} is a file. Name a directory.")
 
-    def history(self, config: Config) -> tuple[Config | None, checkpoints.State | None]:
+    def earlier_run(self, config: Config) -> tuple[Config | None, TrainState | None]:
         """The settings of the run that `config` continues and its checkpoint, where they exist."""
+        files.require_writable(self.path / _LOCK, _is_mark, _ELSEWHERE)
         with contextlib.ExitStack() as stack:
-            if (self.path / ".lock").exists():
+            if (self.path / _LOCK).exists():
                 self._writer = stack.enter_context(self._locked()).read()
             if not config.resume:
                 self.require_unused()
                 return None, None
-            if checkpoints.listed(self.path):
-                state = checkpoints.read(self.path)
-                return checkpoints.config_of(state), state
-            flags, used = self.path / "config.flags", self._is_used()
-            if used and not flags.exists():
+            if store.listed(self.path):
+                state = store.read(self.path)
+                self.earlier_formats = state.config.log_format
+                self._marked = [
+                    name for unit in state.logs.get("marks", {}).values() for name in unit
+                ]
+                return state.config, state
+            flags, used = self.path / _FLAGS, self._is_used()
+            if used and not (flags.is_file() and self._has_our_flags()):
                 raise UsageError(
                     f"{self.path} holds a run that is not tfppo's. Choose another --log_path."
                 )
+            if used and self._had_checkpoints():
+                raise UsageError(
+                    f"{self.path} has lost its numbered checkpoints, and starting it again would "
+                    "replace its results. Restore one, or start a run in another --log_path, from "
+                    "any best.ckpt with --load_path."
+                )
             # Settings that never got as far as an update bind nobody who brings new ones.
-            binding = flags.exists() and (used or not config.env)
-            return flagfile.read(flags) if binding else None, None
+            if not (flags.is_file() and (used or not config.env)):
+                return None, None
+            saved = flagfile.read(flags)
+            self.earlier_formats = saved.log_format
+            return saved, None
+
+    def require_writable(self, formats: Collection[str]) -> None:
+        """Refuses the directory if any file that the run would write is not the run's own."""
+        logs = {FILES[name]: name in self.earlier_formats for name in formats if name in FILES}
+        ours = {name: known or name in self._marked for name, known in logs.items()}
+        ours |= {_METADATA: bool(self._metadata()), _FLAGS: self._has_our_flags()}
+        monitors = (path.name for path in self.path.glob("*.monitor.csv"))
+        ours |= dict.fromkeys(filter(MONITOR.fullmatch, monitors), True)
+        for name, is_ours in ours.items():
+            files.require_writable(self.path / name, lambda _, own=is_ours: own, _ELSEWHERE)  # type: ignore[misc]
+        for folder in (self.path / name for name in _FOLDERS):
+            if os.path.lexists(folder) and not folder.is_dir():
+                raise UsageError(f"{folder} is not a directory. {_ELSEWHERE}")
+        store.require_destination(self.path / "checkpoints" / store.BEST)
+
+    def reserves(self, path: Path) -> bool:
+        """Whether the run itself writes to `path`."""
+        path, own = path.resolve(), self.path.resolve()
+        names = (_FLAGS, _METADATA, _LOCK, *_FOLDERS, *FILES.values())
+        is_named = path.name in names or bool(MONITOR.fullmatch(path.name))
+        return path == own or path in own.parents or (path.parent == own and is_named)
 
     def require_unused(self) -> None:
         if self._is_used():
@@ -81,21 +127,48 @@ class RunDirectory:
         folders = (path.parent for path in self.path.glob("export/**/saved_model.pb"))
         return sum(folder.name.isdecimal() for folder in folders)
 
-    def describe(self, config: Config, devices: list[str], workers: int, finished: bool) -> None:
+    def describe(
+        self, config: Config, hardware: Mapping[str, object], finished: bool, checkpointed: bool
+    ) -> None:
         """Writes config.flags and metadata.json."""
-        versions: dict[str, Any] = {"python": platform.python_version()}
+        versions: dict[str, str] = {"python": platform.python_version()}
         for package in _PACKAGES:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions[package] = importlib.metadata.version(package)
-        hardware = {"platform": platform.platform(), "cores": os.cpu_count(), "devices": devices}
         metadata = {
             "command": sys.argv,
             "versions": versions,
-            "hardware": hardware | {"workers": workers},
+            "hardware": {"platform": platform.platform(), "cores": resources.cores(), **hardware},
+            "checkpointed": checkpointed,
             "finished": finished,
         }
-        files.write_text(self.path / "metadata.json", json.dumps(metadata, indent=2) + "\n")
-        files.write_text(self.path / "config.flags", presets.repeatable(config))
+        files.write_text(self.path / _METADATA, json.dumps(metadata, indent=2) + "\n")
+        files.write_text(self.path / _FLAGS, flagfile.render(stored.recorded(config)))
+
+    def _metadata(self) -> dict[str, Any]:
+        """Empty unless tfppo wrote it."""
+        with contextlib.suppress(ValueError, RecursionError):
+            if (self.path / _METADATA).is_file():
+                found = json.loads(read_text(self.path / _METADATA, 2**20))
+                if isinstance(found, dict) and {"command", "versions", "finished"} <= found.keys():
+                    return found
+        return {}
+
+    def _has_our_flags(self) -> bool:
+        """Our own is written after metadata.json, and lists every setting."""
+        path = self.path / _FLAGS
+        is_run = bool(self._metadata() or store.listed(self.path)) and path.is_file()
+        return is_run and stored.is_record(flagfile.entries(read_text(path, 2**20)))
+
+    def _had_checkpoints(self) -> bool:
+        """A run of format 1 does not say, but its best checkpoint or an export shows it."""
+        metadata, best = self._metadata(), self.path / "checkpoints" / store.BEST
+        signs = (
+            metadata.get("finished")
+            or self.exports()
+            or metadata.get("checkpointed", best.exists())
+        )
+        return bool(signs)
 
     def _is_used(self) -> bool:
         patterns = (f"{self.rank}.*.monitor.csv",) if self.rank else _RESULTS
@@ -105,7 +178,7 @@ class RunDirectory:
         """The lock file. Closing it frees the lock."""
         with files.storing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(self.path / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
+            descriptor = os.open(self.path / _LOCK, os.O_RDWR | os.O_CREAT, 0o666)
         lock = os.fdopen(descriptor, "r+b", buffering=0)
         try:
             if sys.platform == "win32":
@@ -125,3 +198,7 @@ class RunDirectory:
         except OSError:
             pass  # Some network file systems have no locks.
         return lock
+
+
+def _is_mark(path: Path) -> bool:
+    return path.stat().st_size == len(uuid.uuid4().hex)

@@ -1,58 +1,84 @@
-"""All that can be settled and can go wrong before a network is built.
+"""Settles all that can be settled and can go wrong before a network is built.
 
 Unless there is a cluster to join, this does without TensorFlow, so mistakes show at once.
 """
 
 import dataclasses
 import secrets
+import sys
+from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
+from tfppo import resources
 from tfppo.backend import startup
-from tfppo.checkpoint import store as checkpoints
-from tfppo.config import Config, presets
-from tfppo.config.values import PYTHON_OBJECT
+from tfppo.checkpoint import store
+from tfppo.checkpoint.state import TrainState
+from tfppo.config import Config, stored
+from tfppo.config.imports import PYTHON_OBJECT
+from tfppo.config.settings import SETTINGS
 from tfppo.distributed import agreement
 from tfppo.distributed.topology import Topology
 from tfppo.envs.make import make_envs
+from tfppo.envs.recipe import EnvLike
 from tfppo.envs.vec_env import VecEnv
-from tfppo.envs.vector.process import cores
-from tfppo.errors import UsageError
+from tfppo.errors import NotFoundError, UsageError
+from tfppo.logs.writer import read_history
 from tfppo.ppo.cluster import Cluster
 from tfppo.training.directory import RunDirectory
 
-#: The settings that give a network its shape. A run that starts from old weights inherits them.
-_OF_THE_WEIGHTS = (
-    *("network", "num_layers", "num_hidden", "hidden_sizes", "activation", "value_network"),
-    *("memory_cell", "nlstm", "memory_layers", "num_experts", "expert_key", "image_layout"),
-    *("normalize_observations", "normalize_rewards", "value_normalizer", "scale_actions"),
-    *("frame_stack", "input_keys", "agent_id", "policy_groups", "centralized_critic"),
-)
+#: Below this many multiplications per layer and step, a second thread costs more than it saves.
+_SMALL_PRODUCT = 4e6
 
 
 @dataclasses.dataclass
 class Launch:
-    """A run's environments with their resolved settings, its directory, and what it starts from."""
+    """A run's resolved settings, its environments and directory, and what it starts from."""
 
-    envs: VecEnv
-    cluster: Cluster
-    directory: RunDirectory | None
+    config: Config
+    #: Or, for a loaded agent, the reason why there are none.
+    envs: VecEnv | NotFoundError
+    cluster: Cluster = dataclasses.field(default_factory=Cluster)
+    directory: RunDirectory | None = None
     #: The checkpoint to continue, or else the one that lends its weights.
-    resumed: checkpoints.State | None = None
-    weights: checkpoints.State | None = None
+    resumed: TrainState | None = None
+    weights: TrainState | None = None
     #: Whether `resumed` is the directory's own, so that its logs go on too.
     continues: bool = False
 
+    def close(self) -> None:
+        if isinstance(self.envs, VecEnv):
+            self.envs.close()
 
-def from_python(env: Any, config: Config | None) -> Launch:
+
+def from_python(env: EnvLike | None, config: Config, replaced: Collection[str]) -> Launch:
     """A script is one worker: it can join a cluster, but not start one."""
-    if not isinstance(config := config or Config(), Config):
-        raise UsageError(f"The second argument must be a tfppo.Config, not {config!r}.")
     if config.num_workers > 1 and Topology.read() is None:
         raise UsageError(
             "Only tfppo-train starts local workers. Use tfppo-train --num_workers, or run this "
             "script once per worker with TF_CONFIG set."
         )
-    return prepare(env, config.replace(num_workers=config.num_workers), join(config))
+    return prepare(env, config.replace(num_workers=config.num_workers), join(config), replaced)
+
+
+def from_file(
+    path: str | Path, env: EnvLike | None, asked: Config, replaced: Collection[str]
+) -> Launch:
+    """For `PPO.load`, which writes to no stored path, and needs no environment if none is at hand."""
+    state = _with_history(store.read(path), Path(path).expanduser())
+    nowhere = Config(log_path=None, save_path=None, resume=False, safe_mode=False)
+    asked = nowhere.replace(**asked.given).replace(num_workers=1, rank_weight=1)
+    config = stored.continued(state.config, asked, state.initial_settings).replace(load_path=None)
+    given = {*asked.given, *replaced, *(["env"] if env is not None else [])}
+    stored.vet_code(config, SETTINGS.keys() - given, path, asked.safe_mode)
+    try:
+        launch = prepare(env, config, Cluster(), SETTINGS)
+    except NotFoundError as error:
+        if env is not None:
+            raise
+        launch = Launch(config, error)
+    launch.resumed = launch.resumed or state
+    return launch
 
 
 def join(config: Config) -> Cluster:
@@ -65,21 +91,39 @@ def join(config: Config) -> Cluster:
             f"{len(topology.addresses)}. Drop one of the two."
         )
     # Threads are fixed on joining, when the environment and its preset are not known yet.
-    startup.start(config.replace(network="cnn"), max(1, cores() // config.num_workers))
+    share = max(1, resources.cores() // config.num_workers)
+    startup.start(config.threads, share, config.deterministic_ops)
     from tfppo.distributed.collective import Collective
 
     return Collective(topology, config.worker_timeout)
 
 
-def prepare(env: Any, config: Config, cluster: Cluster) -> Launch:
-    """Only the chief reads the run directory and `load_path`. It passes on what it finds."""
+def start_tensorflow(config: Config) -> None:
+    """With one thread for a small MLP, and every core for anything else."""
+    rows = config.minibatch_size or config.num_env * (config.nsteps or 0) // (
+        config.nminibatches or 1
+    )
+    width = max(config.hidden_sizes or (config.num_hidden,))
+    small = config.network in ("mlp", "lstm", "gru") and rows * width**2 < _SMALL_PRODUCT
+    startup.start(config.threads, 1 if small else resources.cores(), config.deterministic_ops)
+
+
+def prepare(
+    env: EnvLike | None, config: Config, cluster: Cluster, replaced: Collection[str] = ()
+) -> Launch:
+    """Only the chief reads the run directory and `load_path`. It passes on what it finds.
+
+    `replaced` are the settings for which the caller brings objects of its own.
+    """
     config = config.replace(env=env) if isinstance(env, str) else config
-    directory, past, envs = None, None, None
+    given = {*config.given, *replaced, *(["env"] if env is not None else [])}
+    directory, past, envs = None, {}, None
     with cluster.together():
         if cluster.rank == 0:
             directory = RunDirectory(config.log_path) if config.log_path else None
-            past = _past(directory, config, env is not None)
+            past = _past(directory, config, "env" in given)
     past = cluster.broadcast(past)
+    resumed, weights = (past[k] and TrainState.from_data(past[k]) for k in ("resumed", "weights"))
 
     try:
         with cluster.together():
@@ -88,48 +132,96 @@ def prepare(env: Any, config: Config, cluster: Cluster) -> Launch:
                 config, directory = config.replace(log_path=path), RunDirectory(path, cluster.rank)
                 if not past["resume"]:
                     directory.require_unused()
-            envs = make_envs(env, _settled(env, config, past, cluster), rank=cluster.rank)
+            if cluster.size > 1:
+                config = config.replace(num_workers=config.num_workers)  # Whatever the run had.
+            settled = _settled(config, past, resumed, weights, given)
+            if cluster.rank == 0:
+                _require_destinations(settled, directory)
+            envs = make_envs(env, settled, rank=cluster.rank)
         agreement.require_same(cluster, envs.config, envs.specs)
-        weights = agreement.rank_weights(cluster, envs.config, "rank_weight" in config.given)
+        ranks = agreement.rank_weights(cluster, envs.config, "rank_weight" in config.given)
     except BaseException:
         if envs is not None:
             envs.close()
         raise
-    cluster.weight = weights[cluster.rank] if cluster.size > 1 else 1.0
-    envs.config = envs.config.replace(rank_weight=weights if len(set(weights)) > 1 else weights[0])
-    return Launch(envs, cluster, directory, past["resumed"], past["weights"], bool(past["resumed"]))
+    cluster.weight = ranks[cluster.rank] if cluster.size > 1 else 1.0
+    config = envs.config.replace(rank_weight=ranks if len(set(ranks)) > 1 else ranks[0])
+    return Launch(config, envs, cluster, directory, resumed, weights, bool(resumed))
+
+
+def announce_differences(config: Config, source: TrainState) -> None:
+    """Says how a run differs from the one that lends it its weights."""
+    lines = [f"\n  {each}" for each in stored.differences(source.config, config)]
+    changes = f", with these differences:{''.join(lines)}" if lines else "."
+    print(f"Starting from the weights of {config.load_path}{changes}", file=sys.stderr)
 
 
 def _past(directory: RunDirectory | None, config: Config, has_env: bool) -> dict[str, Any]:
     """What the run starts from, as plain data."""
     if config.resume and not directory:
         raise UsageError("--resume needs the --log_path of the run to continue.")
-    saved, resumed = directory.history(config) if directory else (None, None)
-    if config.resume and not (saved or has_env or config.env or config.preset or config.load_path):
+    saved, resumed = directory.earlier_run(config) if directory else (None, None)
+    if config.resume and not (saved or has_env or config.preset or config.load_path):
         raise UsageError(
             f"There is no run to resume in {config.log_path}. To start one, add --env."
         )
     load_path = config.load_path or (saved and saved.load_path)
     return {
         "settings": saved and saved.as_text(),
-        "resumed": resumed,
-        "weights": checkpoints.read(load_path) if load_path and not resumed else None,
+        "resumed": resumed and directory and _with_history(resumed, directory.path).to_data(),
+        "weights": store.read(load_path).to_data() if load_path and not resumed else None,
         "seed": secrets.randbelow(2**31) if config.seed is None else config.seed,
         "log_path": config.log_path,
         "resume": config.resume,
     }
 
 
-def _settled(env: Any, config: Config, past: dict[str, Any], cluster: Cluster) -> Config:
+def _with_history(state: TrainState, path: Path) -> TrainState:
+    """Format 1 kept no history, but its run's progress.csv has it."""
+    if "history" in state.counters:
+        return state
+    history = read_history(path, state.updates)
+    return dataclasses.replace(state, counters=state.counters | {"history": history})
+
+
+def _settled(
+    config: Config,
+    past: dict[str, Any],
+    resumed: TrainState | None,
+    weights: TrainState | None,
+    given: Collection[str],
+) -> Config:
     """This worker's settings, on top of those that the run or its weights bring."""
-    if cluster.size > 1:
-        config = config.replace(num_workers=config.num_workers)  # Whatever the run had before.
+    safe_mode = config.safe_mode
     if past["settings"]:
-        return presets.continued(Config(**past["settings"]), config)
-    if past["weights"]:
-        old = checkpoints.config_of(past["weights"])
-        inherited = {name: getattr(old, name) for name in _OF_THE_WEIGHTS}
-        if env is None and not config.env and old.env != PYTHON_OBJECT:
-            inherited |= {"env": old.env, "env_kwargs": old.env_kwargs, "wrappers": old.wrappers}
-        config = Config(**inherited).replace(**config.given)
+        saved = stored.completed(past["settings"]).replace(safe_mode=False)
+        saved = saved.replace(save_path=None) if safe_mode else saved
+        config = stored.continued(saved, config, resumed.initial_settings if resumed else None)
+        stored.vet_code(config, SETTINGS.keys() - given, config.log_path, safe_mode)
+        return config
+    if weights:
+        config = _inheriting(config, weights.config, "env" in given)
+        stored.vet_code(config, SETTINGS.keys() - given, config.load_path, safe_mode)
     return config.replace(seed=past["seed"]) if config.seed is None else config
+
+
+def _inheriting(config: Config, source: Config, has_env: bool) -> Config:
+    """What shapes the network comes with its weights, and so does the environment unless named."""
+    names = [name for name, about in SETTINGS.items() if about.shapes_network]
+    if not has_env and source.env != PYTHON_OBJECT:
+        names += ["env", "env_kwargs", "eval_env_kwargs", "wrappers", "max_episode_steps"]
+    inherited = {name: getattr(source, name) for name in (*names, "initial_log_std")}
+    inherited["reset_log_std"] = "initial_log_std" in config.given
+    return Config(**inherited).replace(**config.given)
+
+
+def _require_destinations(config: Config, directory: RunDirectory | None) -> None:
+    if directory:
+        directory.require_writable(config.log_format)
+    if config.save_path:
+        path = Path(config.save_path)
+        if directory and directory.reserves(path):
+            raise UsageError(
+                f"--save_path={path} is a part of the run's directory. Name another file."
+            )
+        store.require_destination(path)

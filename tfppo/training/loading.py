@@ -1,110 +1,74 @@
-"""What an agent can do with its policies alone: act, be evaluated and be exported."""
+"""Loads policies without an environment or a learner: from a run, a checkpoint or an export."""
 
-import contextlib
-import functools
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeAlias
 
-import numpy as np
-
-from tfppo.config import Config
-from tfppo.envs.make import make_envs
-from tfppo.envs.recipe import EnvRecipe
-from tfppo.envs.vec_env import VecEnv
+from tfppo.checkpoint import store, weights
+from tfppo.checkpoint.state import TrainState
+from tfppo.config import Config, stored
+from tfppo.config.imports import PYTHON_OBJECT, load
+from tfppo.config.settings import POLICY_CODE
 from tfppo.errors import UsageError
-from tfppo.evaluation import episodes as evaluation
-from tfppo.evaluation import inference
-from tfppo.evaluation.players import Contestant
-from tfppo.export import saved_model as export
+from tfppo.evaluation.players import Contestant, Scripted, ServedActor, Strategy, Trained
+from tfppo.export import saved_model
 from tfppo.networks.policy import Policy
+from tfppo.training.parts import Parts
 
-Part = TypeVar("Part")
-
-
-class Trained:
-    """The half of `PPO` that needs no learner."""
-
-    config: Config
-    #: By name. A single agent's is called `policy`.
-    policies: dict[str, Policy]
-
-    @property
-    def policy(self) -> Policy:
-        return only(self.policies, "policies")
-
-    def act(
-        self,
-        observations: Any,
-        state: Sequence[Any] | None = None,
-        action_mask: Any = None,
-        deterministic: bool = True,
-        *,
-        agent: str | None = None,
-        info: Mapping[str, Any] | None = None,
-    ) -> tuple[Any, tuple[np.ndarray, ...] | None]:
-        """Actions for a batch of raw observations, and the recurrent state to pass next time.
-
-        Batches are nested like their spaces. `state` is None at the start of episodes; to restart
-        one row, zero it in each array. `agent` says who acts, and `info` holds the `input_keys`.
-        """
-        agents = {name: policy.spec.agents for name, policy in self.policies.items()}
-        names = [name for name in agents if agent in (None, *agents[name])]
-        if len(names) != 1:
-            known = [each for some in agents.values() for each in some]
-            raise UsageError(f"Say who acts: agent= must be one of {known}.")
-        actor = self._acting.actors[names[0]]
-        actor.refresh()
-        return inference.act(actor, observations, state, action_mask, deterministic, info, agent)
-
-    def evaluate(
-        self,
-        episodes: int = 20,
-        deterministic: bool = True,
-        *,
-        env: Any = None,
-        opponent: "Trained | str | Path | None" = None,
-        seed: int | None = None,
-    ) -> evaluation.Evaluation:
-        """Plays whole episodes on new copies of the environment, or of `env`. Nothing is learned.
-
-        With an `opponent` (`"random"`, an agent, or the path of one), it plays from each seat.
-        """
-        seed = self.config.seed if seed is None else seed
-        config = self.config.replace(eval_episodes=episodes, seed=seed)
-        rival: Any = opponent.side if isinstance(opponent, Trained) else opponent
-        if isinstance(rival, str | Path) and rival != "random":
-            rival = Contestant.load(rival)
-        with self._evaluation_envs(env, config) as pool:
-            return evaluation.evaluate(pool, self.side, config.eval_episodes, deterministic, rival)
-
-    def export(self, path: str | Path) -> None:
-        """Writes a SavedModel at `path`, which must not exist yet."""
-        export.export(self.policies, self.config, path)
-
-    @functools.cached_property
-    def side(self) -> Contestant:
-        """The policies as they play in evaluations."""
-        return Contestant.of(self.policies, self.config)
-
-    @functools.cached_property
-    def _acting(self) -> Contestant:
-        """Apart from `side`, so that an evaluation leaves the random stream of `act` alone."""
-        return Contestant.of(self.policies, self.config)
-
-    def _evaluation_envs(
-        self, env: Any, config: Config
-    ) -> contextlib.AbstractContextManager[VecEnv]:
-        if hasattr(env, "num_envs"):  # The caller's own, and the caller's to close.
-            plain = config.replace(wrappers=(), env_kwargs={}, nminibatches=1)
-            return contextlib.nullcontext(make_envs(env, plain))
-        source = env if isinstance(env, EnvRecipe) else EnvRecipe.find(env or config.env, config)
-        return evaluation.separate_envs(source, config, config.eval_episodes)
+#: `random`, a `module:callable`, the path of a saved policy, or a function.
+OpponentLike: TypeAlias = str | Path | Strategy
 
 
-def only(parts: Mapping[str, Part], plural: str) -> Part:
-    if len(parts) > 1:
-        raise UsageError(
-            f"This agent has several policies, {', '.join(parts)}: use agent.{plural}."
-        )
-    return next(iter(parts.values()))
+def rebuild(state: TrainState, config: Config, parts: Parts) -> dict[str, Policy]:
+    policies = parts.policies(state.specs, config)
+    weights.load(policies, state, "the checkpoint")
+    return policies
+
+
+def read_policies(path: Path, state: TrainState, asked: Config) -> tuple[dict[str, Policy], Config]:
+    """The policies of the `state` from `path`. The user has `asked` for any code that replaces its own."""
+    given = {name: getattr(asked, name) for name in POLICY_CODE if name in asked.given}
+    config = state.config.replace(**given)
+    stored.vet_code(config, set(POLICY_CODE) - given.keys(), path, asked.safe_mode)
+    return rebuild(state, config, Parts()), config
+
+
+def load_trained(path: str | Path, asked: Config) -> Trained:
+    """From a run, a checkpoint file or exports."""
+    path = Path(path).expanduser()
+    path = path.parent if path.name == "saved_model.pb" else path
+    models = saved_model.find(path) if path.is_dir() else []
+    if models and not store.listed(path):
+        return _served(models, asked.safe_mode)
+    state = store.read(path)
+    nameless = [
+        k for k in POLICY_CODE if state.settings.get(k) == PYTHON_OBJECT and k not in asked.given
+    ]
+    if nameless and (models := saved_model.find(path / "export")):
+        problem = f"The {nameless[0]} of {path} was made in Python"
+        warnings.warn(f"{problem}, so its newest export plays.", stacklevel=2)
+        return _served(models, asked.safe_mode)
+    return Trained.of(*read_policies(path, state, asked))
+
+
+def load_opponent(opponent: OpponentLike, asked: Config) -> Contestant:
+    if callable(opponent):
+        return Scripted(opponent)
+    if opponent == "random":
+        return Scripted()
+    if Path(opponent).expanduser().exists():
+        return load_trained(opponent, asked)
+    if ":" in str(opponent):
+        return Scripted(load(str(opponent), "opponent"))
+    raise UsageError(
+        f"--opponent={opponent} is neither random nor a module:callable nor a path that exists."
+    )
+
+
+def _served(models: Collection[Path], safe_mode: bool) -> Trained:
+    exports = [saved_model.load(model, safe_mode) for model in models]
+    actors = {each.name: ServedActor(each.model, each.spec) for each in exports}
+    if len(actors) < len(exports):
+        raise UsageError(f"Name one of these models: {', '.join(map(str, models))}.")
+    return Trained(actors, exports[0].config)

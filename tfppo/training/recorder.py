@@ -1,125 +1,162 @@
 """Keeps the run directory: logs after each update, checkpoints when due, the export at the end."""
 
-import contextlib
+import dataclasses
 import shutil
 import time
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
 
 import tensorflow as tf
 
-from tfppo.checkpoint import state as snapshot
-from tfppo.checkpoint import store as checkpoints
-from tfppo.config import presets
-from tfppo.export import saved_model as export
-from tfppo.logs.writer import Logs
+from tfppo.checkpoint import store
+from tfppo.checkpoint.state import TrainState
+from tfppo.config import Config, stored
+from tfppo.export import saved_model
+from tfppo.logs.counters import Counters, Statistics
+from tfppo.logs.writer import LogWriter, Marks
+from tfppo.networks.policy import Policy
+from tfppo.ppo.cluster import Cluster
+from tfppo.rollouts.collector import Collector
 from tfppo.storage import files
+from tfppo.training.callbacks import Agent, Callback
 from tfppo.training.directory import RunDirectory
 
-if TYPE_CHECKING:
-    from tfppo.agent import PPO
 
-
-class Recorder:
-    """`resumed` is the checkpoint that the run in `directory` goes on from, if any.
+class Recorder(Callback):
+    """`snapshot` gives the run's state now, and `resumed` is the one that it goes on from, if any.
 
     Every worker has one, and calls it alike. Only the chief's writes more than monitor files.
     """
 
     def __init__(
-        self, agent: "PPO", directory: RunDirectory, resumed: checkpoints.State | None
+        self,
+        directory: RunDirectory,
+        collector: Collector,
+        policies: Mapping[str, Policy],
+        counters: Counters,
+        cluster: Cluster,
+        snapshot: Callable[[], TrainState],
+        resumed: TrainState | None,
     ) -> None:
-        self._agent, self._directory, self._chief = agent, directory, agent.cluster.rank == 0
-        label = agent.envs.source.label if agent.envs.source else "vector"
-        self._logs = Logs(directory.path, agent.config, label, agent.cluster.rank)
-        record = (resumed or {}).get("logs", {})
+        self._directory, self._collector, self._policies = directory, collector, policies
+        self._counters, self._cluster, self._snapshot = counters, cluster, snapshot
+        self._chief, config, recipe = cluster.rank == 0, collector.config, collector.envs.recipe
+        about = {"t_start": counters.started, "env_id": recipe.label if recipe else "vector"}
+        self._logs = LogWriter(
+            directory.path, config.log_format, config.info_keys, about, cluster.rank, config.num_env
+        )
+        record = resumed.logs if resumed else {}
         #: How far each log went at the last checkpoint, also for ranks that the run no longer has.
-        self._marks: dict[str, int] = record.get("marks", {})
+        self._marks: Marks = record.get("marks", {"rows": {}, "bytes": {}})
         self._best: float | None = record.get("best")
         #: The updates that the last checkpoint and the last export show.
-        self._saved = agent.updates if resumed else None
+        self._saved = counters.updates if resumed else None
         exported = "exports" in record and directory.exports() >= record["exports"]
-        self._exported = agent.updates if exported else None
-        self._saved_settings = resumed and presets.repeatable(checkpoints.config_of(resumed))
-        self._saved_time, self._tidy = time.monotonic(), False
+        self._exported = counters.updates if exported else None
+        self._saved_settings = resumed and stored.recorded(resumed.config)
+        self._saved_time, self._rewound = time.monotonic(), False
+        #: The settings that the run started with, where `configure` has changed them since.
+        self.initial_settings: Mapping[str, str] = {}
+        #: Whether the clock asks for a checkpoint. The session sets it from the chief's.
+        self.due = False
 
     @property
     def overdue(self) -> bool:
-        return time.monotonic() - self._saved_time > self._agent.config.save_seconds
+        return time.monotonic() - self._saved_time > self._config.save_seconds
 
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
-        """Holds the directory, which then shows nothing later than the agent."""
-        agent = self._agent
-        with contextlib.ExitStack() as stack:
-            stack.callback(self._directory.release)
-            stack.callback(self._logs.close)
-            with agent.cluster.together(), files.storing(self._directory.path):
-                if self._chief:
-                    self._directory.claim()
-                    self._describe(finished=agent.finishing and self._exported == agent.updates)
-            with agent.cluster.together(), files.storing(self._directory.path):
-                self._go_back()
-            # Settings that changed on resuming, such as a larger total, must survive a kill too.
-            changed = self._saved_settings not in (None, presets.repeatable(agent.config))
-            if agent.cluster.broadcast(changed):
-                self._saved = None
-                self.checkpoint()
-            yield
+    @property
+    def _config(self) -> Config:
+        return self._collector.config
 
-    def log(self, statistics: Mapping[str, float], overdue: bool) -> None:
-        """After an update. `overdue` is the chief's."""
-        agent, config, board = self._agent, self._agent.config, self._agent.counters
-        self._logs.write_episodes(agent.collector.episodes, board.started, board.span)
-        score = statistics.get("eval_eprewmean")
-        on_schedule = agent.updates == 1 or agent.updates % config.log_interval == 0
-        if self._chief and (on_schedule or agent.finishing or score is not None):
-            self._logs.write_progress(statistics)
-        if score is not None and (self._best is None or score > self._best):
-            self._best, state = score, snapshot.take(agent)
+    def on_start(self, agent: Agent) -> None:
+        """Takes the directory, which then shows nothing later than the agent."""
+        counters, path = self._counters, self._directory.path
+        with self._cluster.together(), files.storing(path):
             if self._chief:
-                checkpoints.write(self._directory.path / "checkpoints" / checkpoints.BEST, state)
-        if overdue or (config.save_interval and agent.updates % config.save_interval == 0):
+                self._directory.claim()
+        with self._cluster.together(), files.storing(path):
+            if not self._rewound:
+                self._rewind()
+            if self._chief:
+                self._describe(finished=counters.finishing and self._exported == counters.updates)
+        # Settings that changed on resuming, such as a larger total, must survive a kill too.
+        if self._cluster.broadcast(
+            self._saved_settings not in (None, stored.recorded(self._config))
+        ):
+            self._saved = None
             self.checkpoint()
 
-    def checkpoint(self) -> None:
-        """Saves the agent, and how far the logs go, unless that has been done for this update."""
-        agent = self._agent
-        if self._saved == agent.updates:
-            return
-        for marks in agent.cluster.gather(self._logs.marks()):
-            self._marks |= marks
-        state = snapshot.take(agent)
-        if self._chief:
-            # How many exports there are once this update's is among them.
-            owed = 0 if self._exported == agent.updates else len(agent.policies)
-            exports = self._directory.exports() + owed
-            state["logs"] = {"marks": self._marks, "best": self._best, "exports": exports}
-            checkpoints.add(self._directory.path, state, agent.config.keep_checkpoints)
-        self._saved, self._saved_time, self._saved_settings = agent.updates, time.monotonic(), None
+    def on_update(self, agent: Agent, statistics: Statistics) -> None:
+        counters, interval = self._counters, self._config.save_interval
+        self._logs.write_episodes(self._collector.episodes, counters.span)
+        if self._chief and counters.has_logged(statistics):
+            self._logs.write_progress(statistics)
+        score = statistics.get("eval_eprewmean")
+        if score is not None and (self._best is None or score > self._best):
+            self._best, state = score, self._snapshot()
+            if self._chief:
+                store.write(self._directory.path / "checkpoints" / store.BEST, state)
+        if self.due or (interval and counters.updates % interval == 0):
+            self.checkpoint()
 
-    def finish(self) -> None:
-        agent = self._agent
+    def on_end(self, agent: Agent) -> None:
         self.checkpoint()
         if self._chief:
-            if self._exported != agent.updates:
-                export.export_next(agent.policies, agent.config, self._directory.path / "export")
-                self._exported = agent.updates
+            if self._exported != self._counters.updates:
+                saved_model.export_next(
+                    self._policies, self._config, self._directory.path / "export"
+                )
+                self._exported = self._counters.updates
             self._describe(finished=True)
 
-    def _go_back(self) -> None:
-        """The first time, removes what an earlier process wrote after its last checkpoint."""
-        if self._tidy:
+    def on_exit(self, agent: Agent) -> None:
+        self._logs.close()
+        self._directory.release()
+
+    def checkpoint(self) -> None:
+        """Saves the run, and how far the logs go, unless that has been done for this update."""
+        config, updates = self._config, self._counters.updates
+        if self._saved == updates:
             return
+        for marks in self._cluster.gather(self._logs.marks()):
+            self._marks = {unit: self._marks[unit] | marks[unit] for unit in marks}
+        state, first = self._snapshot(), self._saved is None
+        self._saved, self._saved_settings = updates, None
+        if self._chief:
+            # How many exports there are once this update's is among them.
+            owed = 0 if self._exported == updates else len(self._policies)
+            logs = {
+                "marks": self._marks,
+                "best": self._best,
+                "exports": self._directory.exports() + owed,
+            }
+            every = config.save_interval if config.keep_periodic else 0
+            store.add(
+                self._directory.path,
+                dataclasses.replace(state, logs=logs),
+                config.keep_checkpoints,
+                every,
+            )
+            if first:
+                self._describe(finished=False)
+        self._saved_time = time.monotonic()
+
+    def _rewind(self) -> None:
+        """Removes what an earlier process wrote after its last checkpoint."""
         path = self._directory.path
         path.mkdir(parents=True, exist_ok=True)
-        self._logs.rewind(self._marks, self._agent.cluster.size)
+        formats = self._directory.earlier_formats
+        self._logs.rewind(self._marks, self._counters.elapsed, formats, self._cluster.size)
         if self._chief:
-            checkpoints.tidy(path, self._agent.updates)
-            for partial in list(path.glob("export/**/.partial*")):
+            store.tidy(path, self._counters.updates)
+            files.remove_partials(path)
+            for partial in list(path.glob("export/**/.partial-*")):
                 shutil.rmtree(partial, ignore_errors=True)
-        self._tidy = True
+        self._rewound = True
 
     def _describe(self, finished: bool) -> None:
         devices = [device.name for device in tf.config.get_visible_devices()]
-        self._directory.describe(self._agent.config, devices, self._agent.cluster.size, finished)
+        hardware = {"devices": devices, "workers": self._cluster.size}
+        config = self._config.replace(**self.initial_settings)
+        self._directory.describe(
+            config, hardware, finished, checkpointed=bool(store.listed(self._directory.path))
+        )

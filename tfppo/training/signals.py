@@ -1,4 +1,4 @@
-"""SIGINT and SIGTERM as a request to stop at a point where a checkpoint can be made."""
+"""Takes an interrupt, a termination or a hang-up as a request to stop at a checkpoint."""
 
 import signal
 import threading
@@ -8,6 +8,13 @@ from typing import Any
 
 #: A terminal and a launcher may both pass on one key press. Only a later signal means "now".
 _SAME_REQUEST_SECONDS = 1.0
+
+
+def stop_signals() -> list[int]:
+    """Those that ask a run to stop on this system. Under nohup, a hang-up stays ignored."""
+    optional = [getattr(signal, name) for name in ("SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+    heard = [number for number in optional if signal.getsignal(number) != signal.SIG_IGN]
+    return [signal.SIGINT, signal.SIGTERM, *heard]
 
 
 class Signals:
@@ -27,16 +34,16 @@ class Signals:
 
     def __enter__(self) -> None:
         if threading.current_thread() is threading.main_thread():
-            numbers = signal.SIGINT, signal.SIGTERM
+            numbers = stop_signals()
             self._usual = {number: signal.signal(number, self._handle) for number in numbers}
 
-    def __exit__(self, kind: Any, *_: Any) -> None:
+    def __exit__(self, kind: type | None, *_: object) -> None:
         for number, handler in self._usual.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
         if self.received and kind is None:
             self._take_effect(self.received)
 
-    def _handle(self, number: int, frame: Any) -> None:
+    def _handle(self, number: int, frame: object) -> None:
         self.share(number)
         self._request()
         if time.monotonic() - self._time > _SAME_REQUEST_SECONDS:

@@ -1,4 +1,4 @@
-"""Between one agent's own structures and its lane of a frame's arrays."""
+"""Copies one agent's observations into its lane of a `TimeStep`, and its actions out."""
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
@@ -8,18 +8,19 @@ import numpy as np
 from gymnasium import spaces
 
 from tfppo.envs.actions import flatten_mask
-from tfppo.envs.spaces import assemble
-from tfppo.envs.spec import MASK
-from tfppo.envs.time_step import TimeStep
-from tfppo.errors import EnvError
+from tfppo.envs.checks import conform
+from tfppo.envs.episodes import info_entry
+from tfppo.envs.spaces import MASK, Leaf, assemble
+from tfppo.envs.time_step import CopyError, TimeStep
+from tfppo.errors import brief
 
 
 class AgentSlot:
-    """One lane of a frame, read and written in the environment's own structures."""
+    """One lane, read and written in the environment's own structures."""
 
-    def __init__(self, frame: TimeStep, lane: int) -> None:
-        self.frame, self.lane, self.spec = frame, lane, frame.spec
-        space, arrays = self.spec.action_space, list(frame.action.values())
+    def __init__(self, step: TimeStep, lane: int) -> None:
+        self.step, self.lane, self.spec = step, lane, step.spec
+        space, arrays = self.spec.action_space, list(step.action.values())
         #: Returns the agent's action.
         self.action: Callable[[], Any]
         if isinstance(space, spaces.Discrete):
@@ -30,88 +31,100 @@ class AgentSlot:
             self.action = self._nested_action
         spec, leaf = self.spec, self.spec.observation_leaves[0]
         simple = not (leaf.path or spec.mask_source or spec.info_leaves)
-        #: The array for the observation, where that is all there is to show.
-        self._only = frame.inputs[leaf.name] if simple else None
+        #: The array for the observation, and the shape that needs no closer look there, if any.
+        self._only = step.inputs[leaf.name]
+        self._plain_shape = leaf.space.shape if simple else None
+        self._plain_dtype = leaf.space.dtype
 
     def _nested_action(self) -> Any:
-        pairs = zip(self.spec.actions.leaves, self.frame.action.values(), strict=True)
+        pairs = zip(self.spec.actions.leaves, self.step.action.values(), strict=True)
         parts = (
             array[self.lane if isinstance(leaf.space, spaces.Discrete) else (self.lane, ...)].copy()
             for leaf, array in pairs
         )
-        return assemble(self.spec.action_space, parts.__next__)
+        return assemble(self.spec.action_space, parts)
 
-    def show(self, observation: Any, info: Mapping[str, Any], method: Any = None) -> None:
+    def show(
+        self, observation: Any, info: Mapping[str, Any], method: Callable[[], Any] | None = None
+    ) -> None:
         """Writes what the agent's next decision is based on. `method` gives its mask."""
-        if self._only is not None and not info:
-            try:
-                self._only[self.lane] = observation
-                return
-            except (TypeError, ValueError, OverflowError):
-                pass  # Explained below.
-        self.write(self.frame.inputs, observation, info)
+        if (
+            type(observation) is np.ndarray
+            and observation.shape == self._plain_shape
+            and observation.dtype is self._plain_dtype
+        ):
+            self._only[self.lane] = observation
+        else:
+            self.write(self.step.inputs, observation, info)
         if source := self.spec.mask_source:
             holder = observation if source == "observation" else info
-            self._allow(method() if source == "method" else holder.get(MASK))
+            self._allow(method() if method and source == "method" else holder.get(MASK))
         elif info and info.get(MASK) is not None:
-            raise EnvError(
-                f"{self.frame.describe(self.lane)} has an action_mask in the info of a step, but "
-                "had none in that of reset(). Give one there too."
-            )
+            problem = "has an action_mask in the info of a step, but had none in that of reset(),"
+            raise self.step.error(self.lane, problem, " Give one there too.")
 
-    def _allow(self, mask: Any) -> None:
+    def _allow(self, mask: object) -> None:
         """Without a mask, everything is legal."""
-        flat = (
-            np.ones(self.spec.mask_size)
-            if mask is None
-            else flatten_mask(mask, self.spec.action_space)
-        )
-        if flat.size != self.spec.mask_size:
-            raise EnvError(
-                f"{self.frame.describe(self.lane)} gave an action mask of {flat.size} entries "
-                f"in its {self.spec.mask_source}, not {self.spec.mask_size}."
-            )
-        self.frame.mask[self.lane] = flat
+        size = self.spec.mask_size
+        flat = np.ones(size) if mask is None else flatten_mask(mask, self.spec.action_space)
+        if flat.size != size:
+            source = self.spec.mask_source
+            problem = f"gave an action mask of {flat.size} entries in its {source}, not {size},"
+            raise self.step.error(self.lane, problem)
+        self.step.mask[self.lane] = flat
 
-    def write(self, arrays: dict[str, np.ndarray], observation: Any, info: Any) -> None:
-        """Copies an observation into the frame's `inputs` or `final`."""
-        for leaf in self.spec.observation_leaves:
+    def write(self, arrays: Mapping[str, np.ndarray], observation: object, info: object) -> None:
+        """Copies an observation into the time step's `inputs` or `final`."""
+        self.write_leaves(arrays, self.spec.observation_leaves, observation)
+        self.write_leaves(arrays, self.spec.info_leaves, info)
+
+    def write_leaves(
+        self,
+        arrays: Mapping[str, np.ndarray],
+        leaves: Iterable[Leaf],
+        nested: object,
+        lanes: slice | None = None,
+    ) -> None:
+        """Copies some leaves of a nested value into this lane, or into all of the `lanes`."""
+        for leaf in leaves:
+            array = arrays[leaf.name]
             try:
-                arrays[leaf.name][self.lane] = leaf.pick(observation) if leaf.path else observation
-            except (LookupError, TypeError, ValueError, OverflowError) as error:
-                raise self._misfit(leaf.name, error) from None
-        for leaf in self.spec.info_leaves:
-            try:
-                arrays[leaf.name][self.lane] = leaf.pick(info)
+                value = conform(leaf.pick(nested), array.shape[1:], array.dtype)
             except (LookupError, TypeError, ValueError) as error:
                 raise self._misfit(leaf.name, error) from None
+            array[lanes or self.lane] = value
 
-    def blank(self, arrays: dict[str, np.ndarray]) -> None:
+    def blank(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Writes the observation of an agent that is not there."""
         for leaf in self.spec.observation_leaves + self.spec.info_leaves:
             arrays[leaf.name][self.lane] = 0
 
-    def note(self, info: Mapping[str, Any]) -> None:
-        """Writes the registered entries of a step's `info`. An absent one is 0."""
-        for key, array in self.frame.extras.items():
+    def write_extras(self, info: Mapping[str, Any]) -> None:
+        """Writes the `extra_keys` of a step's `info`. An absent one is 0."""
+        for key, array in self.step.extras.items():
             try:
-                array[self.lane] = info.get(key, 0)
+                value = info_entry(info, key)
+                shape, dtype = array.shape[1:], array.dtype
+                array[self.lane] = 0 if value is None else conform(value, shape, dtype)
             except (TypeError, ValueError) as error:
                 fix = f" Declare them as in --extra_keys={key}:2x3:float32."
                 raise self._misfit(f"info[{key!r}]", error, fix) from None
 
-    def logged(self, info: Mapping[str, Any], keys: Iterable[str]) -> dict[str, float]:
-        """Those of the `keys` that `info` has."""
-        present = (key for key in keys if info.get(key) is not None)
-        return {key: self.number(info[key], f"info[{key!r}]") for key in present}
-
-    def number(self, value: Any, name: str) -> float:
+    def number(self, value: object, name: str) -> float:
         try:
             return float(np.asarray(value).item())
         except (TypeError, ValueError):
-            who = self.frame.describe(self.lane)
-            raise EnvError(f"{who} gave {value!r} as its {name}, not a number.") from None
+            problem = f"gave {brief(repr(value), 60)} as its {name}, not a number,"
+            raise self.step.error(self.lane, problem) from None
 
-    def _misfit(self, name: str, error: Exception, fix: str = "") -> EnvError:
-        who = self.frame.describe(self.lane)
-        return EnvError(f"{who} gave no {name} of the declared shape and type: {error!r}.{fix}")
+    def flag(self, value: object, name: str) -> bool:
+        """`terminated` or `truncated`, which may come as anything that has one truth value."""
+        if isinstance(value, str | Mapping) or getattr(value, "size", 1) != 1:
+            problem = f"gave {brief(repr(value), 60)} as {name}, not True or False,"
+            raise self.step.error(self.lane, problem)
+        return bool(value)
+
+    def _misfit(self, name: str, error: Exception, fix: str = "") -> CopyError:
+        cause = f"it has no entry {error}" if isinstance(error, KeyError) else brief(error)
+        problem = f"gave no {name} of the declared shape and type ({cause})"
+        return self.step.error(self.lane, problem, fix)

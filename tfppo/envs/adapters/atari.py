@@ -8,15 +8,16 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
 from tfppo.errors import UsageError
 
 
-def is_game(spec: Any) -> bool:
+def is_game(spec: EnvSpec | None) -> bool:
     return spec is not None and str(spec.entry_point).startswith("ale_py")
 
 
-def make(spec: Any, **kwargs: Any) -> gymnasium.Env:
+def make(spec: EnvSpec, **kwargs: Any) -> gymnasium.Env:
     """One game, from Gymnasium's wrappers."""
     _quieten()
     if (spec.kwargs | kwargs).get("obs_type") == "ram":
@@ -27,7 +28,9 @@ def make(spec: Any, **kwargs: Any) -> gymnasium.Env:
     return gymnasium.wrappers.FrameStackObservation(env, 4, padding_type="zero")  # As ALE's own.
 
 
-def make_vector(spec: Any, num_env: int, threads: int, kwargs: Mapping[str, Any]) -> Any:
+def make_vector(
+    spec: EnvSpec, num_env: int, threads: int, kwargs: Mapping[str, Any]
+) -> gymnasium.vector.VectorEnv:
     """Many games in ALE's own threads, with the same preprocessing in C++."""
     from ale_py.vector_env import AtariVectorEnv
 

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from tfppo.config import Config
 from tfppo.envs import spaces as nest
-from tfppo.envs.actions import flatten_mask
+from tfppo.envs.actions import ActionLayout, flatten_mask
+from tfppo.envs.adapters import kinds
+from tfppo.envs.adapters.kinds import Env
 from tfppo.envs.adapters.policy_groups import group_agents
-from tfppo.envs.recipe import kind_of
-from tfppo.envs.spec import MASK, Spec
-from tfppo.errors import EnvError, UsageError, did_you_mean
+from tfppo.envs.checks import conform
+from tfppo.envs.episodes import info_entry
+from tfppo.envs.spaces import MASK
+from tfppo.envs.spec import Spec
+from tfppo.errors import EnvError, UsageError, brief, did_you_mean
 from tfppo.rollout import Rollout
 
 #: The name of a single agent's policy.
@@ -21,34 +24,45 @@ SOLO = "policy"
 _BUFFER_KEYS = {field.name for field in dataclasses.fields(Rollout)} | {"advantage", "target"}
 
 
-def discover(env: Any, config: Config, seed: int) -> dict[str, Spec]:
+@dataclasses.dataclass(frozen=True)
+class InputSettings:
+    """The settings that decide what each policy reads."""
+
+    input_keys: tuple[str, ...]
+    critic_inputs: tuple[str, ...]
+    raw_inputs: tuple[str, ...]
+    drop_inputs: tuple[str, ...]
+    extra_keys: tuple[str, ...]
+    frame_stack: int
+    centralized_critic: bool
+    agent_id: bool
+    team_reward: bool
+    policy_groups: str | Mapping[str, Any]
+    #: Only the actor will run, so the environment need not have the `critic_inputs`.
+    actor_only: bool = False
+
+
+def discover(env: Env, settings: InputSettings, seed: int) -> dict[str, Spec]:
     """The spec of each policy, by name. Resets `env`."""
-    for spaces_of_agent in spaces_of(env):
-        check_spaces(*spaces_of_agent)
-    if kind_of(env) != "gymnasium":
-        return _discover_agents(env, config, seed)
-    result = env.reset(seed=seed)
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
-        raise EnvError("The environment's reset() must return (observation, info), as Gymnasium's.")
-    spec = describe(env.observation_space, env.action_space, *result, mask_method(env), config)
-    return {SOLO: spec}
+    for observation_space, action_space in kinds.spaces_of(env):
+        check_spaces(observation_space, action_space, settings)
+    if kinds.kind_of(env) != "gymnasium":
+        specs = _discover_agents(env, settings, seed)
+    else:
+        first = kinds.reset(env, seed)
+        more: dict[str, Any] = {"wrappers": kinds.hidden_wrappers(env)}
+        if _wants_state(env.observation_space, settings):
+            state_space = _state_space(env, kinds.state_of(env))
+            more |= {"critic_space": state_space, "critic_sees_actor": True}
+        both = env.observation_space, env.action_space
+        specs = {SOLO: describe(*both, *first, kinds.mask_method(env), settings, **more)}
+    require_named_inputs(specs, settings)
+    return specs
 
 
-def spaces_of(env: Any) -> list[tuple[Space, Space]]:
-    """The observation space and the action space of each agent."""
-    if kind_of(env) == "gymnasium":
-        for name in ("observation_space", "action_space"):
-            if not isinstance(getattr(env, name, None), Space):
-                raise UsageError(f"The environment must set its {name} to a Gymnasium space.")
-        return [(env.observation_space, env.action_space)]
-    if not getattr(env, "possible_agents", None):
-        raise UsageError("A PettingZoo environment must list its possible_agents.")
-    return [(env.observation_space(each), env.action_space(each)) for each in env.possible_agents]
-
-
-def check_spaces(observation_space: Space, action_space: Space) -> None:
-    nest.leaves(observation_space, "observation")
-    nest.leaves(action_space, "action")
+def check_spaces(observation_space: Space, action_space: Space, settings: InputSettings) -> None:
+    nest.leaves(nest.without(observation_space, settings.drop_inputs), "observation")
+    ActionLayout(action_space)
 
 
 def describe(
@@ -57,59 +71,75 @@ def describe(
     observation: Any,
     info: Mapping[str, Any],
     method: Callable[[], Any] | None,
-    config: Config,
+    settings: InputSettings,
     **more: Any,
 ) -> Spec:
     """The spec for a pair of spaces, given a first observation and its `info`."""
+    hidden = settings.critic_inputs if settings.actor_only else ()
+    visible = nest.without(observation_space, (*settings.drop_inputs, *hidden))
     source, mask = None, None
     if isinstance(observation_space, spaces.Dict) and MASK in observation_space.spaces:
+        if not (isinstance(observation, Mapping) and MASK in observation):
+            raise EnvError(f"The observation has no entry {MASK}, unlike its space.")
         source, mask = "observation", observation[MASK]
     elif info.get(MASK) is not None:
         source, mask = "info", info[MASK]
     elif method is not None:
         source, mask = "method", method()
-    for key in config.input_keys:
+    input_keys = [key for key in settings.input_keys if key not in hidden]
+    for key in input_keys:
         if key not in info:
             raise UsageError(
                 f"--input_keys names {key}, which is not in the info that reset() returns."
                 + did_you_mean(key, map(str, info))
             )
-    read = {key: info[key] for key in config.input_keys}
+    read = {key: info[key] for key in input_keys}
     spec = Spec(
-        observation_space,
+        visible,
         action_space,
         mask_source=source,
         mask_size=flatten_mask(mask, action_space).size,
         info_space=nest.space_like(read) if read else None,
-        frame_stack=config.frame_stack,
-        extras=tuple(_extra(entry, info) for entry in config.extra_keys),
+        frame_stack=settings.frame_stack,
+        extras=tuple(_extra(entry, info) for entry in settings.extra_keys),
+        critic_keys=() if settings.actor_only else settings.critic_inputs,
+        raw_keys=settings.raw_inputs,
+        dropped_keys=tuple(k for k in settings.drop_inputs if k in nest.keys(observation_space)),
+        trimmed=bool(settings.critic_inputs or settings.drop_inputs),
         **more,
     )
     spec.actions.mask_index(spec.mask_size)  # Refuses a mask of the wrong size.
-    if not spec.observation_leaves:
-        raise UsageError(f"The observation space {observation_space} has nothing to observe.")
+    if not spec.actor_leaves:
+        raise UsageError(
+            f"The observation space {brief(observation_space)} leaves the policy nothing to observe."
+        )
+    spec.require_within_limits()
     for leaf in spec.observation_leaves:
         try:
-            shape = np.shape(leaf.pick(observation))
+            conform(leaf.pick(observation), leaf.space.shape, np.dtype(float))
         except (LookupError, TypeError):
             raise EnvError(f"The observation has no entry {leaf.path}, unlike its space.") from None
-        if np.prod(shape) != np.prod(leaf.space.shape):
-            raise EnvError(f"{leaf.name} has shape {shape}, but its space is {leaf.space}.")
+        except ValueError as error:
+            problem = f"{leaf.name} from reset() does not fit {brief(leaf.space)}: {brief(error)}."
+            raise EnvError(problem) from None
     return spec
 
 
-def mask_method(env: Any) -> Callable[[], Any] | None:
-    """The environment's `action_masks`, through any wrappers."""
-    if kind_of(env) == "gymnasium":
-        has_method = env.has_wrapper_attr("action_masks")
-        return env.get_wrapper_attr("action_masks") if has_method else None
-    return getattr(env, "action_masks", None) or getattr(env.unwrapped, "action_masks", None)
+def require_named_inputs(specs: Mapping[str, Spec], settings: InputSettings) -> None:
+    """Refuses a name in `critic_inputs`, `raw_inputs` or `drop_inputs` that no policy has."""
+    known = {key for spec in specs.values() for key in spec.keys}
+    dropped = {key for spec in specs.values() for key in spec.dropped_keys}
+    wanted = {"critic_inputs": known, "raw_inputs": known, "drop_inputs": dropped}
+    for setting, found in {} if settings.actor_only else wanted.items():
+        for key in sorted(set(getattr(settings, setting)) - found):
+            hint = did_you_mean(key, known) or f" It has {brief(', '.join(sorted(known)))}."
+            raise UsageError(f"--{setting} names {key}, which is no input of the policy.{hint}")
 
 
-def own_mask(method: Callable[[], Any], agent: Any) -> Any:
-    """A game's `action_masks()` gives masks by agent, or that of the agent to move."""
-    masks = method()
-    return masks[agent] if isinstance(masks, Mapping) and agent in masks else masks
+def _wants_state(observation_space: Space, settings: InputSettings) -> bool:
+    """Whether `state` in `critic_inputs` means the method. An entry of that name comes first."""
+    taken = {*nest.keys(observation_space), *settings.input_keys}
+    return "state" in set(settings.critic_inputs) - taken and not settings.actor_only
 
 
 def _extra(entry: str, info: Mapping[str, Any]) -> tuple[str, tuple[int, ...], str]:
@@ -120,7 +150,7 @@ def _extra(entry: str, info: Mapping[str, Any]) -> tuple[str, tuple[int, ...], s
             "Rename the entry in a wrapper."
         )
     try:
-        sizes = tuple(map(int, shape.split("x"))) if shape else np.shape(info.get(key, 0))
+        sizes = tuple(map(int, shape.split("x"))) if shape else np.shape(info_entry(info, key))
         if np.dtype(dtype or "float32").kind not in "biuf" or min(sizes, default=1) < 1:
             raise ValueError
     except (TypeError, ValueError):
@@ -130,14 +160,21 @@ def _extra(entry: str, info: Mapping[str, Any]) -> tuple[str, tuple[int, ...], s
     return key, sizes, np.dtype(dtype or "float32").name
 
 
-def _discover_agents(env: Any, config: Config, seed: int) -> dict[str, Spec]:
-    if kind_of(env) == "parallel":
-        observations, infos = env.reset(seed=seed)
+def _discover_agents(env: Env, settings: InputSettings, seed: int) -> dict[str, Spec]:
+    if parallel := kinds.kind_of(env) == "parallel":
+        observations, infos = kinds.reset(env, seed)
     else:
         env.reset(seed=seed)
         observations, infos = {agent: env.observe(agent) for agent in env.agents}, env.infos
-    critic_space = _critic_space(env) if config.centralized_critic else None
-    method = mask_method(env)
+    critic: dict[str, Any] = {}
+    if _wants_state(kinds.spaces_of(env)[0][0], settings):
+        critic["critic_space"] = _state_space(env, _game_state(env))
+        critic["critic_sees_actor"] = not settings.centralized_critic
+    elif settings.centralized_critic and not settings.actor_only:
+        state = _game_state(env)
+        everybody = _all_observations(env, settings)
+        critic["critic_space"] = everybody if state is None else _state_space(env, state)
+    method = kinds.mask_method(env)
 
     def spec(agents: list[Any]) -> Spec:
         # The agent to move is the surest to show a mask; a late joiner has shown nothing yet.
@@ -148,10 +185,10 @@ def _discover_agents(env: Any, config: Config, seed: int) -> dict[str, Spec]:
         for other in env.agents:
             missing = (infos.get(other) or {}).items()
             info |= {key: value for key, value in missing if key not in info and key != MASK}
-        heads = Spec(observation_space, action_space).actions.counts
+        heads = ActionLayout(action_space).counts
         all_legal = np.ones(heads.sum())
         masked = any(MASK in (infos.get(other) or {}) for other in env.agents)
-        asked = agent in env.agents if kind_of(env) == "parallel" else agent == order[0]
+        asked = agent in env.agents if parallel else agent == order[0]
         if masked and not asked and heads.size:
             info.setdefault(MASK, all_legal)
         return describe(
@@ -159,35 +196,42 @@ def _discover_agents(env: Any, config: Config, seed: int) -> dict[str, Spec]:
             action_space,
             observations[agent] if agent in observations else observation_space.sample(),
             info,
-            (lambda: own_mask(method, agent) if asked else all_legal) if method else None,
-            config,
+            (lambda: kinds.own_mask(method, agent) if asked else all_legal) if method else None,
+            settings,
             agents=tuple(map(str, agents)),
-            critic_space=critic_space,
-            agent_id=config.agent_id,
-            outlives=config.team_reward,
+            agent_id=settings.agent_id,
+            outlives=settings.team_reward,
+            **critic,
         )
 
-    groups = group_agents(env, config.policy_groups)
+    groups = group_agents(env, settings.policy_groups, settings.drop_inputs)
     return {name: spec(agents) for name, agents in groups.items()}
 
 
-def _critic_space(env: Any) -> Space:
+def _game_state(env: Env) -> Any:
     try:
-        state = env.state()
+        return env.state()
     except (NotImplementedError, AttributeError):
-        state = None
+        return None
     except TypeError:
         if callable(env.unwrapped.state):
             raise
-        state = None  # Some games keep a variable under that name.
-    if state is not None:
-        declared = getattr(env, "state_space", None)
-        if declared is None or (declared.shape is not None and declared.shape != np.shape(state)):
-            declared = nest.space_like(state)
-        return spaces.Dict({"state": declared})
+        return None  # Some games keep a variable under that name.
+
+
+def _state_space(env: Env, state: Any) -> Space:
+    if state is None:
+        raise UsageError("--critic_inputs names state, but the environment has no state() method.")
+    declared = getattr(env, "state_space", None) or getattr(env.unwrapped, "state_space", None)
+    if not isinstance(declared, Space) or declared.shape not in (None, np.shape(state)):
+        declared = nest.space_like(state)
+    return spaces.Dict({"state": declared})
+
+
+def _all_observations(env: Env, settings: InputSettings) -> Space:
     seen = []
-    for agent in env.possible_agents:
-        space = env.observation_space(agent)
+    for space, _ in kinds.spaces_of(env):
+        space = nest.without(space, settings.drop_inputs)
         if isinstance(space, spaces.Dict):
             space = spaces.Dict([(key, part) for key, part in space.spaces.items() if key != MASK])
         seen.append(space)

@@ -1,15 +1,18 @@
 """PettingZoo games, parallel and turn-based, as lanes that act when it is their turn."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
-from tfppo.config import Config
+from tfppo.envs.adapters import kinds
 from tfppo.envs.adapters.agent_slot import AgentSlot
-from tfppo.envs.adapters.discovery import own_mask
-from tfppo.envs.adapters.single_agent import EnvAdapter
-from tfppo.envs.time_step import Episode, TimeStep
+from tfppo.envs.adapters.base import EnvAdapter, EpisodeSettings, track
+from tfppo.envs.episodes import Episode, episode_ends
+from tfppo.envs.time_step import TimeStep
 from tfppo.errors import EnvError
+
+#: Whatever a game calls its agents by.
+Agent = Hashable
 
 #: Per agent, between two moves. More means that finished agents never leave.
 _MOST_DEAD_STEPS = 10
@@ -24,25 +27,27 @@ class MultiAgentAdapter(EnvAdapter):
     """
 
     def __init__(
-        self, env: Any, index: int, frames: Mapping[str, TimeStep], config: Config
+        self, env: kinds.Env, index: int, steps: Mapping[str, TimeStep], settings: EpisodeSettings
     ) -> None:
-        super().__init__(env, index, config)
+        super().__init__(env, index, settings)
         agents = {str(agent): agent for agent in env.possible_agents}
-        self._seats: dict[Any, AgentSlot] = {}
+        self._slots: dict[Agent, AgentSlot] = {}
         self._lanes: list[tuple[TimeStep, slice]] = []
-        for frame in frames.values():
-            start = index * len(frame.spec.agents)
-            self._lanes.append((frame, slice(start, start + len(frame.spec.agents))))
-            for i, name in enumerate(frame.spec.agents):
-                self._seats[agents[name]] = AgentSlot(frame, start + i)
-        self._critic_leaves = frame.spec.critic_leaves
-        self._open: set[Any] = set()
-        self._ghosts: set[Any] = set()
-        self._returns: dict[Any, float] = {}
+        for step in steps.values():
+            start = index * len(step.spec.agents)
+            self._lanes.append((step, slice(start, start + len(step.spec.agents))))
+            for i, name in enumerate(step.spec.agents):
+                self._slots[agents[name]] = AgentSlot(step, start + i)
+        #: For each policy, a slot that writes what all of its lanes in this copy share.
+        self._leaders = {slot.step: slot for slot in reversed(self._slots.values())}
+        self._critic_leaves = step.spec.critic_leaves
+        self._open: set[Agent] = set()
+        self._ghosts: set[Agent] = set()
+        self._returns: dict[Agent, float] = {}
 
     def _clear(self) -> None:
-        for frame, lanes in self._lanes:
-            frame.signals[lanes] = 0
+        for step, lanes in self._lanes:
+            step.signals[lanes] = 0
 
     def _forget(self) -> None:
         self._open, self._ghosts, self._returns = set(), set(), {}
@@ -51,72 +56,69 @@ class MultiAgentAdapter(EnvAdapter):
         if not self.env.agents:
             raise EnvError(f"Environment {self.index}'s episode was over before the first move.")
 
-    def _seat(self, agent: Any) -> AgentSlot:
-        if agent not in self._seats:
+    def _slot(self, agent: Agent) -> AgentSlot:
+        if agent not in self._slots:
             raise EnvError(f"Environment {self.index}'s agent {agent} is not in possible_agents.")
-        return self._seats[agent]
+        return self._slots[agent]
 
-    def _ask(self, agent: Any, observation: Any, info: Mapping[str, Any]) -> None:
-        seat = self._seat(agent)
-        method = self._mask_method and functools.partial(own_mask, self._mask_method, agent)
-        seat.show(observation, info, method)
-        seat.frame.acting[seat.lane] = seat.frame.active[seat.lane] = True
+    def _ask(self, agent: Agent, observation: Any, info: Mapping[str, Any]) -> None:
+        slot = self._slot(agent)
+        method = self._mask_method and functools.partial(kinds.own_mask, self._mask_method, agent)
+        slot.show(observation, info, method)
+        slot.step.acting[slot.lane] = slot.step.active[slot.lane] = True
         if agent not in self._open:
-            seat.frame.first[seat.lane] = True
+            slot.step.first[slot.lane] = True
             self._open.add(agent)
             self._returns.setdefault(agent, 0.0)
         self._ghosts.discard(agent)
 
     def _ask_ghosts(self) -> None:
         for agent in self._ghosts:
-            seat = self._seats[agent]
-            seat.blank(seat.frame.inputs)
-            seat.blank(seat.frame.final)
-            seat.frame.mask[seat.lane] = seat.frame.acting[seat.lane] = True
+            slot = self._slots[agent]
+            slot.blank(slot.step.inputs)
+            slot.blank(slot.step.final)
+            slot.step.mask[slot.lane] = slot.step.acting[slot.lane] = True
 
-    def _pay(self, rewards: Mapping[Any, Any]) -> None:
+    def _pay(self, rewards: Mapping[Agent, Any]) -> None:
         earned = {}
         for agent, reward in rewards.items():
             plain = isinstance(reward, float | int)
-            earned[agent] = reward if plain else self._seat(agent).number(reward, "reward")
+            earned[agent] = reward if plain else self._slot(agent).number(reward, "reward")
             if reward or agent in self._returns:
                 self._returns[agent] = self._returns.get(agent, 0.0) + earned[agent]
-        if self.config.team_reward:
-            earned = dict.fromkeys(self._open, sum(earned.values()) / len(self._seats))
+        if self.settings.team_reward:
+            earned = dict.fromkeys(self._open, sum(earned.values()) / len(self._slots))
         for agent in self._open.intersection(earned):
-            seat = self._seats[agent]
-            seat.frame.reward[seat.lane] += earned[agent]
+            slot = self._slots[agent]
+            slot.step.reward[slot.lane] += earned[agent]
 
-    def _read(self, infos: Mapping[Any, Mapping[str, Any]]) -> None:
-        if self.config.extra_keys:
-            for agent, seat in self._seats.items():
-                if agent in infos or agent in self._ghosts:
-                    seat.note(infos.get(agent, {}))
-        if self.config.info_keys:
-            keys = self.config.info_keys
-            logged = [
-                seat.logged(infos.get(agent, {}), keys) for agent, seat in self._seats.items()
+    def _read(self, infos: Mapping[Agent, Mapping[str, Any] | None]) -> None:
+        if self.settings.extra_keys or self.settings.info_keys:
+            present = [
+                (slot, infos.get(agent) or {})
+                for agent, slot in self._slots.items()
+                if agent in infos or agent in self._ghosts
             ]
-            for key in keys:
-                if values := [each[key] for each in logged if key in each]:
-                    self._info[key] = sum(values) / len(values)
+            for slot, info in present:
+                slot.write_extras(info)
+            track(self._info, present)
 
-    def _leave(self, agent: Any, terminated: bool, observation: Any, info: Any) -> None:
+    def _leave(self, agent: Agent, terminated: bool, observation: Any, info: Any) -> None:
         if agent not in self._open:
             return
-        seat = self._seats[agent]
+        slot = self._slots[agent]
         if terminated:
-            seat.blank(seat.frame.final)
+            slot.blank(slot.step.final)
         else:
-            seat.write(seat.frame.final, observation, info)
-        if self.config.team_reward:
+            slot.write(slot.step.final, observation, info)
+        if self.settings.team_reward:
             self._ghosts.add(agent)
         else:
             self._close(agent, terminated)
 
-    def _close(self, agent: Any, terminated: bool) -> None:
-        seat = self._seats[agent]
-        seat.frame.ended[seat.lane], seat.frame.terminated[seat.lane] = True, terminated
+    def _close(self, agent: Agent, terminated: bool) -> None:
+        slot = self._slots[agent]
+        slot.step.ended[slot.lane], slot.step.terminated[slot.lane] = True, terminated
         self._open.remove(agent)
 
     def _end(self, truncated: bool) -> Episode:
@@ -125,26 +127,27 @@ class MultiAgentAdapter(EnvAdapter):
         returns = {str(agent): float(total) for agent, total in self._returns.items()}
         return self._finish(sum(returns.values()) / len(returns), returns)
 
-    def _inform_critic(self, target: str, observations: Mapping[Any, Any] | None) -> None:
+    def _inform_critic(self, target: str, observations: Mapping[Agent, Any] | None) -> None:
         """Writes the whole game into the `inputs` or `final` of all lanes. The absent are zeros."""
         if not self._critic_leaves:
             return
         if self._critic_leaves[0].path[0] == "state":
-            whole = {"state": self.env.state()}
+            whole: dict[str, Any] = {"state": self.env.state()}
         else:
             if observations is None:
                 alive = (a for a in self.env.agents if not self.env.terminations[a])
                 observations = {agent: self.env.observe(agent) for agent in alive}
             whole = {"observations": [observations.get(a) for a in self.env.possible_agents]}
-        for leaf in self._critic_leaves:
-            absent = "observations" in whole and whole["observations"][leaf.path[1]] is None
-            try:
-                value = 0 if absent else leaf.pick(whole)
-                for frame, lanes in self._lanes:
-                    getattr(frame, target)[leaf.name][lanes] = value
-            except (LookupError, TypeError, ValueError) as error:
-                problem = f"gave no {leaf.name} of the declared shape and type: {error!r}"
-                raise EnvError(f"Environment {self.index} {problem}.") from None
+        seen = whole.get("observations")
+        absent = [x for x in self._critic_leaves if seen is not None and seen[x.path[1]] is None]
+        present = (
+            [x for x in self._critic_leaves if x not in absent] if absent else self._critic_leaves
+        )
+        for step, lanes in self._lanes:
+            arrays = getattr(step, target)
+            self._leaders[step].write_leaves(arrays, present, whole, lanes)
+            for leaf in absent:
+                arrays[leaf.name][lanes] = 0
 
 
 class ParallelAdapter(MultiAgentAdapter):
@@ -152,21 +155,25 @@ class ParallelAdapter(MultiAgentAdapter):
 
     def _begin(self, seed: int | None) -> None:
         self._forget()
-        observations, infos = self.env.reset(seed=seed)
+        observations, infos = kinds.reset(self.env, seed)
         self._require_agents()
         self._ask_all(observations, infos, list(self.env.agents))
 
-    def _ask_all(self, observations: Any, infos: Any, live: list[Any]) -> None:
+    def _ask_all(self, observations: Any, infos: Any, live: list[Agent]) -> None:
         self._live = live
         for agent in live:
-            self._ask(agent, observations.get(agent), infos.get(agent, {}))
+            self._ask(agent, observations.get(agent), infos.get(agent) or {})
         self._ask_ghosts()
         self._inform_critic("inputs", {agent: observations.get(agent) for agent in live})
 
     def step(self) -> Episode | None:
-        actions = {agent: self._seats[agent].action() for agent in self._live}
-        observations, rewards, terminations, truncations, infos = self.env.step(actions)
+        actions = {agent: self._slots[agent].action() for agent in self._live}
+        with kinds.explaining_old_api("step"):
+            observations, rewards, terminations, truncations, infos = self.env.step(actions)
+        infos = kinds.checked_info(infos, "step")
         self._length += 1
+        if episode_ends(False, False, self._length, self._time_limit):
+            truncations = dict.fromkeys([*actions, *self.env.agents], True)
         self._clear()
         self._pay(rewards)
         self._read(infos)
@@ -174,7 +181,7 @@ class ParallelAdapter(MultiAgentAdapter):
         truncated = False
         for agent in actions.keys() - live:
             terminated = bool(terminations.get(agent) or not truncations.get(agent))
-            self._leave(agent, terminated, observations.get(agent), infos.get(agent, {}))
+            self._leave(agent, terminated, observations.get(agent), infos.get(agent) or {})
             truncated |= not terminated
         if truncated:
             alive = {a: seen for a, seen in observations.items() if not terminations.get(a)}
@@ -195,14 +202,28 @@ class TurnBasedAdapter(MultiAgentAdapter):
         self._require_agents()
 
     def step(self) -> Episode | None:
-        self.env.step(self._seats[self._mover].action())
+        self.env.step(self._slots[self._mover].action())
         self._length += 1
         self._clear()
-        if self.config.team_reward:
+        if self.settings.team_reward:
             self._pay(self.env.rewards)
         self._read(self.env.infos)
+        if episode_ends(False, False, self._length, self._time_limit):
+            return self._cut_short()
         truncated = self._advance()
         return None if self.env.agents else self._end(truncated)
+
+    def _cut_short(self) -> Episode:
+        """Ends the episode at `max_episode_steps`, with what each agent is still owed."""
+        env = self.env
+        self._inform_critic("final", None)
+        for agent in env.agents:
+            if not self.settings.team_reward:
+                self._pay({agent: env._cumulative_rewards[agent]})
+            terminated = bool(env.terminations[agent])
+            seen = None if terminated else env.observe(agent)
+            self._leave(agent, terminated, seen, env.infos[agent])
+        return self._end(truncated=not all(env.terminations[agent] for agent in env.agents))
 
     def _advance(self) -> bool:
         """Sees off finished agents and asks the next to move. Says if any was truncated."""
@@ -210,7 +231,7 @@ class TurnBasedAdapter(MultiAgentAdapter):
         while env.agents:
             agent = env.agent_selection
             _, reward, terminated, truncated, info = env.last(observe=False)
-            if not self.config.team_reward:
+            if not self.settings.team_reward:
                 self._pay({agent: reward})
             if not (terminated or truncated):
                 self._mover = agent
@@ -224,7 +245,7 @@ class TurnBasedAdapter(MultiAgentAdapter):
                 self._inform_critic("final", None)
             self._leave(agent, bool(terminated), None if terminated else env.observe(agent), info)
             env.step(None)
-            if (seen_off := seen_off + 1) > _MOST_DEAD_STEPS * len(self._seats):
+            if (seen_off := seen_off + 1) > _MOST_DEAD_STEPS * len(self._slots):
                 raise EnvError(
                     f"Environment {self.index}'s agent {agent} has finished, but step(None) does "
                     "not remove it. Begin step() with PettingZoo's _was_dead_step()."

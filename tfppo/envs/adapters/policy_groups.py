@@ -1,20 +1,23 @@
 """Which agents share a policy, and what the policies are called."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from tfppo.envs.spaces import to_json
+from tfppo.envs.adapters.kinds import Env
+from tfppo.envs.spaces import to_json, without
 from tfppo.errors import UsageError
 
 
-def group_agents(env: Any, rule: str | Mapping[str, Any]) -> dict[str, list[Any]]:
+def group_agents(
+    env: Env, rule: str | Mapping[str, Any], dropped: Collection[str]
+) -> dict[str, list[Any]]:
     """The agents of each policy, under names that are safe as directories."""
     agents = {str(agent): agent for agent in env.possible_agents}
-    spaces = {
-        name: repr((to_json(env.observation_space(agent)), to_json(env.action_space(agent))))
-        for name, agent in agents.items()
-    }
+    spaces = {}
+    for name, agent in agents.items():
+        seen = without(env.observation_space(agent), dropped)
+        spaces[name] = repr((to_json(seen), to_json(env.action_space(agent))))
     named = _as_given(rule, spaces) if isinstance(rule, Mapping) else _by_rule(rule, spaces)
     groups: dict[str, list[Any]] = {}
     for name, members in named:

@@ -6,47 +6,63 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from tfppo.config import Config
+from tfppo.envs.adapters import discovery, kinds
 from tfppo.envs.adapters.agent_slot import AgentSlot
-from tfppo.envs.adapters.discovery import SOLO, check_spaces, describe
-from tfppo.envs.spaces import assemble
-from tfppo.envs.spec import MASK
-from tfppo.envs.time_step import Episode, TimeStep
-from tfppo.errors import EnvError
+from tfppo.envs.adapters.base import EpisodeSettings, track
+from tfppo.envs.checks import conform
+from tfppo.envs.episodes import NO_LIMIT, Episode, episode_ends
+from tfppo.envs.spaces import MASK, assemble
+from tfppo.envs.time_step import TimeStep
+from tfppo.errors import EnvError, UsageError
 
 
-class Vector:
-    """Brings all three autoreset modes to one form: an ending and the next start share a step.
+class GymnasiumVectorizer:
+    """The `Vectorizer` for a ready vector environment, in any of the three autoreset modes.
 
-    Where an ended copy cannot be reset on its own, its lane sits out the reset step.
+    An ending and the next start share a step. Where an ended copy cannot be reset on its own, its
+    lane sits out the reset step.
     """
 
     replayable = False
 
-    def __init__(self, env: Any, config: Config, seed: int) -> None:
-        self.env, self.config = env, config
-        inner = env.unwrapped
+    def __init__(
+        self, env: VectorEnv, inputs: discovery.InputSettings, settings: EpisodeSettings, seed: int
+    ) -> None:
+        self.env: Any = env
+        self._settings, inner = settings, env.unwrapped
         mode = getattr(inner, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
-        if self._mode == AutoresetMode.NEXT_STEP and type(env) in (SyncVectorEnv, AsyncVectorEnv):
+        #: Without shared memory, Gymnasium's workers spend a step resetting even after a reset.
+        self._always_resets = isinstance(inner, AsyncVectorEnv) and not inner.shared_memory
+        resets_on_request = type(env) in (SyncVectorEnv, AsyncVectorEnv) and not self._always_resets
+        if self._mode == AutoresetMode.NEXT_STEP and resets_on_request:
             self._mode = AutoresetMode.DISABLED  # A masked reset takes the reset step's place.
         self._masks = masks = _mask_method(inner)
 
         spaces = env.single_observation_space, env.single_action_space
-        check_spaces(*spaces)
-        observations, infos = env.reset(seed=seed)
+        discovery.check_spaces(*spaces, inputs)
+        with kinds.explaining_old_api("reset"):
+            observations, infos = env.reset(seed=seed)
         first, method = _at(observations, 0), (lambda: masks()[0]) if masks else None
-        self._frame = TimeStep(
-            describe(*spaces, first, _row(infos, 0), method, config), env.num_envs
-        )
-        self.frames = {SOLO: self._frame}
-        self._seats = [AgentSlot(self._frame, lane) for lane in range(env.num_envs)]
+        wrappers = kinds.hidden_vector_wrappers(env)
+        spec = discovery.describe(*spaces, first, _row(infos, 0), method, inputs, wrappers=wrappers)
+        if "state" in set(inputs.critic_inputs) - spec.keys and not inputs.actor_only:
+            raise UsageError(
+                "--critic_inputs=state cannot reach into a vector environment. Pass an id or a "
+                "factory, or put the state into the observation or the info."
+            )
+        discovery.require_named_inputs({discovery.SOLO: spec}, inputs)
+        self._step = TimeStep(spec, env.num_envs)
+        self.time_steps = {discovery.SOLO: self._step}
+        self._slots = [AgentSlot(self._step, lane) for lane in range(env.num_envs)]
+        #: The copies whose next step is a reset.
+        self._resetting = np.zeros(env.num_envs, bool)
         self._returns = np.zeros(env.num_envs)
         self._lengths = np.zeros(env.num_envs, np.int64)
         self._lives = np.zeros(env.num_envs, np.int64)
-        self._logged: list[dict[str, float]] = []
+        self._trackers = [settings.info_tracker() for _ in self._slots]
 
     def reset(self, keys: Sequence[int], episodes: Sequence[int]) -> None:
         seeds = [
@@ -56,46 +72,78 @@ class Vector:
         # Gymnasium's own take a seed per copy. Others take one, and count up from it or share it.
         each = isinstance(self.env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
         observations, infos = self.env.reset(seed=seeds if each else seeds[0])
-        self._frame.signals[:] = (0, False, False, True, True, True)
+        resetting = self._resetting & self._always_resets
+        self._step.signals[:] = (0, False, False, True, True, True)
+        self._step.acting[:] = self._step.active[:] = ~resetting
         self._returns[:], self._lengths[:], self._lives[:] = 0, 0, 0
-        self._logged = [{} for _ in self._seats]
+        for tracker in self._trackers:
+            tracker.finish()
         self._show(observations, infos)
 
     def step(self, running: np.ndarray | None) -> list[Episode]:
         """Steps every copy, since none can wait, but reports only the `running` ones' episodes."""
-        frame = self._frame
-        parts = (array.copy() for array in frame.action.values())
-        observations, rewards, terminated, truncated, infos = self.env.step(
-            assemble(frame.spec.action_space, parts.__next__)
-        )
-        played = frame.acting.copy()
-        terminated = np.asarray(terminated, bool) & played
-        ended = (terminated | np.asarray(truncated, bool)) & played
-        frame.reward[:] = rewards = np.where(played, rewards, 0)
+        step = self._step
+        parts = (array.copy() for array in step.action.values())
+        action = assemble(step.spec.action_space, parts)
+        with kinds.explaining_old_api("step"):
+            observations, rewards, terminated, truncated, infos = self.env.step(action)
+        infos = infos if isinstance(infos, list) else kinds.checked_info(infos, "step")
+        played = step.acting.copy()
+        terminated = self._per_copy(terminated, "terminated").astype(bool) & played
+        truncated = self._per_copy(truncated, "truncated").astype(bool) & played
+        ended = episode_ends(terminated, truncated, self._lengths, NO_LIMIT)
+        step.reward[:] = rewards = np.where(played, self._per_copy(rewards, "reward"), 0)
         self._returns += rewards
         self._lengths += played
 
         for lane in np.flatnonzero(
-            played if self.config.info_keys or frame.extras else ended
+            played if self._settings.info_keys or step.extras else ended
         ).tolist():
             info = _row(infos, lane)
             if ended[lane] and self._mode == AutoresetMode.SAME_STEP:
                 info = info.get("final_info", info)
-            self._seats[lane].note(info)
-            self._logged[lane] |= self._seats[lane].logged(info, self.config.info_keys)
+            self._slots[lane].write_extras(info)
+            track(self._trackers[lane], [(self._slots[lane], info)])
             if ended[lane] and not terminated[lane]:
-                self._seats[lane].write(frame.final, self._final(observations, infos, lane), info)
+                self._slots[lane].write(step.final, self._final(observations, infos, lane), info)
         episodes = [self._finish(lane) for lane in np.flatnonzero(ended).tolist()]
 
-        died = self.config.episodic_life and self._lost_life(infos, ended)
-        frame.terminated[:], frame.ended[:] = terminated | died, ended | died
-        frame.acting[:] = frame.active[:] = ~ended | (self._mode != AutoresetMode.NEXT_STEP)
-        frame.first[:] = frame.ended | ~played
+        died = self._settings.episodic_life and self._lost_life(infos, ended)
+        step.terminated[:], step.ended[:] = terminated | died, ended | died
+        self._resetting = ended & (self._mode == AutoresetMode.NEXT_STEP)
+        step.acting[:] = step.active[:] = ~self._resetting
+        step.first[:] = step.ended | ~played
         self._show(observations, infos, ~ended if self._mode == AutoresetMode.DISABLED else None)
         if self._mode == AutoresetMode.DISABLED and episodes:
             observations, infos = self.env.reset(options={"reset_mask": ended.copy()})
             self._show(observations, infos, ended)
         return [episode for episode in episodes if running is None or running[episode.env]]
+
+    def each(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
+        """Goes through the vector environment's own `call`, which always reaches every copy."""
+        if method == "info_names":
+            return {i: (each.unseen, each.seen) for i, each in enumerate(self._trackers)}
+        inner = self.env.unwrapped
+        if not isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
+            raise UsageError(
+                f"call, get_attr and set_attr cannot reach the copies inside {type(inner).__name__}. "
+                "Use --vectorizer=auto."
+            )
+        if not arguments:
+            return {}
+        name, *rest = arguments[0]
+        if method == "set":
+            inner.set_attr(name, [value for _, value in arguments.values()])
+            return {}
+        args, kwargs = rest or ((), {})
+        name, args = (name, args) if method == "call" else ("get_wrapper_attr", (name,))
+        return dict(enumerate(inner.call(name, *args, **kwargs)))
+
+    def _per_copy(self, values: object, name: str) -> np.ndarray:
+        try:
+            return conform(values, (self._step.lanes,), np.dtype(float))
+        except ValueError as error:
+            raise self._step.error(0, f"and the others gave no {name} each ({error})") from None
 
     def _lost_life(self, infos: Any, ended: np.ndarray) -> np.ndarray:
         counted = isinstance(infos, Mapping) and "lives" in infos
@@ -116,22 +164,24 @@ class Vector:
 
     def _finish(self, lane: int) -> Episode:
         reward, length = float(self._returns[lane]), int(self._lengths[lane])
-        episode = Episode(lane, reward, length, info=self._logged[lane])
-        self._returns[lane], self._lengths[lane], self._logged[lane] = 0, 0, {}
+        episode = Episode(lane, reward, length, info=self._trackers[lane].finish())
+        self._returns[lane], self._lengths[lane] = 0, 0
         return episode
 
     def _show(self, observations: Any, infos: Any, lanes: np.ndarray | None = None) -> None:
-        frame = self._frame
-        if lanes is None and not (
-            frame.spec.mask_source or frame.spec.info_leaves or MASK in infos
-        ):
-            for leaf in frame.spec.observation_leaves:
-                frame.inputs[leaf.name][:] = leaf.pick(observations)
-            return
-        masks = self._masks() if self._masks and frame.spec.mask_source == "method" else None
-        for lane in np.flatnonzero(frame.acting if lanes is None else lanes).tolist():
+        step = self._step
+        if lanes is None and not (step.spec.mask_source or step.spec.info_leaves or MASK in infos):
+            try:
+                for leaf in step.spec.observation_leaves:
+                    array = step.inputs[leaf.name]
+                    array[:] = conform(leaf.pick(observations), array.shape, array.dtype)
+                return
+            except (LookupError, TypeError, ValueError):
+                pass  # Copy by copy, below, the one at fault is named.
+        masks = self._masks() if self._masks and step.spec.mask_source == "method" else None
+        for lane in np.flatnonzero(step.acting if lanes is None else lanes).tolist():
             method = None if masks is None else functools.partial(masks.__getitem__, lane)
-            self._seats[lane].show(_at(observations, lane), _row(infos, lane), method)
+            self._slots[lane].show(_at(observations, lane), _row(infos, lane), method)
 
     def close(self) -> None:
         with contextlib.suppress(AttributeError):  # ALE's has no `closed`.
@@ -151,7 +201,19 @@ def _mask_method(env: Any) -> Callable[[], Any] | None:
 def _at(batch: Any, lane: int) -> Any:
     if isinstance(batch, Mapping):
         return {key: _at(part, lane) for key, part in batch.items()}
-    return tuple(_at(part, lane) for part in batch) if isinstance(batch, tuple) else batch[lane]
+    return (
+        tuple(_at(part, lane) for part in batch)
+        if isinstance(batch, tuple)
+        else _entry(batch, lane)
+    )
+
+
+def _entry(batch: Any, lane: int) -> Any:
+    """None where a batch has no such row, which the slot then reports."""
+    try:
+        return batch[lane]
+    except (IndexError, TypeError):
+        return None
 
 
 def _row(infos: Any, lane: int) -> dict[str, Any]:

@@ -1,104 +1,78 @@
-"""One copy of an environment, playing episode after episode into its lanes of the frames."""
+"""The adapter for a Gymnasium environment."""
 
-import abc
 from collections.abc import Mapping
 from typing import Any
 
-from tfppo.config import Config
+from tfppo.envs.adapters import kinds
 from tfppo.envs.adapters.agent_slot import AgentSlot
-from tfppo.envs.adapters.discovery import mask_method
-from tfppo.envs.time_step import Episode, TimeStep
-from tfppo.errors import EnvError
-
-
-class EnvAdapter(abc.ABC):
-    """What all kinds of environment share: seeds, and the record of the episode."""
-
-    def __init__(self, env: Any, index: int, config: Config) -> None:
-        self.env, self.index, self.config = env, index, config
-        self._mask_method = mask_method(env)
-        self._key = self._episode = self._length = 0
-        self._info: dict[str, float] = {}
-
-    def reset(self, key: int, episode: int) -> None:
-        """Begins episode number `episode` of the stream that `key` names."""
-        self._key, self._episode, self._length, self._info = key, episode, 0, {}
-        self._clear()
-        self._begin(_seed(key, episode))
-
-    @abc.abstractmethod
-    def step(self) -> Episode | None:
-        """Plays the frames' actions. If that ends the episode, returns it and begins the next."""
-
-    @abc.abstractmethod
-    def _clear(self) -> None:
-        """Zeroes the signals of this game's lanes."""
-
-    @abc.abstractmethod
-    def _begin(self, seed: int | None) -> None:
-        """Resets the environment and asks for the first decisions."""
-
-    def _finish(self, reward: float, agent_rewards: dict[str, float]) -> Episode:
-        episode = Episode(self.index, reward, self._length, agent_rewards, self._info)
-        self._episode, self._length, self._info = self._episode + 1, 0, {}
-        self._begin(_seed(self._key, self._episode) if self.config.reseed_episodes else None)
-        return episode
+from tfppo.envs.adapters.base import EnvAdapter, EpisodeSettings, track
+from tfppo.envs.episodes import Episode, episode_ends
+from tfppo.envs.time_step import TimeStep
 
 
 class GymnasiumAdapter(EnvAdapter):
-    """A Gymnasium environment."""
+    """One copy, one agent and one lane."""
 
     def __init__(
-        self, env: Any, index: int, frames: Mapping[str, TimeStep], config: Config
+        self, env: kinds.Env, index: int, steps: Mapping[str, TimeStep], settings: EpisodeSettings
     ) -> None:
-        super().__init__(env, index, config)
-        (self._frame,) = frames.values()
-        self._seat = AgentSlot(self._frame, index)
-        self._reads_info = bool(config.info_keys or config.extra_keys or config.episodic_life)
+        super().__init__(env, index, settings)
+        (self._step,) = steps.values()
+        self._slot, spec = AgentSlot(self._step, index), self._step.spec
+        self._reads_info = bool(
+            settings.info_keys
+            or settings.extra_keys
+            or settings.episodic_life
+            or spec.info_leaves
+            or spec.mask_source == "info"
+        )
+        self._reads_state = bool(spec.critic_leaves)
         self._return, self._lives = 0.0, 0
 
     def step(self) -> Episode | None:
-        seat, signals = self._seat, self._frame.signals
-        result = self.env.step(seat.action())
-        if len(result) != 5:
-            raise EnvError(
-                f"Environment {self.index}'s step() returned {len(result)} values. Return "
-                "(observation, reward, terminated, truncated, info), as Gymnasium's do."
-            )
-        observation, reward, terminated, truncated, info = result
+        slot, signals = self._slot, self._step.signals
+        try:
+            observation, reward, terminated, truncated, info = self.env.step(slot.action())
+        except (TypeError, ValueError) as error:
+            kinds.explain_old_api("step", error)
+            raise
         if not isinstance(reward, float):
-            reward = seat.number(reward, "reward")
+            reward = slot.number(reward, "reward")
+        if terminated is not False or truncated is not False:
+            terminated = slot.flag(terminated, "terminated")
+            truncated = slot.flag(truncated, "truncated")
         self._return += reward
         self._length += 1
-        died = self._reads_info and self._read(info)
-        if terminated or truncated:
-            signals[self.index] = (reward, bool(terminated), True, True, True, True)
+        died = self._reads_info and self._read(kinds.checked_info(info, "step"))
+        if episode_ends(terminated, truncated, self._length, self._time_limit):
+            signals[self.index] = (reward, terminated, True, True, True, True)
             if not terminated:
-                seat.write(self._frame.final, observation, info)
+                slot.write(self._step.final, observation, info)
+                self._write_state(self._step.final)
             return self._finish(float(self._return), {})
         signals[self.index] = (reward, died, died, True, True, died)
-        seat.show(observation, info, self._mask_method)
+        slot.show(observation, info, self._mask_method)
+        if self._reads_state:
+            self._write_state(self._step.inputs)
         return None
 
     def _read(self, info: Mapping[str, Any]) -> bool:
         """Takes what was asked for from `info`, and returns whether a life was lost."""
-        self._seat.note(info)
-        self._info |= self._seat.logged(info, self.config.info_keys)
+        self._slot.write_extras(info)
+        track(self._info, [(self._slot, info)])
         before, self._lives = self._lives, info.get("lives", 0)
-        return self.config.episodic_life and 0 < self._lives < before
+        return self.settings.episodic_life and 0 < self._lives < before
+
+    def _write_state(self, arrays: Mapping[str, Any]) -> None:
+        if self._reads_state:
+            whole = {"state": kinds.state_of(self.env)}
+            self._slot.write_leaves(arrays, self._step.spec.critic_leaves, whole)
 
     def _clear(self) -> None:
-        self._frame.signals[self.index] = (0, False, False, True, True, True)
+        self._step.signals[self.index] = (0, False, False, True, True, True)
 
     def _begin(self, seed: int | None) -> None:
-        observation, info = self.env.reset(seed=seed)
+        observation, info = kinds.reset(self.env, seed)
         self._return, self._lives = 0.0, info.get("lives", 0)
-        self._seat.show(observation, info, self._mask_method)
-
-
-def _seed(key: int, episode: int) -> int:
-    """31 well-mixed bits (SplitMix64), at a fraction of the cost of a `SeedSequence`."""
-    bits = (key + 0x9E3779B97F4A7C15 * episode) % 2**64
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB % 2**64
-    return bits >> 33
+        self._slot.show(observation, info, self._mask_method)
+        self._write_state(self._step.inputs)

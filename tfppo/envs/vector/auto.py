@@ -3,15 +3,14 @@
 import hashlib
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import cloudpickle
 import numpy as np
 
-from tfppo.config import Config
-from tfppo.envs.recipe import EnvRecipe
+from tfppo.envs.adapters.kinds import Env
+from tfppo.envs.recipe import Copies, EnvRecipe
 from tfppo.envs.spec import Spec
-from tfppo.envs.time_step import TimeStep
+from tfppo.envs.time_step import CopyError, TimeStep
 from tfppo.envs.vector.serial import SerialVectorizer
 
 #: Worker processes pay off once they take this much off a step of all copies.
@@ -21,46 +20,51 @@ _PATIENT_SECONDS = 5e-3
 _PROBE_STEPS, _PROBE_SECONDS = 12, 0.25
 
 
-def snapshot(source: EnvRecipe) -> bytes | None:
+def snapshot(recipe: EnvRecipe) -> bytes | None:
     """What a worker would be sent, if anything can be.
 
     If using a copy changes this, the copies share something (a counter or a list that the factory
     closes over, say), and in other processes they would not.
     """
     try:
-        return cloudpickle.dumps(source)
+        return cloudpickle.dumps(recipe)
     except Exception:
         return None
 
 
-def workers_pay(env: Any, specs: dict[str, Spec], config: Config, count: int) -> bool:
-    """Whether `count` workers would be faster. It steps `env` to find out."""
-    elapsed, computing = _step_seconds(env, specs, config)
-    if elapsed * config.num_env * (1 - 1 / count) < _WORTH_SECONDS:
+def workers_pay(env: Env, specs: dict[str, Spec], copies: Copies, count: int, asked: bool) -> bool:
+    """Whether `count` workers would be faster. It steps `env` to find out.
+
+    If the user has `asked` for that many, their cores are taken to be free.
+    """
+    try:
+        elapsed, computing = _step_seconds(env, specs, copies)
+    except CopyError:
+        return False  # The run itself will say at which step.
+    if elapsed * copies.count * (1 - 1 / count) < _WORTH_SECONDS:
         return False
-    needs_cores = computing > elapsed / 2 and elapsed * config.num_env < _PATIENT_SECONDS
-    if config.env_workers or not needs_cores:
+    needs_cores = computing > elapsed / 2 and elapsed * copies.count < _PATIENT_SECONDS
+    if asked or not needs_cores:
         return True
     return any(_free_cores(count) > 0.85 * count for _ in range(3))
 
 
-def _step_seconds(env: Any, specs: dict[str, Spec], config: Config) -> tuple[float, float]:
+def _step_seconds(env: Env, specs: dict[str, Spec], copies: Copies) -> tuple[float, float]:
     """The median wall and CPU time of a step, with the first legal choices and controls near 0."""
-    frames = {name: TimeStep(spec, 1) for name, spec in specs.items()}
-    block = SerialVectorizer({0: env}, frames, config)
-    block.reset([0], [0])
+    steps = {name: TimeStep(spec, 1) for name, spec in specs.items()}
+    vectorizer = SerialVectorizer({0: env}, steps, copies.episodes)
+    vectorizer.reset([0], [0])
+    (adapter,) = vectorizer.adapters
     times, deadline = [], time.perf_counter() + _PROBE_SECONDS
     for _ in range(_PROBE_STEPS):
-        for frame in frames.values():
-            spec = frame.spec
-            if spec.mask_size and (frame.acting & ~frame.mask.any(axis=1)).any():
-                return 0, 0  # No legal action. The pool will say so.
-            controls = np.zeros((frame.lanes, spec.actions.size), np.float32)
-            choices = spec.legal(frame.mask).argmax(-1) if spec.actions.heads else controls
-            spec.actions.decode({"discrete": choices, "continuous": controls}, frame.action)
-        cpu, wall = time.process_time(), time.perf_counter()
-        block.step(None)
-        times.append((time.perf_counter() - wall, time.process_time() - cpu))
+        for step in steps.values():
+            if step.spec.mask_size and (step.acting & ~step.mask.any(axis=1)).any():
+                return 0, 0  # No legal action. The run will say so.
+            step.write_actions(step.spec.actions.arbitrary(step.spec.legal(step.mask)))
+        with adapter.streams:
+            cpu, wall = time.process_time(), time.perf_counter()
+            adapter.step()
+            times.append((time.perf_counter() - wall, time.process_time() - cpu))
         if time.perf_counter() > deadline:
             break
     return tuple(np.median(times, axis=0))

@@ -1,4 +1,4 @@
-"""The program of one environment worker. `Workers` starts it."""
+"""The program of one environment worker. `ProcessVectorizer` starts it."""
 
 import contextlib
 import ctypes
@@ -11,8 +11,10 @@ import threading
 import time
 import traceback
 
-from tfppo.envs.adapters.discovery import discover
-from tfppo.envs.vector.process import Channel, shared_frames
+import cloudpickle
+
+from tfppo.envs.random_streams import RandomStreams
+from tfppo.envs.vector.channel import Channel, Failure, shared_time_steps
 from tfppo.envs.vector.serial import SerialVectorizer
 from tfppo.errors import Error
 
@@ -22,26 +24,34 @@ _SET_PARENT_DEATH_SIGNAL = 1
 def serve(channel: Channel, memory: int, index: int) -> None:
     sys.path[:], recipe, blocks = channel.receive()
     try:
-        source, specs, config, seed = pickle.loads(recipe)
-        frames = shared_frames(memory, specs, config.num_env)
-        envs = {env: source.make() for env in blocks[index]}
+        copies, specs = pickle.loads(recipe)
+        envs = copies.open(blocks[index])
         if 0 in envs:
-            discover(envs[0], config, seed)  # It has the same past as it would in-process.
-        block = SerialVectorizer(envs, frames, config)
-    except Exception:
-        channel.send(traceback.format_exc())
+            copies.discover(envs[0])  # It has the same past as it would in-process.
+        time_steps = shared_time_steps(memory, specs, copies.count)
+        vectorizer = SerialVectorizer(envs, time_steps, copies.episodes)
+    except Exception as error:
+        channel.send(_failure(error))
         return
     channel.send(None)
-    with contextlib.closing(block):
+    with contextlib.closing(vectorizer), RandomStreams(copies.seed + index):
         while True:
             method, *arguments = channel.receive() or ("step", None)
             try:
-                reply = getattr(block, method)(*arguments) or None
-            except Error as error:
-                reply = str(error)
-            except Exception:
-                reply = traceback.format_exc()
-            channel.send(reply)
+                if method == "each":
+                    channel.send(vectorizer.each(*pickle.loads(arguments[0])), cloudpickle.dumps)
+                else:
+                    channel.send(getattr(vectorizer, method)(*arguments) or None)
+            except Exception as error:
+                channel.send(_failure(error, asked=method == "each"))
+
+
+def _failure(error: Exception, asked: bool = False) -> Failure:
+    """Our own errors travel whole, and so does the lack of an attribute that was `asked` for."""
+    if isinstance(error, Error):
+        return Failure(str(error), error)
+    lacking = asked and isinstance(error, AttributeError)
+    return Failure(traceback.format_exc(), AttributeError(str(error)) if lacking else None)
 
 
 def end_with(parent: int) -> None:
@@ -58,8 +68,8 @@ def end_with(parent: int) -> None:
 if __name__ == "__main__":
     index, connection, memory, parent, from_main_thread = map(int, sys.argv[1:])
     # Signals to the process group are for the parent, which needs us until its checkpoint is made.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
     end_with(parent)
     # Linux can end even a worker that hangs in C, but goes by the thread that started it.
     if from_main_thread and sys.platform == "linux":

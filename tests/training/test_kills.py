@@ -1,0 +1,13 @@
+"""SIGKILL, for real: before any checkpoint, inside a save, and during the export."""
+
+import pytest
+
+from tests.training.playground import finish, start
+
+
+@pytest.mark.parametrize("kind", ["recurrent", "turn-based"])
+def test_killed_runs_end_like_uninterrupted_ones(kind):
+    arguments = "--kills=3", f"--kinds={kind}", "--", "--eager"
+    status, output = finish(start("tools.kill_runs", *arguments))
+    assert status == 0, output
+    assert "3 kills, 1 during a save: identical" in output

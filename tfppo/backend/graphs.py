@@ -1,0 +1,65 @@
+"""Reads a traced graph, to choose how it should run without asking whose code it came from."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+
+import tensorflow as tf
+
+from tfppo.backend import private
+
+_CALLS = ("PartitionedCall", "StatefulPartitionedCall", "If", "StatelessIf")
+#: XLA drops assertions and prints, draws other random numbers, and must know a loop's length.
+_UNFAITHFUL = ("Assert", "CheckNumerics", "Print", "Random", "Multinomial", "While", "TensorList")
+
+
+@functools.cache
+def has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+def trace(
+    function: Callable[..., object], *specs: object
+) -> tf.types.experimental.ConcreteFunction:
+    """`function` traced once. TensorFlow counts this apart from other traces of the same code."""
+    return tf.function(functools.partial(function), autograph=False).get_concrete_function(*specs)
+
+
+def suits_xla(function: Callable[[], object], *, loops: bool = False) -> bool:
+    """Whether XLA can compile `function` faithfully, and would make it faster.
+
+    On a CPU it makes small networks several times faster, and convolutions far slower.
+    """
+    unfaithful = [word for word in _UNFAITHFUL if not (loops and word == "While")]
+    for op in _ops(trace(function).graph):
+        if any(word in op.type for word in unfaithful) or ("Conv" in op.type and not has_gpu()):
+            return False
+        if not (op.type in _CALLS or op.type == "Placeholder" or private.has_xla_kernel(op.type)):
+            return False
+        if any(x.dtype == tf.string or not _is_static(x) for x in op.outputs):
+            return False
+    return True
+
+
+def multiplications(graph: tf.Graph) -> int:
+    """About how many a run of the graph takes, in its matrix products and convolutions."""
+    total = 0
+    for op in _ops(graph):
+        is_product = any(word in op.type for word in ("MatMul", "Conv", "Einsum"))
+        if is_product and all(map(_is_static, [*op.inputs, *op.outputs])):
+            sizes = [x.shape.num_elements() for x in (*op.inputs[:2], op.outputs[0])]
+            if "Conv" in op.type:
+                total += sizes[-1] * sizes[1] // op.outputs[0].shape[-1]
+            else:  # m×k, k×n and m×n.
+                total += math.isqrt(math.prod(sizes))
+    return total
+
+
+def _is_static(tensor: tf.Tensor) -> bool:
+    return tensor.dtype in (tf.resource, tf.variant) or tensor.shape.is_fully_defined()
+
+
+def _ops(graph: tf.Graph) -> Iterator[tf.Operation]:
+    """Those of the graph, and of the functions that it calls."""
+    yield from graph.get_operations()
+    yield from (op for inner in private.called_graphs(graph) for op in _ops(inner))

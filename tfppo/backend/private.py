@@ -1,0 +1,75 @@
+"""Every use of a private API of TensorFlow or Keras, so that an upgrade has one file to check."""
+
+import functools
+import random
+from collections.abc import Callable, Sequence
+
+import keras
+import tensorflow as tf
+from tensorflow.python.eager import context
+from tensorflow.python.framework import kernels, op_def_registry
+
+
+def in_xla() -> bool:
+    """Whether the function that is being traced will be compiled by XLA."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+@functools.cache
+def has_xla_kernel(op: str) -> bool:
+    registered = kernels.get_registered_kernels_for_op(op).kernel
+    # XLA's own devices are registered only once it has compiled something.
+    return any(kernel.device_type.startswith(("XLA", "TPU")) for kernel in registered)
+
+
+def flat_caller(
+    function: tf.types.experimental.ConcreteFunction,
+) -> Callable[..., Sequence[tf.Tensor]]:
+    """Skips TensorFlow's binding of arguments, which takes longer than a small network does."""
+    return lambda *tensors: function.inference_fn.call_flat(*tensors, *function.captured_inputs)
+
+
+def sublayers(layer: keras.Layer) -> list[keras.Layer]:
+    """The layer and all layers inside it, each after its parent."""
+    return layer._flatten_layers()
+
+
+def has_added_losses(layer: keras.Layer) -> bool:
+    return bool(layer._losses or layer.activity_regularizer)
+
+
+def take_records(layer: keras.Layer) -> None:
+    """Lets a layer be called with positional arguments that are not tensors."""
+    layer._allow_non_tensor_positional_args = True
+    layer._convert_input_args = False
+
+
+def reseed_initializers(layer: keras.Layer) -> None:
+    """Draws the seeds of the initialisers that were given none anew, from Python's generator."""
+    for each in sublayers(layer):
+        for value in vars(each).values():
+            if isinstance(value, keras.Initializer) and getattr(value, "_init_seed", 0) is None:
+                value.seed = random.randint(1, 10**9)
+
+
+def configure_coordination(join_seconds: float, heartbeat_seconds: float) -> None:
+    context.context().configure_coordination_service(
+        "standalone",
+        service_leader="/job:worker/replica:0/task:0",
+        cluster_register_timeout_in_ms=int(1000 * join_seconds),
+        heartbeat_timeout_in_ms=int(1000 * heartbeat_seconds),
+    )
+
+
+def report_to_cluster(message: str) -> None:
+    context.context().report_error_to_cluster(tf.errors.INTERNAL, message)
+
+
+def called_graphs(graph: tf.Graph) -> list[tf.Graph]:
+    return [function.graph for function in graph._functions.values() if function.graph is not None]
+
+
+def is_stateful(op: str) -> bool:
+    """An unknown op is taken to be."""
+    definition = op_def_registry.get(op)
+    return definition is None or definition.is_stateful

@@ -1,0 +1,103 @@
+"""The user's code in settings: from an object to its `module:callable`, and back."""
+
+import functools
+import importlib
+import inspect
+import os
+import re
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from tfppo.errors import NotFoundError, UsageError, did_you_mean, missing_extra
+
+#: Stands in stored settings for a Python object that has no importable name.
+PYTHON_OBJECT = "python:object"
+
+#: The extra that brings each module.
+EXTRAS = {
+    "ale_py": "atari",
+    "dm_control": "dm_control",
+    "highway_env": "highway",
+    "minatar": "minatar",
+    "minigrid": "minigrid",
+    "mpe2": "multiagent",
+    "pettingzoo": "multiagent",
+    "popgym": "popgym",
+    "shimmy": "dm_control",
+}
+
+
+def name_of(thing: object) -> str:
+    """The `module:callable` that imports `thing` in another process, if there is one."""
+    if isinstance(thing, str):
+        return thing
+    module, name = getattr(thing, "__module__", None), getattr(thing, "__qualname__", "<")
+    if module in (None, "__main__") or "<" in name or inspect.ismethod(thing):
+        return PYTHON_OBJECT
+    return f"{module}:{name}"
+
+
+def load(name: str, setting: str) -> Any:
+    """The object that `module:callable` names. `setting` is where the name came from."""
+    if name == PYTHON_OBJECT:
+        raise NotFoundError(
+            f"This run's {setting} was a Python object with no importable name. "
+            "Pass it again, to tfppo.PPO.load, or define it in a module."
+        )
+    module_name, _, attribute = name.partition(":")
+    module = import_module(module_name)
+    try:
+        found = functools.reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        hint = did_you_mean(attribute, dir(module))
+        problem = f"--{setting}={name}: {module_name} has no {attribute}.{hint}"
+        raise NotFoundError(problem) from None
+    if not (callable(found) or hasattr(found, "on_update")):  # A callback need not be callable.
+        raise UsageError(
+            f"--{setting}={name} is a {type(found).__name__}, which cannot be called. "
+            "Name a function or a class."
+        )
+    return found
+
+
+def import_module(name: str) -> ModuleType:
+    """Imports a module, which may lie in the working directory."""
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name):
+        raise UsageError(f"{name!r} is not a module's name. Write folder.file, without .py.")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        package = str(error.name).partition(".")[0]
+        if package in EXTRAS:
+            raise missing_extra(f"The module {package}", EXTRAS[package]) from None
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        hint = " Leave out the .py." if name.endswith(".py") else ""
+        problem = f"There is no module {name}, here or among the packages.{hint}"
+        raise NotFoundError(problem) from None
+
+
+def required_parameters(function: Callable[..., object]) -> list[str]:
+    """The parameters that a call of `function` cannot leave out."""
+    return [
+        each.name
+        for each in inspect.signature(function).parameters.values()
+        if each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]
+
+
+def call_with(function: Callable[..., Any], **offered: object) -> Callable[..., Any]:
+    """`function` with those of the `offered` keyword arguments that it asks for by name."""
+    wanted = inspect.signature(function).parameters.keys()
+    bound = getattr(function, "keywords", {})
+    return functools.partial(function, **{k: offered[k] for k in wanted & offered.keys() - bound})
+
+
+def label(part: object) -> str:
+    """What a message calls a part of the user's."""
+    part = getattr(part, "func", part)
+    return getattr(part, "__name__", type(part).__name__).strip("<>")

@@ -1,0 +1,122 @@
+"""The settings of a stored run: recording them, reading them back, and going on from them."""
+
+import dataclasses
+import sys
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from tfppo.config.imports import PYTHON_OBJECT
+from tfppo.config.schedule import Schedule
+from tfppo.config.settings import RIVALS, SETTINGS, Config
+from tfppo.errors import UsageError, brief
+
+#: These give the same run, however they step the copies.
+_EQUIVALENT_VECTORIZERS = {"auto", "sync", "process"}
+
+
+def completed(stored: Mapping[str, Any]) -> Config:
+    """A run's settings. Those that it does not mention get the value that it behaved by.
+
+    All of them count as given, so today's presets add nothing.
+    """
+    rivals = {name for pair in RIVALS for name in pair}
+    missing = {
+        name: about.earlier(stored) if about.earlier else about.default
+        for name, about in SETTINGS.items()
+        if name not in stored and name not in rivals and not (about.per_launch or about.local)
+    }
+    return Config(**missing, **stored)
+
+
+def is_record(settings: Mapping[str, Any]) -> bool:
+    """Whether a flagfile's settings are a run's config.flags, which lists all that were set."""
+    return "preset" in settings and "seed" in settings and len(settings) >= 45
+
+
+def recorded(config: Config) -> dict[str, str]:
+    """What config.flags holds: all that repeats a run of the resolved `config` somewhere else."""
+    defaults, rivals = Config().as_text(), {name for pair in RIVALS for name in pair}
+    return {
+        name: text
+        for name, text in config.as_text().items()
+        if not SETTINGS[name].per_launch and (text or (defaults[name] and name not in rivals))
+    }
+
+
+def continued(saved: Config, asked: Config, initial: Mapping[str, str] | None = None) -> Config:
+    """The settings of a resumed run: the `saved` ones, with the changes that are allowed.
+
+    `initial` has the first values of what `configure` changed. Asking for those again, as a
+    restarted script does, changes nothing.
+    """
+    before, after = saved.as_text(), saved.replace(**asked.given).as_text()
+    changes = {}
+    for name, value in asked.given.items():
+        if value is None and name in ("seed", "preset", "env", "num_timesteps"):
+            continue
+        if (initial or {}).get(name) == after[name] or (
+            name == "memory_budget" and value == saved.memory_budget
+        ):
+            continue
+        if not (
+            getattr(saved, name) == value or _may_become(name, before[name], after[name], value)
+        ):
+            raise UsageError(
+                f"--{name} cannot change on resuming: the run has {before[name] or 'it unset'}, "
+                f"not {after[name] or 'unset'}. "
+                "To go on with other settings, start a new run with --load_path."
+            )
+        changes[name] = value
+    return saved.replace(**changes)
+
+
+def _may_become(name: str, before: str, after: str, value: object) -> bool:
+    if before == after:
+        return True
+    if name == "vectorizer":
+        return {before, after} <= _EQUIVALENT_VECTORIZERS
+    # Python code cannot be compared with what was stored of it.
+    if isinstance(value, Schedule) and value.is_python:
+        return True
+    if ":" in before and ":" in after and PYTHON_OBJECT in (before, after):
+        return True
+    return SETTINGS[name].resumable
+
+
+@dataclasses.dataclass(frozen=True)
+class Difference:
+    """One setting in which a run differs from the run that lent it its weights."""
+
+    name: str
+    old: str
+    new: str
+
+    def __str__(self) -> str:
+        return f"--{self.name}={brief(self.new)} (was {brief(self.old) or 'unset'})"
+
+
+def differences(source: Config, config: Config) -> list[Difference]:
+    """All that differs, apart from where the files go and what concerns only this host."""
+    old, new = source.as_text(), config.as_text()
+    return [
+        Difference(name, old[name], new[name])
+        for name, about in SETTINGS.items()
+        if old[name] != new[name] and not (about.local or about.per_launch)
+    ]
+
+
+def vet_code(config: Config, names: Collection[str], origin: object, safe_mode: bool) -> None:
+    """Announces the code that a file names in those settings, or refuses it under `safe_mode`."""
+    text = config.as_text()
+    named = [
+        f"--{name}={brief(ascii(text[name])[1:-1])}"
+        for name, about in SETTINGS.items()
+        if about.names_code and name in names and ":" in text[name].replace(PYTHON_OBJECT, "")
+    ]
+    if named and safe_mode:
+        raise UsageError(
+            f"{origin} names code, which safe_mode does not run: {' '.join(named)}. If you trust "
+            "it, give those settings yourself."
+        )
+    if named:
+        print(f"Running the code that {origin} names: {' '.join(named)}", file=sys.stderr)

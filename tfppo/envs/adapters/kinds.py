@@ -1,0 +1,155 @@
+"""The three kinds of environment, and what can be read off one without stepping it."""
+
+import contextlib
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, TypeAlias
+
+import gymnasium
+from gymnasium import Space
+
+from tfppo.errors import EnvError, UsageError
+
+#: A `gymnasium.Env`, or PettingZoo's `ParallelEnv` or `AECEnv`, which are in an extra.
+Env: TypeAlias = Any
+
+_APIS = {
+    "reset": "take seed= and options=, and return (observation, info)",
+    "step": "return (observation, reward, terminated, truncated, info)",
+}
+
+
+def kind_of(env: Env, origin: str = "") -> Literal["gymnasium", "parallel", "turns"]:
+    if isinstance(env, gymnasium.Env):
+        return "gymnasium"
+    pettingzoo = sys.modules.get("pettingzoo")
+    if pettingzoo and isinstance(env, pettingzoo.ParallelEnv | pettingzoo.AECEnv):
+        return "parallel" if isinstance(env, pettingzoo.ParallelEnv) else "turns"
+    is_old = any(base.__module__.partition(".")[0] == "gym" for base in type(env).__mro__)
+    raise UsageError(
+        f"Expected a Gymnasium or PettingZoo environment{origin}, not {type(env).__name__}. "
+        "It must derive from gymnasium.Env, pettingzoo.ParallelEnv or pettingzoo.AECEnv."
+        + " Shimmy's GymV21CompatibilityV0 wraps one of the old Gym's."
+        * is_old
+    )
+
+
+def layers(env: Env) -> Iterator[Env]:
+    """The wrappers, outermost first, and then the environment inside them."""
+    innermost = env.unwrapped
+    while env is not None and env is not innermost:
+        yield env
+        env = vars(env).get("env", vars(env).get("aec_env"))
+    yield innermost
+
+
+def spaces_of(env: Env) -> list[tuple[Space, Space]]:
+    """The observation space and the action space of each agent."""
+    if kind_of(env) == "gymnasium":
+        for name in ("observation_space", "action_space"):
+            if not isinstance(getattr(env, name, None), Space):
+                raise UsageError(f"The environment must set its {name} to a Gymnasium space.")
+        return [(env.observation_space, env.action_space)]
+    if not getattr(env, "possible_agents", None):
+        raise UsageError("A PettingZoo environment must list its possible_agents.")
+    return [(env.observation_space(each), env.action_space(each)) for each in env.possible_agents]
+
+
+def time_limit_of(env: Env) -> int | None:
+    """The shortest limit that a wrapper or the environment declares."""
+    limits = [
+        getattr(layer, "_max_episode_steps", None)
+        for layer in layers(env)
+        if isinstance(layer, gymnasium.wrappers.TimeLimit)
+    ]
+    limits.append(getattr(env.unwrapped, "max_episode_steps", None))
+    return min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=None)
+
+
+def hidden_wrappers(env: Env) -> tuple[str, ...]:
+    """The wrappers that change actions or observations where an export's caller cannot tell."""
+    return tuple(
+        type(layer).__name__
+        for layer in layers(env)
+        if isinstance(layer, gymnasium.Wrapper)
+        and (
+            isinstance(layer, gymnasium.ActionWrapper)
+            or layer.action_space != layer.env.action_space
+            or (
+                isinstance(layer, gymnasium.ObservationWrapper)
+                and layer.observation_space.shape is not None
+                and layer.observation_space.shape == layer.env.observation_space.shape
+            )
+        )
+    )
+
+
+def hidden_vector_wrappers(env: gymnasium.vector.VectorEnv) -> tuple[str, ...]:
+    changing = gymnasium.vector.VectorActionWrapper | gymnasium.vector.VectorObservationWrapper
+    inner = getattr(env.unwrapped, "envs", None)
+    own = tuple(type(layer).__name__ for layer in layers(env) if isinstance(layer, changing))
+    return own + (hidden_wrappers(inner[0]) if inner else ())
+
+
+def mask_method(env: Env) -> Callable[[], Any] | None:
+    """The environment's `action_masks`, through any wrappers."""
+    if kind_of(env) == "gymnasium":
+        has_method = env.has_wrapper_attr("action_masks")
+        return env.get_wrapper_attr("action_masks") if has_method else None
+    return getattr(env, "action_masks", None) or getattr(env.unwrapped, "action_masks", None)
+
+
+def own_mask(method: Callable[[], Any], agent: object) -> Any:
+    """A game's `action_masks()` gives masks by agent, or that of the agent to move."""
+    masks = method()
+    return masks[agent] if isinstance(masks, Mapping) and agent in masks else masks
+
+
+def state_of(env: Env) -> Any:
+    """What a Gymnasium environment has under the name `state`, called if it is a method."""
+    state = env.get_wrapper_attr("state") if env.has_wrapper_attr("state") else None
+    return state() if callable(state) else state
+
+
+def reset(env: Env, seed: int | None) -> tuple[Any, Mapping[str, Any]]:
+    """`env.reset`, for a Gymnasium or a parallel environment, with its result checked."""
+    with explaining_old_api("reset"):
+        result = env.reset(seed=seed)
+    if not (isinstance(result, tuple) and len(result) == 2):
+        raise _wrong_api("reset", f"it returned a {type(result).__name__}")
+    return result[0], checked_info(result[1], "reset")
+
+
+def checked_info(info: object, method: str) -> Mapping[str, Any]:
+    if not isinstance(info, Mapping):
+        raise EnvError(
+            f"The environment's {method}() returned {type(info).__name__} as its info, which must "
+            "be a dict. Return {} if there is nothing to say."
+        )
+    return info
+
+
+@contextlib.contextmanager
+def explaining_old_api(method: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        explain_old_api(method, error)
+        raise
+
+
+def explain_old_api(method: str, error: Exception) -> None:
+    """Raises an `EnvError` if `error` arose where a wrapper or tfppo called `method` or read it."""
+    frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+    package = frame.f_globals.get("__name__", "").split(".")
+    is_ours = package[0] in ("tfppo", "gymnasium", "pettingzoo") and package[1:2] != ["examples"]
+    if is_ours and ("unpack" in str(error) or f"{method}() got an unexpected" in str(error)):
+        raise _wrong_api(method, str(error)) from None
+
+
+def _wrong_api(method: str, cause: str) -> EnvError:
+    return EnvError(
+        f"The environment's {method}() does not follow Gymnasium's API ({cause}). It must "
+        f"{_APIS[method]}. The old Gym API's done is terminated or, at a time limit, truncated."
+    )

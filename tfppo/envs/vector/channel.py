@@ -1,0 +1,86 @@
+"""How a vectorizer and its worker processes talk: short messages, and arrays in shared memory."""
+
+import mmap
+import os
+import pickle
+import select
+import socket
+import struct
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tfppo.envs.spec import Spec
+from tfppo.envs.time_step import TimeStep
+
+#: Waking a sleeping process costs as much as a fast environment's step, so wait awake this long.
+_SPIN_SECONDS = 1e-3
+
+
+class Failure(NamedTuple):
+    """A worker's answer when it has raised."""
+
+    #: The traceback or, for one of tfppo's own errors, the message.
+    text: str
+    #: The error itself, if it is of a kind that the caller can handle.
+    error: Exception | None = None
+
+
+class Channel:
+    """Messages between two of our processes. `None`, the common one, is just a length of 0."""
+
+    def __init__(self, connection: socket.socket, spins: bool = True) -> None:
+        self.connection, self._spin_seconds = connection, _SPIN_SECONDS * spins
+        self._poll = select.poll()
+        self._poll.register(connection, select.POLLIN)
+
+    def send(self, message: object, dumps: Callable[[Any], bytes] = pickle.dumps) -> None:
+        data = b"" if message is None else dumps(message)
+        try:
+            self.connection.sendall(struct.pack("I", len(data)) + data)
+        except ConnectionError:
+            return  # The other end has gone, which the next `receive` reports.
+
+    def receive(self, timeout: float | None = None) -> Any:
+        awake_until = time.perf_counter() + self._spin_seconds
+        while not self._poll.poll(0):
+            if time.perf_counter() < awake_until:
+                os.sched_yield()
+            elif not self._poll.poll(None if timeout is None else min(1000 * timeout, 2**31 - 1)):
+                raise TimeoutError
+        (size,) = struct.unpack("I", self._read(4))
+        return pickle.loads(self._read(size)) if size else None
+
+    def _read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (more := self.connection.recv(size - len(data))):
+                raise EOFError
+            data += more
+        return data
+
+
+def shared_time_steps(file: int, specs: Mapping[str, Spec], num_env: int) -> dict[str, TimeStep]:
+    """Time steps whose arrays lie one after another in `file`, the same way in every process."""
+    end = 0
+
+    def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        nonlocal end
+        pages = int(np.prod(shape)) * np.dtype(dtype).itemsize // mmap.ALLOCATIONGRANULARITY + 1
+        start, end = end, end + pages * mmap.ALLOCATIONGRANULARITY
+        if os.fstat(file).st_size < end:
+            os.ftruncate(file, end)
+        return np.ndarray(shape, dtype, mmap.mmap(file, end - start, offset=start))
+
+    return {name: TimeStep(spec, num_env, allocate) for name, spec in specs.items()}
+
+
+def anonymous_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("tfppo")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())

@@ -1,0 +1,118 @@
+"""The heads: from a trunk's outputs to the parameters of a distribution, and to a value.
+
+Whatever the user's network returns under a head's name takes the place of that head's layer.
+"""
+
+from collections.abc import Collection, Mapping
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfppo.distributions import Distribution
+from tfppo.envs.actions import ActionLayout
+from tfppo.networks.layer import Layer, dense
+from tfppo.networks.normalizer import Normalizer
+from tfppo.networks.settings import NetworkSettings
+
+#: An entropy bonus would raise `log_std` for ever, and a sure reward would lower it.
+LOG_STD_RANGE = (-20.0, 2.0)
+#: Bounds further apart than this stand for "no limit", and do not set the scale of actions.
+_WIDEST = 1e4
+
+Tensors = dict[str, tf.Tensor]
+
+
+def parameter_sizes(actions: ActionLayout, distribution: type[Distribution]) -> dict[str, int]:
+    """How many numbers per row a network gives for each parameter. Logits are flat, like a mask."""
+    logits = {"logits": int(actions.counts.sum())} if actions.heads else {}
+    return logits | dict.fromkeys(distribution.parameters if actions.size else (), actions.size)
+
+
+class PolicyHead(Layer):
+    """Gives `logits` [rows, heads, width], and the continuous parameters, each [rows, controls]."""
+
+    def __init__(
+        self,
+        actions: ActionLayout,
+        distribution: type[Distribution],
+        settings: NetworkSettings,
+        given: Collection[str],
+    ) -> None:
+        super().__init__(name="policy_head")
+        sizes = parameter_sizes(actions, distribution)
+        self.actions, self._given = actions, tuple(name for name in sizes if name in given)
+        sizes |= {"logits": actions.heads * actions.width} if actions.heads else {}
+        computed = [name for name in sizes if name != "log_std" and name not in given]
+        self._computed, self._sizes = tuple(computed), tuple(sizes[name] for name in computed)
+        self.linear = dense(sum(self._sizes), settings.policy_gain) if computed else None
+
+        half = actions.high.astype(float) / 2 - actions.low.astype(float) / 2
+        scales = settings.scale_actions and not distribution.bounded
+        scaled = scales & (half > 0) & (half < _WIDEST)
+        self.radius = np.where(scaled, half, 1).astype(np.float32)
+        self.centre = np.where(scaled, actions.low + self.radius, 0).astype(np.float32)
+        self.log_std = None
+        if "log_std" in sizes and "log_std" not in given:
+            self.log_std = self.add_weight(
+                (actions.size,),
+                keras.initializers.Constant(settings.initial_log_std),
+                constraint=lambda log_std: tf.clip_by_value(log_std, *LOG_STD_RANGE),
+                name="log_std",
+            )
+
+    def call(self, outputs: Mapping[str, tf.Tensor]) -> Tensors:
+        actions, parameters = self.actions, {name: outputs[name] for name in self._given}
+        if "logits" in parameters:  # The padding is never legal, so any entry will do for it.
+            size = int(actions.counts.sum())
+            index = np.minimum(actions.mask_index(size), size - 1)
+            parameters["logits"] = tf.gather(parameters["logits"], index.ravel(), axis=1)
+        if "log_std" in parameters:
+            parameters["log_std"] = tf.clip_by_value(parameters["log_std"], *LOG_STD_RANGE)
+        if self.linear is not None:
+            joint = self.linear(outputs["features"])
+            split = tf.split(joint, list(self._sizes), axis=-1) if self._sizes[1:] else [joint]
+            parameters |= zip(self._computed, split, strict=True)
+        if self.log_std is not None:
+            parameters["log_std"] = self.log_std.value
+
+        if actions.heads:
+            shape = (-1, actions.heads, actions.width)
+            parameters["logits"] = tf.reshape(parameters["logits"], shape)
+        if "mean" in parameters:
+            parameters["mean"] = self.centre + self.radius * parameters["mean"]
+        if "log_std" in parameters:
+            others = [x for name, x in parameters.items() if name not in ("logits", "log_std")]
+            rows = tf.zeros_like(others[0] if others else outputs["features"][:, :1])
+            parameters["log_std"] = rows + (parameters["log_std"] + np.log(self.radius))
+        return parameters
+
+
+class ValueHead(Layer):
+    """Gives a value [rows] in reward units. What comes before it learns in the normaliser's units."""
+
+    def __init__(self, settings: NetworkSettings, given: bool) -> None:
+        super().__init__(name="value_head")
+        self.preserves, self._given = settings.value_normalizer == "popart", given
+        self.linear = None if given else dense(1, settings.value_gain)
+        if given and self.preserves:  # PopArt needs a last layer to rescale.
+            self.linear = keras.layers.Dense(1, kernel_initializer="ones")
+        self.normalizer: Normalizer | None = None
+        if settings.value_normalizer != "none":
+            self.normalizer = Normalizer(memory=0.99, epsilon=1e-4, name="normalizer")
+
+    def call(self, outputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        x = tf.reshape(outputs["value"], (-1, 1)) if self._given else outputs["features"]
+        value = (x if self.linear is None else self.linear(x))[:, 0]
+        return value if self.normalizer is None else self.normalizer.invert(value)
+
+    def absorb(self, sums: tf.Tensor) -> None:
+        """Follows new targets. PopArt (van Hasselt et al. 2016) keeps every value as it was."""
+        if (normalizer := self.normalizer) is None:
+            return
+        shift, scale = tf.identity(normalizer.shift.value), tf.identity(normalizer.scale.value)
+        normalizer.absorb(sums)
+        if self.preserves and self.linear is not None:
+            stretch = normalizer.scale.value / scale
+            self.linear.kernel.assign(self.linear.kernel.value * stretch)
+            self.linear.bias.assign(self.linear.bias.value * stretch + normalizer(shift))

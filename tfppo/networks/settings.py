@@ -1,0 +1,37 @@
+"""The settings that a policy is built from."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True)
+class NetworkSettings:
+    """Fields of `Config`, which documents them."""
+
+    network: str
+    num_layers: int
+    num_hidden: int
+    hidden_sizes: tuple[int, ...] | None
+    activation: str
+    hidden_gain: float
+    policy_gain: float
+    value_gain: float
+    value_network: str
+    critic_network: str | None
+    value_normalizer: str
+    distribution: str
+    initial_log_std: float
+    scale_actions: bool
+    normalize_observations: bool
+    normalize_rewards: bool
+    image_layout: str
+    grids_as_images: bool
+    memory_cell: str | None
+    nlstm: int
+    memory_layers: int
+    num_experts: int
+    expert_key: int | str
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """Of the MLP's hidden layers."""
+        return self.hidden_sizes or (self.num_hidden,) * self.num_layers

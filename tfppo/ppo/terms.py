@@ -1,0 +1,83 @@
+"""The protocol of a loss term, and PPO's own three.
+
+A term gives a value per row and never takes a mean. The core applies the row weights, which is why
+any term is exact in microbatches and over workers.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+import tensorflow as tf
+
+from tfppo.distributions import ActionDistribution
+from tfppo.maths import losses
+from tfppo.rollout import Rollout
+
+Tensors = dict[str, tf.Tensor]
+
+
+@dataclasses.dataclass(frozen=True)
+class Outputs:
+    """What the policy, with its current weights, makes of some rows."""
+
+    distribution: ActionDistribution
+    #: [rows], in reward units.
+    value: tf.Tensor
+    #: [rows, features]: what the actor's heads read. None if the network returns no features.
+    features: tf.Tensor | None
+    #: The other entries of the dicts that the user's networks return.
+    extras: Mapping[str, tf.Tensor]
+
+
+#: From flat rows and the outputs for them to named values, each [rows].
+LossTerm: TypeAlias = Callable[[Rollout, Outputs], Mapping[str, tf.Tensor]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Surrogate:
+    """The clipped policy loss, and how far the policy has moved, in all and by ratio group."""
+
+    groups: Mapping[str, slice]
+    cliprange: tf.Tensor
+
+    @staticmethod
+    def names(groups: Mapping[str, slice]) -> list[str]:
+        apart = [f"{name}/{group}" for name in ("approxkl", "clipfrac") for group in groups]
+        return ["policy_loss", "approxkl", "clipfrac", *(apart if len(groups) > 1 else [])]
+
+    def __call__(self, rows: Rollout, outputs: Outputs) -> Tensors:
+        log_prob = outputs.distribution.log_prob(rows.action, self.groups.values())
+        log_ratio = tf.where(rows.active[:, None], log_prob - rows.log_prob, 0.0)
+        loss = losses.clipped_surrogate(log_ratio, rows.extras["advantage"], self.cliprange)
+
+        moved = tf.stop_gradient(log_ratio)  # These are only logged.
+        clipped = losses.is_clipped(moved, self.cliprange)
+        kl = losses.approximate_kl(tf.reduce_sum(moved, axis=-1))
+        values = [loss, kl, tf.reduce_mean(clipped, axis=-1)]
+        if len(self.groups) > 1:
+            values += tf.unstack(tf.concat([losses.approximate_kl(moved), clipped], -1), axis=-1)
+        return dict(zip(self.names(self.groups), values, strict=True))
+
+
+def entropy(rows: Rollout, outputs: Outputs) -> Tensors:
+    return {"policy_entropy": outputs.distribution.entropy()}
+
+
+@dataclasses.dataclass(frozen=True)
+class ValueLoss:
+    """The critic's loss, in the units that it learns in."""
+
+    #: From each row's expert to the shift and the scale of those units.
+    units: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
+    cliprange: tf.Tensor | None
+    huber_delta: float | None
+
+    def __call__(self, rows: Rollout, outputs: Outputs) -> Tensors:
+        shift, scale = self.units(rows.expert)
+        value, target = (outputs.value - shift) * scale, (rows.extras["target"] - shift) * scale
+        # Under ValueNorm the units have moved since collection, and the critic's output has not.
+        old = rows.extras.get("normalized_value", (rows.value - shift) * scale)
+        return {
+            "value_loss": losses.value_loss(value, target, old, self.cliprange, self.huber_delta)
+        }

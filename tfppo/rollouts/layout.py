@@ -1,0 +1,68 @@
+"""The keys of a policy's buffer."""
+
+import numpy as np
+
+from tfppo.envs.spec import Spec
+from tfppo.networks.policy import Policy
+from tfppo.resources import Layout, require_rollout_memory, row_bytes
+from tfppo.rollouts.buffer import Buffer
+
+_FLAGS = ("first", "terminated", "last", "valid", "active")
+_NUMBERS = ("reward", "value", "next_value", "advantage", "target")
+#: Up to this size, the bootstraps have room for every row, so that they never have to grow.
+_CHEAP_BYTES = 16 * 2**20
+
+
+def make_buffers(
+    policy: Policy, capacity: int, lanes: int, device: str | None = None
+) -> tuple[Buffer, Buffer]:
+    """The buffer for a policy's rows, and one for the observations that rows bootstrap from."""
+    layout = row_layout(policy)
+    require_rollout_memory(row_bytes(layout), capacity, lanes)
+    task = [policy.task_element()[0]] if len(policy.experts) > 1 else []
+    seen = {
+        f"observation/{name}": policy.spec.layout[name]
+        for name in (*policy.spec.critic_inputs, *task)
+    }
+    room = min(capacity * lanes, max(2 * lanes, _CHEAP_BYTES // row_bytes(seen)))
+    buffer, bootstraps = Buffer(capacity, lanes, device=device), Buffer(room, device=device)
+    for key, form in layout.items():
+        buffer.register(key, *form)
+    for key, form in {**seen, "row": ((), np.int64)}.items():
+        bootstraps.register(key, *form)
+    return buffer, bootstraps
+
+
+def row_layout(policy: Policy) -> Layout:
+    numbers = [*_NUMBERS]
+    if policy.reward_normalizer:
+        numbers.append("running_return")
+    if policy.values_drift:
+        numbers.append("normalized_value")
+    return {
+        **decision_layout(policy),
+        **{f"state/{i}": ((size,), np.float32) for i, size in enumerate(policy.state_sizes)},
+        **dict.fromkeys(_FLAGS, ((), bool)),
+        "expert": ((), np.int64),
+        "log_prob": ((len(policy.ratio_groups),), np.float32),
+        **dict.fromkeys(numbers, ((), np.float32)),
+        **extras_layout(policy.spec),
+    }
+
+
+def decision_layout(policy: Policy) -> Layout:
+    """The keys that are known when a decision is made."""
+    spec, actions = policy.spec, policy.spec.actions
+    vectors: dict[str, tuple[int, type]] = {
+        "action_mask": (spec.mask_size, bool),
+        "action/discrete": (actions.heads, np.int64),
+        "action/continuous": (actions.size, np.float32),
+    }
+    for i, size in enumerate(policy.state_sizes[policy.actor_states]):
+        vectors[f"state/{i}"] = size, np.float32
+    layout = {f"observation/{name}": form for name, form in spec.layout.items()}
+    return layout | {key: ((size,), dtype) for key, (size, dtype) in vectors.items() if size}
+
+
+def extras_layout(spec: Spec) -> Layout:
+    return {key: (shape, dtype) for key, shape, dtype in spec.extras}
