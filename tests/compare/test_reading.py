@@ -1,9 +1,11 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 
+from tfppo.compare import flags, layout
 from tfppo.compare.runs import read_runs
 from tfppo.errors import UsageError
 
@@ -126,9 +128,9 @@ def test_a_run_without_episodes_is_left_out(write_run, tmp_path, content):
     with pytest.raises(UsageError, match="a-0 is left out"):
         read_runs([tmp_path])
     write_run("a-1", [1])
-    (run,), (note,) = read_runs([tmp_path])
+    (run,), notes = read_runs([tmp_path])
     assert run.seed == 1
-    assert "a-0 is left out" in note
+    assert "a-0 is left out" in notes[0]
 
 
 def test_a_run_that_is_reached_twice_counts_once(write_run, tmp_path):
@@ -160,3 +162,104 @@ def test_an_environment_that_the_monitor_does_not_name(write_run, tmp_path):
     write_run("d-0", [1], env=None, parent="maze")
     runs, _ = read_runs([tmp_path])
     assert [run.env for run in runs] == ["ALE/Pong-v5", "ALE/Pong-v5", "Hopper-v5", "maze"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Copy of 0.0.monitor.csv",
+        "0.0.monitor (1).csv",
+        "0.0.monitor - Copy.csv",
+        "0.0.monitor copy 2.csv",
+        "0.0.monitor - 副本.csv",
+        "Kopie von 0.0.monitor.csv",
+        "old_0.0.monitor.csv",
+    ],
+)
+def test_a_copy_of_a_monitor_file_counts_once(write_run, tmp_path, name):
+    path = write_run("a-0", [1, 2])
+    shutil.copy(path / "0.0.monitor.csv", path / name)
+    with open(path / "0.0.monitor.csv", "a") as original:
+        original.write("6,10,3\n")
+    (run,), (note,) = read_runs([tmp_path])
+    assert (run.score, run.curve.steps[-1]) == (3, 30)
+    assert name in note
+
+
+def test_environments_that_play_alike_are_no_copies(read):
+    assert len(read(MONITOR, MONITOR).curve.steps) == 4
+
+
+@pytest.mark.parametrize("name", ["0.0.MONITOR.CSV", "0.0.monitor.CSV", "0.0.monitor (1).csv"])
+def test_a_renamed_monitor_file_is_read(read, name):
+    assert read(MONITOR, name=name).score == (1234.5 - 1.5) / 2
+
+
+def test_a_progress_file_in_capitals(read):
+    assert read("eprewmean,time_elapsed,total_timesteps\n5,2,200\n", name="Progress.CSV").score == 5
+
+
+@pytest.mark.parametrize("content", ["", "\n", HEADER + "r,l,t\n"])
+def test_an_emptied_monitor_file_is_named(write_run, tmp_path, content):
+    (write_run("a-0", [1] * 10) / "0.1.monitor.csv").write_text(content)
+    _, (note,) = read_runs([tmp_path])
+    assert "0.1.monitor.csv holds no episodes" in note
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'r,l,t,"a,b"\n1,10,1,7\n3,10,2,8\n',
+        '"a,b",r,l,t\n7,1,10,1\n8,3,10,2',
+        "r;l;t;a,b\n1;10;1;7\n3;10;2;8\n",
+    ],
+)
+def test_an_info_key_with_a_comma(read, table):
+    run = read(HEADER + table)
+    assert (run.score, list(run.curve.steps)) == (2, [10, 20])
+
+
+@pytest.mark.parametrize("foreign", ["", "--future=3  # New.\n--network=transformer\n"])
+def test_comments_and_unknown_settings_in_config_flags(write_run, tmp_path, foreign):
+    path = write_run("a-0", [1], env=None, parent="e")
+    (path / "config.flags").write_text(f"# Mine\n--env=Hopper-v5  # Hard.\n--noxla\n{foreign}")
+    (run,), _ = read_runs([tmp_path])
+    unknown = {"future": "3", "network": "transformer"} if foreign else {}
+    assert run.settings == {"env": "Hopper-v5", "xla": "false"} | unknown
+
+
+def test_a_setting_that_tfppo_left_out_has_its_default(tmp_path):
+    (tmp_path / "config.flags").write_text("--preset=default\n--minibatch_size=8\n")
+    settings = flags.of_run(tmp_path)
+    assert (settings["gamma"], settings["nminibatches"]) == ("0.99", "")
+
+
+@pytest.mark.parametrize(
+    ("unit", "times", "limit"),
+    [("[]", 101, "100 levels"), ("[]", 100_000, "100 levels"), ("  ", 2**22, "4 MB")],
+)
+def test_json_beyond_the_limits_is_refused(tmp_path, unit, times, limit):
+    (tmp_path / "metadata.json").write_text(unit[0] * times + unit[1] * times)
+    with pytest.raises(UsageError, match=limit):
+        layout.read_json(tmp_path / "metadata.json")
+
+
+@pytest.mark.parametrize(
+    ("columns", "rows", "limit"),
+    [(10_000, "", "10,000 columns"), (9_000, "\n" * 20_000, "cells"), (0, "1e200,1,1\n", "1e")],
+    ids=["columns", "cells", "number"],
+)
+def test_a_table_beyond_the_limits_is_refused(read, columns, rows, limit):
+    with pytest.raises(UsageError, match=f"limit of .*{limit}"):
+        read(f"{HEADER}r,l,t{',x' * columns}\n{rows}")
+
+
+def test_a_deeply_nested_first_line_names_no_environment(read):
+    assert read("#" + "[" * 100_000 + "\nr,l,t\n1,1,1\n").curve.env is None
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_not_waited_for(write_run, tmp_path):
+    os.mkfifo(write_run("a-0", [1]) / "0.1.monitor.csv")
+    with pytest.raises(UsageError, match="pipe"):
+        read_runs([tmp_path])

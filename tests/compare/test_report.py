@@ -104,7 +104,7 @@ def test_only_settings_that_differ_are_listed(write_run, compared):
     write_run("foreign-0", [1])
     table = sections(compared(), "training")[-1]
     assert table.header == ["Setting", "a", "b", "Environments"]
-    assert table.rows == [["lr", "1", "2", "all"], ["microbatch_size", "unset", "32", "all"]]
+    assert table.rows == [["lr", "1.0", "2.0", "all"], ["microbatch_size", "unset", "32", "all"]]
 
 
 def test_warnings_about_unlike_runs(write_run, compared):

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Generator, Iterator
 from typing import BinaryIO
 
-from tfppo.compare import layout
+from tfppo.compare import flags, layout
 from tfppo.compare.grid import Cell
 from tfppo.errors import Error
 
@@ -43,7 +43,7 @@ def fraction_done(cell: Cell) -> float:
     try:
         header, *_, last, _torn = layout.read_text(cell.path / layout.PROGRESS).split("\n")
         steps = next(csv.DictReader([header, last]))["misc/total_timesteps"]
-        return min(float(steps) / float(layout.read_settings(cell.path)["num_timesteps"]), 1.0)
+        return min(float(steps) / float(flags.of_run(cell.path)["num_timesteps"]), 1.0)
     except (ArithmeticError, KeyError, StopIteration, TypeError, ValueError):
         return 0.0
 

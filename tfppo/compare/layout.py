@@ -3,17 +3,23 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
 
+from tfppo.errors import UsageError
 from tfppo.storage import text
 
-COMMAND = "command.json"  # The flags with which a grid last trained this run to its end.
+COMMAND = "command.json"  # The flags with which a grid last trained this run.
 EVALUATION = "evaluation.json"
 METADATA = "metadata.json"
 OUTPUT = "output.log"
 PROGRESS = "progress.csv"
 SETTINGS = "config.flags"
+PAGE = "report.html"
+FIGURE = "curves.png"
+SUMMARY = "summary.csv"
+
 _LARGEST_FILE = 2**29
+_LARGEST_JSON = 2**22
+_DEEPEST_JSON = 100
 
 
 def safe_name(env: str) -> str:
@@ -32,29 +38,34 @@ def read_text(path: Path) -> str:
     return text.read_text(path, _LARGEST_FILE)
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, object]:
     """The object in a JSON file. Empty if the file is absent or half written."""
+    if not path.is_file():
+        return {}
+    content = text.read_text(path, _LARGEST_JSON)
+    too_deep = f"Cannot read {path}: it is nested deeper than the limit of {_DEEPEST_JSON} levels."
     try:
-        value = json.loads(read_text(path))
+        value = json.loads(content)
+    except RecursionError:
+        raise UsageError(too_deep) from None
     except ValueError:
         return {}
+    if _depth(value) > _DEEPEST_JSON:
+        raise UsageError(too_deep)
     return value if isinstance(value, dict) else {}
-
-
-def read_settings(run: Path) -> dict[str, str]:
-    """A run's settings by name, as text. Empty if it recorded none."""
-    path = run / SETTINGS
-    settings = {}
-    for line in read_text(path).split("\n") if path.is_file() else []:
-        match = re.fullmatch(r"--(\w+)(?:=(.*))?", line.strip())
-        if match and match[2] is not None:
-            settings[match[1]] = match[2]
-        elif match:
-            settings[match[1]] = "true"
-    return settings
 
 
 def is_unfinished(run: Path) -> bool:
     """Whether the trainer started and has not yet finished. Other libraries don't say."""
     has_both = (run / SETTINGS).is_file() and (run / METADATA).is_file()
     return not read_json(run / METADATA).get("finished", not has_both)
+
+
+def _depth(value: object) -> int:
+    depth, level = 0, [value]
+    while containers := [each for each in level if isinstance(each, dict | list)]:
+        depth += 1
+        level = [
+            x for each in containers for x in (each.values() if isinstance(each, dict) else each)
+        ]
+    return depth

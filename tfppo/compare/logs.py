@@ -9,12 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tfppo.compare import copies
 from tfppo.compare.layout import read_text
 from tfppo.compare.tables import Table, read_table
 from tfppo.errors import UsageError
 
 WINDOW = 100  # Episodes in a score, as in baselines' eprewmean.
 _FIRST_EPISODES = 10  # Those that stand for the untrained policy.
+_MANY_EPISODES = 10  # Once one environment has played these, each should have played one.
 
 _MONITOR = {"r": ["r"], "l": ["l"], "t": ["t"]}
 _PROGRESS = {
@@ -35,9 +37,24 @@ class Curve:
     env: str | None = None
 
 
-def read_monitors(paths: Sequence[Path]) -> Curve | None:
-    """Merges one run's monitor files in the order in which episodes ended. None if none has."""
-    tables = {path: table for path in paths if (table := _read_monitor(path))}
+def read_monitors(paths: Sequence[Path], notes: list[str]) -> Curve | None:
+    """Merges one run's monitor files in the order in which episodes ended. None if none has.
+
+    Adds a line to `notes` for each file that is a copy or seems to have been emptied.
+    """
+    originals = copies.by_name(paths)
+    read = {path: _read_monitor(path) for path in paths if path not in originals}
+    tables = {path: table for path, table in read.items() if table and not table.rows.empty}
+    many = any(len(table.rows) >= _MANY_EPISODES for table in tables.values())
+    for path in read.keys() - tables:
+        if many or read[path] is None:
+            notes.append(
+                f"{path} holds no episodes. If it was emptied, the run's score lacks them."
+            )
+    originals |= copies.by_content(tables)
+    for path, original in originals.items():
+        notes.append(f"{path} is left out: it seems to be a copy of {original.name}.")
+        tables.pop(path, None)
     if not tables:
         return None
     envs = sorted({env for table in tables.values() if (env := _env_id(table.preamble))})
@@ -82,12 +99,13 @@ def _read_monitor(path: Path) -> Table | None:
             return None
         raise UsageError(f"{path} has no header with a monitor file's columns: r, l and t.")
     broken = ~np.isfinite(table.rows).all(axis="columns") | (table.rows["l"] % 1 != 0)
+    broken |= table.rows["l"] < 0
     if broken.any():
         raise UsageError(
             f"{path}, line {broken.idxmax()}: an episode needs a finite return (r), a whole "
             "length (l) and a time (t). Correct or remove that line."
         )
-    return None if table.rows.empty else table
+    return table
 
 
 def _without_restarts(seconds: np.ndarray) -> np.ndarray:
@@ -103,14 +121,14 @@ def _without_restarts(seconds: np.ndarray) -> np.ndarray:
 
 
 def _t_start(preamble: str) -> float | None:
-    match = re.search(r't_start"*:\s*(\d+(\.\d+)?)', preamble)
+    match = re.search(r't_start"*:\s*(\d{1,20}(\.\d+)?)', preamble)
     return float(match[1]) if match else None
 
 
 def _env_id(preamble: str) -> str | None:
     try:
         env = str(json.loads(preamble.removeprefix("#"))["env_id"] or "")
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, RecursionError, TypeError, ValueError):
         match = re.search(r'env_id"*:\s*"*([^"},;\t]+)', preamble)
         env = match[1] if match else ""
     return None if env in ("", "None", "null") else env

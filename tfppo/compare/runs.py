@@ -2,12 +2,15 @@
 
 import math
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfppo.compare import layout
+from tfppo.compare import copies, flags, layout
 from tfppo.compare.logs import Curve, read_monitors, read_progress
+from tfppo.compare.tables import LARGEST_NUMBER
+from tfppo.compare.terminal import printable
 from tfppo.errors import UsageError
 
 _LOG_DIRECTORIES = {"log", "logs", "monitor", "monitors", "train"}
@@ -31,10 +34,11 @@ def read_runs(paths: Iterable[Path], score: str = "training") -> tuple[list[Run]
     if score not in ("training", "evaluation"):
         raise UsageError(f"The score is training or evaluation, not {score!r}.")
     found = _find(paths)
-    curves = {path: curve for path, files in found.items() if (curve := _read_curve(files))}
-    settings = {path: layout.read_settings(path) for path in curves}
+    notes: list[str] = []
+    curves = {path: curve for path, files in found.items() if (curve := _read_curve(files, notes))}
+    settings = {path: flags.of_run(path) for path in curves}
     envs = {path: curve.env or settings[path].get("env") for path, curve in curves.items()}
-    notes = [f"{path} is left out: {_NO_EPISODE}" for path in found.keys() - curves]
+    notes += [f"{path} is left out: {_NO_EPISODE}" for path in found.keys() - curves]
 
     runs = []
     for path, curve in curves.items():
@@ -57,22 +61,19 @@ def read_runs(paths: Iterable[Path], score: str = "training") -> tuple[list[Run]
     return sorted(runs, key=lambda run: (run.env, run.variant, run.seed or 0)), notes
 
 
-def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that it cannot command a terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
 def _find(paths: Iterable[Path]) -> dict[Path, list[Path]]:
     """Each run's directory and log files. A file that is reached twice counts once."""
     found: dict[Path, list[Path]] = {}
     seen = set()
     for path in (Path(os.path.abspath(path)) for path in paths):
-        if not path.exists():
+        if not os.path.exists(path):
             raise UsageError(f"{path} does not exist.")
         files = [path] if path.is_file() else list(_logs_under(path))
         if not files:
             raise UsageError(f"{path} holds no runs: no *monitor.csv and no {layout.PROGRESS}.")
         for file in files:
+            if not file.is_file():
+                raise UsageError(f"Cannot read {file}: it is a broken link, a pipe or a device.")
             if file.resolve() not in seen:
                 seen.add(file.resolve())
                 found.setdefault(_run_of(file, named=file == path), []).append(file)
@@ -88,39 +89,44 @@ def _logs_under(root: Path) -> Iterator[Path]:
         visited.add(os.path.realpath(directory))
         children[:] = sorted(name for name in children if _is_wanted(name))
         for name in sorted(filter(_is_wanted, names)):
-            if name.endswith("monitor.csv") or name == layout.PROGRESS:
+            if copies.is_monitor(name) or name.lower() == layout.PROGRESS:
                 yield Path(directory, name)
 
 
 def _is_wanted(name: str) -> bool:
     """False for hidden files, Office's lock files, and the logs of evaluation episodes."""
-    stem = name.removesuffix("monitor.csv").rstrip("._-")
+    stem = name.lower().removeprefix("copy of ")
+    if copies.is_monitor(name):
+        stem = stem.rpartition("monitor")[0]
+    stem = stem.rstrip("._-")
     return not name.startswith((".", "~$")) and stem not in ("eval", "evaluation")
 
 
 def _run_of(file: Path, named: bool) -> Path:
     """The path that names a file's run: its directory, unless given as `<variant>-<seed>.csv`."""
-    stem = file.stem.removesuffix(".monitor").removesuffix(".progress")
+    stem = re.sub(r"\.(monitor|progress)$", "", file.stem, flags=re.IGNORECASE)
     if named and layout.split_name(stem)[1] is not None:
         return file.with_name(stem)
     return file.parent.parent if file.parent.name in _LOG_DIRECTORIES else file.parent
 
 
-def _read_curve(files: list[Path]) -> Curve | None:
+def _read_curve(files: list[Path], notes: list[str]) -> Curve | None:
     """From the monitor files, which hold every episode, or failing that from a progress file."""
-    monitors = [file for file in files if file.name.endswith("monitor.csv")]
-    curve = read_monitors(monitors)
+    monitors = [file for file in files if copies.is_monitor(file.name)]
+    curve = read_monitors(monitors, notes)
     for file in files:
         if curve is None and file not in monitors:
             curve = read_progress(file)
-        if curve is None and file not in monitors and file.name != layout.PROGRESS:
-            curve = read_monitors([file])
+        if curve is None and file not in monitors and file.name.lower() != layout.PROGRESS:
+            curve = read_monitors([file], notes)
     return curve
 
 
 def _evaluation_score(path: Path) -> float:
     value = layout.read_json(path / layout.EVALUATION).get("mean_return")
-    return value if isinstance(value, int | float) else math.nan
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return math.nan
+    return value if abs(value) <= LARGEST_NUMBER else math.nan
 
 
 def _guess_env(path: Path, envs: dict[Path, str | None]) -> str:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from tfppo.compare.comparison import Comparison
 from tfppo.compare.logs import WINDOW
-from tfppo.compare.runs import printable
 from tfppo.compare.statistics import Estimate
+from tfppo.compare.terminal import printable
 
 _SCORES = {
     "training": f"the mean return of its last {WINDOW} training episodes",
@@ -80,7 +80,7 @@ def _settings(comparison: Comparison) -> Section:
     places: dict[tuple[str, ...], list[str]] = {}
     for env in comparison.groups:
         for name, values in comparison.differing_settings(env).items():
-            row = (name, *(printable(values.get(variant, "")) for variant in variants))
+            row = (printable(name), *(printable(values.get(variant, "")) for variant in variants))
             places.setdefault(row, []).append(env)
     return Section(
         "Settings that differ",

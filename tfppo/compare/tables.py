@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,9 @@ from tfppo.errors import UsageError
 
 _LINES_ABOVE_HEADER = 20
 _DELIMITERS = ",;\t|"
+_MOST_COLUMNS = 10_000
+_MOST_CELLS = 100_000_000
+LARGEST_NUMBER = 1e100  # Its square, and so every statistic, is still finite.
 
 
 @dataclass(frozen=True)
@@ -43,15 +47,25 @@ def read_table(path: Path, columns: Mapping[str, Sequence[str]], clock: str) -> 
     if header is None:
         return None
     body, line_end, tail = "\n".join(lines[header.line :]).rpartition("\n")
+    if header.width > _MOST_COLUMNS or header.width * body.count("\n") > _MOST_CELLS:
+        raise UsageError(
+            f"{path} exceeds the limit of {_MOST_COLUMNS:,} columns or {_MOST_CELLS:,} cells."
+        )
     has_tail = _looks_whole(tail, header)
     if has_tail:
         body += line_end + tail
     rows = _cells(path, body, header)
-    if not all(map(pd.api.types.is_numeric_dtype, rows.dtypes)):
+    if not all(dtype.kind in "iuf" for dtype in rows.dtypes):
         rows = _numbers(path, _cells(path, body, header, dtype=str), header.delimiter)
-    if has_tail and rows[clock].diff().iloc[-1] < 0:
+    rows = rows.astype(float)
+    huge = ((rows.abs() > LARGEST_NUMBER) & (rows.abs() < math.inf)).any(axis="columns")
+    if huge.any():
+        raise UsageError(
+            f"{path}, line {huge.idxmax()} has a number beyond the limit of {LARGEST_NUMBER:g}."
+        )
+    if has_tail and len(rows) > 1 and rows[clock].iloc[-1] < rows[clock].iloc[-2]:
         rows = rows.iloc[:-1]
-    return Table("\n".join(lines[: header.line - 1]), rows.astype(float))
+    return Table("\n".join(lines[: header.line - 1]), rows)
 
 
 def _find_header(lines: list[str], columns: Mapping[str, Sequence[str]]) -> _Header | None:
