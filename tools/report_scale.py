@@ -6,7 +6,6 @@ python tools/report_scale.py [--seeds=5] [--episodes=100000] [--keep=DIR]
 import argparse
 import itertools
 import json
-import resource
 import subprocess
 import sys
 import tempfile
@@ -37,6 +36,12 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=100_000)
     parser.add_argument("--keep", type=Path, help="Write the runs and the report here.")
     options = parser.parse_args()
+    if sys.platform == "win32":
+        parser.error("Peak memory is measured with the resource module, which Windows lacks.")
+    import resource
+
+    if options.keep and options.keep.exists():
+        parser.error(f"--keep={options.keep} exists already. Name a new directory.")
     rng = np.random.default_rng(0)
     runs = list(itertools.product(ENVS, VARIANTS, range(options.seeds)))
     with tempfile.TemporaryDirectory() as scratch:

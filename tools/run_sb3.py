@@ -18,17 +18,19 @@ import functools
 import itertools
 import json
 import os
-import subprocess
 import sys
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tfppo.cli.command import command
-from tfppo.compare import layout
+from tfppo.compare import destinations, layout
+from tfppo.compare.processes import Process
 from tfppo.config import Config, flagfile, presets
 from tfppo.envs.make import make_envs
 from tfppo.errors import UsageError
+from tfppo.storage import files
 from tools.benchmark import matching, peers
 from tools.benchmark.recipe import Recipe
 
@@ -43,6 +45,7 @@ class Run:
 
     def is_finished(self) -> bool:
         """Refuses a directory that holds some other run."""
+        destinations.check_directory(self.directory, writable=False)
         if not (self.directory / LOG).exists() and any(self.directory.glob("*")):
             raise UsageError(f"{self.directory} holds another run. Choose another --variant.")
         if not layout.read_json(self.directory / layout.METADATA).get("finished"):
@@ -51,21 +54,21 @@ class Run:
             raise UsageError(f"{self.directory} had other settings. Choose another --variant.")
         return True
 
-    def train(self, python: Path) -> bool:
+    def train(self, python: Path, stopping: threading.Event) -> bool:
         self.directory.mkdir(parents=True, exist_ok=True)
         for stale in self.directory.glob("*.monitor.csv"):
             stale.unlink()
         settings = presets.repeatable(matching.as_followed(self.config))
         recipe = json.dumps(dataclasses.asdict(self.recipe))
-        with (self.directory / LOG).open("w") as log:
-            (self.directory / layout.SETTINGS).write_text(settings, encoding="utf-8")
-            (self.directory / layout.METADATA).write_text(json.dumps({"finished": False}))
-            status = subprocess.call(
-                [python, "-m", "tools.benchmark.sb3_agent", self.directory.absolute(), recipe],
-                cwd=peers.CHECKOUT,
-                stdout=log,
-                stderr=log,
-            )
+        with (self.directory / LOG).open("wb") as log:
+            files.write_text(self.directory / layout.SETTINGS, settings)
+            files.write_text(self.directory / layout.METADATA, json.dumps({"finished": False}))
+            agent = [str(python), "-m", "tools.benchmark.sb3_agent"]
+            command = [*agent, str(self.directory.absolute()), recipe]
+            process = Process(command, log, stop_seconds=0, cwd=peers.CHECKOUT)
+            while (status := process.status()) is None:
+                if stopping.wait(0.1):
+                    process.kill()
         print(f"{self.directory}: {f'FAILED, see its {LOG}' if status else 'finished'}", flush=True)
         return status == 0
 
@@ -144,9 +147,13 @@ def main(arguments: list[str]) -> int:
         return 0
     for text in sorted({d for run in to_do for d in matching.differences(run.config)}):
         print(f"warning: {text}", file=sys.stderr)
-    train = functools.partial(Run.train, python=peers.install(options.peers))
+    stopping = threading.Event()
+    train = functools.partial(Run.train, python=peers.install(options.peers), stopping=stopping)
     with ThreadPoolExecutor(options.jobs) as pool:
-        succeeded = list(pool.map(train, to_do))
+        try:
+            succeeded = list(pool.map(train, to_do))
+        finally:
+            stopping.set()
     return 0 if all(succeeded) else 1
 
 

@@ -1,6 +1,27 @@
+import functools
 import json
 
 import pytest
+
+from tests.compare.fakes import FakeGrid
+from tfppo.cli import compare
+from tfppo.compare import scheduler
+
+
+@pytest.fixture(autouse=True)
+def quick_polls(monkeypatch):
+    monkeypatch.setattr(scheduler, "_POLL_SECONDS", 0.005)
+
+
+@pytest.fixture
+def grid(tmp_path):
+    return functools.partial(FakeGrid, tmp_path, envs=["E"], variants={"a": []}, seeds=[0])
+
+
+@pytest.fixture
+def main(monkeypatch, tmp_path):
+    monkeypatch.setattr(compare, "Grid", FakeGrid)
+    return lambda *arguments: compare.main([f"--out={tmp_path}", *arguments])
 
 
 @pytest.fixture

@@ -1,40 +1,13 @@
-import functools
 import json
-import signal
-import subprocess
 import sys
-import time
-from pathlib import Path
 
 import pytest
 
-from tfppo.cli import compare
-from tfppo.compare import Grid, run_grid, scheduler
+from tests.compare.fakes import calls
+from tfppo.compare import run_grid, scheduler
 from tfppo.compare.job import fraction_done
+from tfppo.compare.runs import read_runs
 from tfppo.errors import UsageError
-
-FAKE = (sys.executable, "-S", str(Path(__file__).with_name("fake_trainer.py")))
-FakeGrid = functools.partial(Grid, trainer=FAKE, evaluator=FAKE)
-
-
-@pytest.fixture(autouse=True)
-def quick_polls(monkeypatch):
-    monkeypatch.setattr(scheduler, "_POLL_SECONDS", 0.005)
-
-
-@pytest.fixture
-def grid(tmp_path):
-    return functools.partial(FakeGrid, tmp_path, envs=["E"], variants={"a": []}, seeds=[0])
-
-
-@pytest.fixture
-def main(monkeypatch, tmp_path):
-    monkeypatch.setattr(compare, "Grid", FakeGrid)
-    return lambda *arguments: compare.main([f"--out={tmp_path}", *arguments])
-
-
-def calls(run):
-    return [json.loads(line) for line in (run / "calls").read_text().splitlines()]
 
 
 def test_the_command_runs_the_grid_and_reports(main, tmp_path):
@@ -60,27 +33,47 @@ def test_a_failure_is_named_and_stops_no_other_run(main, tmp_path, capsys):
     assert (tmp_path / "summary.csv").read_text().splitlines()[1:] == ["E,good,1,0,,"]
 
 
-def test_finished_runs_are_skipped_until_the_flags_change(grid, tmp_path):
+def test_finished_runs_are_skipped_until_they_are_extended(grid, tmp_path):
     for steps in (10, 10, 20, 20):
         assert not run_grid(grid(flags=[f"--num_timesteps={steps}"]))
     assert [call["num_timesteps"] for call in calls(tmp_path / "E/a-0")] == ["10", "20"]
 
 
-def test_an_edited_flagfile_is_a_change(grid, tmp_path):
-    flagfile = tmp_path / "my.flags"
-    for text in ("--lr=1", "--lr=1", "--lr=2"):
-        flagfile.write_text(text)
-        run_grid(grid(flags=[f"--flagfile={flagfile}"]))
-    assert len(calls(tmp_path / "E/a-0")) == 2
+def test_a_run_that_the_trainer_refuses_keeps_everything(grid, tmp_path):
+    first = grid(flags=["--num_timesteps=1"], eval_episodes=2)
+    run_grid(first)
+    run = tmp_path / "E/a-0"
+    (run / "refuse").touch()
+    failures = run_grid(grid(flags=["--num_timesteps=2"], eval_episodes=2))
+    assert list(failures.values()) == ["--refuse cannot change."]
+    assert json.loads((run / "evaluation.json").read_text())["mean_return"] == 77
+    assert not run_grid(first)
+    assert len(calls(run)) == 3
 
 
-def test_a_refused_change_is_not_reported_and_leaves_the_run_finished(main, grid, tmp_path, capsys):
-    run_grid(grid())
-    assert main("--envs=E", "--seeds=1", "--variant=a:--refuse") == 1
-    assert "failed: --refuse cannot change." in capsys.readouterr().err
-    assert not (tmp_path / "summary.csv").exists()
-    run_grid(grid())
-    assert len(calls(tmp_path / "E/a-0")) == 2
+def test_an_evaluation_does_not_outlast_further_training(grid, tmp_path):
+    run_grid(grid(flags=["--num_timesteps=1"], eval_episodes=2))
+    (tmp_path / "E/a-0/fail").touch()
+    assert run_grid(grid(flags=["--num_timesteps=2"]))
+    with pytest.raises(UsageError, match="no final evaluation"):
+        read_runs([tmp_path], "evaluation")
+
+
+def test_a_run_that_never_started_binds_nobody(grid):
+    assert run_grid(grid(flags=["--crash"]))
+    assert not run_grid(grid())
+
+
+def test_each_run_saves_its_own_model(grid, tmp_path):
+    for flags in ([], ["--save_path=models/m.ckpt"], ["--save_path=models/m.ckpt"]):
+        assert not run_grid(grid(seeds=[0, 1], flags=flags, eval_episodes=1))
+    assert [(tmp_path / f"E/a-{seed}/m.ckpt").read_text() for seed in (0, 1)] == ["0.0", "1.0"]
+    assert len(calls(tmp_path / "E/a-0")) == 3
+
+
+def test_a_grid_of_one_run_saves_where_it_is_told(grid, tmp_path):
+    run_grid(grid(flags=[f"--save_path={tmp_path / 'm.ckpt'}"]))
+    assert (tmp_path / "m.ckpt").read_text() == "0.0"
 
 
 def test_an_unfinished_run_is_resumed(grid, tmp_path):
@@ -91,8 +84,8 @@ def test_an_unfinished_run_is_resumed(grid, tmp_path):
 
 
 def test_evaluation_follows_training_and_is_repeated_only_when_stale(grid, tmp_path):
-    for flags, episodes in [([], 0), ([], 3), ([], 3), ([], 4), (["--num_timesteps=9"], 4)]:
-        run_grid(grid(flags=flags, eval_episodes=episodes))
+    for steps, episodes in [(1, 0), (1, 3), (1, 3), (1, 4), (9, 4)]:
+        run_grid(grid(flags=[f"--num_timesteps={steps}"], eval_episodes=episodes))
     run = tmp_path / "E/a-0"
     assert [call.get("episodes") for call in calls(run)] == [None, "3", "4", None, "4"]
     assert json.loads((run / "evaluation.json").read_text())["mean_return"] == 77
@@ -103,26 +96,6 @@ def test_runs_overlap_and_share_the_cores(grid, tmp_path, monkeypatch):
     assert not run_grid(grid(variants={"a": [], "b": ["--threads=5"]}, flags=["--until=2"]))
     (a,), (b,) = calls(tmp_path / "E/a-0"), calls(tmp_path / "E/b-0")
     assert (a["threads"], a["env_workers"], b["threads"]) == ("3", "3", "5")
-
-
-def test_a_live_run_is_not_started_twice_and_sigterm_lets_it_checkpoint(grid, tmp_path):
-    script = (
-        "import functools, sys; from tfppo.cli import compare;"
-        f"compare.Grid = functools.partial(compare.Grid, trainer={FAKE!r});"
-        "sys.exit(compare.main())"
-    )
-    arguments = ["--envs=E", "--variant=a:--until=9", "--jobs=1", f"--out={tmp_path}"]
-    with subprocess.Popen([sys.executable, "-c", script, *arguments]) as process:
-        try:
-            while not (tmp_path / "E/a-0/started").exists():
-                assert process.poll() is None
-                time.sleep(0.01)
-            assert "Another process" in "".join(run_grid(grid()).values())
-        finally:
-            process.terminate()
-    assert process.returncode == 128 + signal.SIGTERM
-    assert (tmp_path / "E/a-0/checkpoint").exists()
-    assert not (tmp_path / "E/a-1").exists()
 
 
 def test_progress_is_read_from_the_last_whole_row(grid):

@@ -2,7 +2,7 @@
 
 Trains every variant on every environment with several seeds, into DIR/<env>/<variant>-<seed>/,
 then reports. The flags after -- go to every run of tfppo-train. Run again, it skips what is
-finished and resumes the rest.
+finished, resumes the rest, and refuses runs that were trained with other settings.
 """
 
 import contextlib
@@ -15,12 +15,13 @@ from pathlib import Path
 from absl import flags
 
 from tfppo.cli.command import command, parse
-from tfppo.cli.report import define_score
-from tfppo.compare import Grid, require_extra, run_grid
+from tfppo.cli.report import closed_pipe_as_exit, define_score
+from tfppo.compare import Grid, destinations, require_extra, run_grid, sources
 from tfppo.errors import Error, UsageError
 
 
 @command
+@closed_pipe_as_exit()
 def main(arguments: list[str]) -> None:
     split = arguments.index("--") if "--" in arguments else len(arguments)
     values = _flags()
@@ -28,6 +29,7 @@ def main(arguments: list[str]) -> None:
         raise UsageError(f"Unexpected {stray[0]!r}. Quote a variant, and put TRAIN_FLAGS after --.")
     grid = _grid(values, train_flags=arguments[split + 1 :])
     require_extra()
+    destinations.check_report(grid.out)
     with _signals_as_exits():
         failures = run_grid(grid, values.jobs)
 
@@ -37,7 +39,8 @@ def main(arguments: list[str]) -> None:
         from tfppo.compare.report import write_report
 
         warnings = [f"{cell} failed and is left out: {why}" for cell, why in failures.items()]
-        print(write_report(finished, grid.out, values.score, warnings))
+        warnings += sources.warnings(grid)
+        print(write_report(finished, grid.out, values.score, warnings), flush=True)
     if failures:
         raise Error(f"{len(failures)} of {len(grid.cells())} runs failed.")
 
@@ -54,6 +57,7 @@ def _flags() -> flags.FlagValues:
         ("first_seed", 0, 0, "The seeds count up from this one."),
         ("jobs", None, 1, "Runs at a time, which share the cores. If unset, one per core."),
         ("eval_episodes", 0, 0, "Evaluate each run for this many episodes, into evaluation.json."),
+        ("stop_seconds", 60, 0, "How long a run gets for its checkpoint once the grid stops."),
     ]:
         flags.DEFINE_integer(name, default, meaning, lower_bound=least, flag_values=values)
     define_score(values)
@@ -72,6 +76,7 @@ def _grid(values: flags.FlagValues, train_flags: Sequence[str]) -> Grid:
         seeds=range(values.first_seed, values.first_seed + values.seeds),
         flags=train_flags,
         eval_episodes=values.eval_episodes,
+        stop_seconds=values.stop_seconds,
     )
 
 
@@ -84,19 +89,35 @@ def _variants(specifications: Sequence[str]) -> dict[str, list[str]]:
         if name in variants:
             raise UsageError(f"Two variants are named {name}. Rename one.")
         try:
-            variants[name] = shlex.split(text)
+            variants[name] = _split(text)
         except ValueError as error:
             raise UsageError(f"Cannot read the flags of the variant {name}: {error}.") from None
     return variants
 
 
+def _split(text: str) -> list[str]:
+    """As a POSIX shell would, except that on Windows a backslash is part of a path."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    if sys.platform == "win32":
+        lexer.escape = ""
+    return list(lexer)
+
+
 @contextlib.contextmanager
 def _signals_as_exits() -> Iterator[None]:
     """Makes SIGTERM and a closed terminal unwind as Ctrl-C does, so that the runs stop too."""
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    names = [name for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+    numbers = [getattr(signal, name) for name in names]
     fatal = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+
+    def leave(number: int, frame: object) -> None:
+        if hasattr(signal, "SIGHUP") and signal.SIGHUP in fatal:
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A closing terminal sends it twice.
+        sys.exit(128 + number)
+
     for number in fatal:  # Under nohup, SIGHUP stays ignored.
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
+        signal.signal(number, leave)
     try:
         yield
     finally:

@@ -4,7 +4,10 @@ Compares the runs under the given directories, whether tfppo, baselines or Stabl
 them. A run is a directory named <variant>-<seed> with monitor files or a progress.csv.
 """
 
+import contextlib
+import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from absl import flags
@@ -24,7 +27,19 @@ def define_score(values: flags.FlagValues) -> None:
     )
 
 
+@contextlib.contextmanager
+def closed_pipe_as_exit() -> Iterator[None]:
+    """Ends quietly if the output's reader is gone, with the status that shells give SIGPIPE."""
+    try:
+        yield
+    except BrokenPipeError:
+        for descriptor in (1, 2):  # Python flushes both once more as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        raise SystemExit(141) from None
+
+
 @command
+@closed_pipe_as_exit()
 def main(arguments: list[str]) -> None:
     values = flags.FlagValues()
     flags.DEFINE_string(
@@ -37,7 +52,7 @@ def main(arguments: list[str]) -> None:
     require_extra()
     from tfppo.compare.report import write_report
 
-    print(write_report(map(Path, paths), Path(values.out).expanduser(), values.score))
+    print(write_report(map(Path, paths), Path(values.out).expanduser(), values.score), flush=True)
 
 
 if __name__ == "__main__":

@@ -24,12 +24,12 @@ def check_report(out: Path) -> None:
     check_file(out / layout.FIGURE, _is_figure)
 
 
-def check_directory(path: Path) -> None:
-    """Raises unless `path` is a directory that takes new files, or can become one."""
+def check_directory(path: Path, writable: bool = True) -> None:
+    """Raises unless `path` is a directory, by default one that takes files, or can become one."""
     nearest = next(each for each in (path, *path.absolute().parents) if _status(each))
     if not nearest.is_dir():
         raise UsageError(f"Cannot write to {path}: {nearest} is not a directory. {_FIX}")
-    if not os.access(nearest, os.W_OK | os.X_OK):
+    if writable and not os.access(nearest, os.W_OK | os.X_OK):
         raise UsageError(f"Cannot write to {path}: {nearest} is read-only. Choose another --out.")
 
 

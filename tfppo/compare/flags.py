@@ -1,6 +1,7 @@
 """Reads flags as text by name, including those of another version of tfppo or another trainer."""
 
 import functools
+import os
 import re
 import tempfile
 from collections import deque
@@ -21,16 +22,16 @@ _DEFAULTS = Config().as_text()
 _SWITCHES = {name for name, value in _DEFAULTS.items() if value in ("true", "false")} | {"xla"}
 
 
-def of_command(arguments: Iterable[str]) -> Flags:
+def of_command(arguments: Iterable[str], missing_ok: bool = False) -> Flags:
     """The flags of a command line, on top of those of its flagfiles, as in tfppo-train."""
     from_files: Flags = {}
     direct: Flags = {}
     for name, value in pairs(arguments):
         if name != "flagfile":
             direct = _merged(direct, _spelled(name, value))
-        elif (path := Path(value).expanduser()).is_file():
+        elif os.path.isfile(path := Path(value).expanduser()):
             from_files = _merged(from_files, of_file(path))
-        else:
+        elif not missing_ok:
             raise UsageError(f"Cannot read the flagfile {value}: there is no such file.")
     return _merged(from_files, direct)
 
@@ -38,7 +39,7 @@ def of_command(arguments: Iterable[str]) -> Flags:
 def of_file(path: Path) -> Flags:
     """The flags of a flagfile and of those that it includes."""
     try:
-        return _given(flagfile.read(path))
+        return of_config(flagfile.read(path))
     except (UsageError, RecursionError):
         return _line_by_line(path)
 
@@ -80,7 +81,8 @@ def is_setting(name: str) -> bool:
     return name in _DEFAULTS
 
 
-def _given(config: Config) -> Flags:
+def of_config(config: Config) -> Flags:
+    """The settings that `config` was given."""
     return {name: value for name, value in config.as_text().items() if name in config.given}
 
 
@@ -88,7 +90,7 @@ def _given(config: Config) -> Flags:
 def _setting(name: str, value: str) -> Flags:
     """One flag in tfppo's spelling. Empty if tfppo cannot use it."""
     try:
-        return _given(Config(**{name: value}))  # type: ignore[arg-type]
+        return of_config(Config(**{name: value}))  # type: ignore[arg-type]
     except (UsageError, RecursionError, TypeError):
         return {}
 
@@ -148,6 +150,6 @@ def _parse(line: str) -> Flags | None:
         path = Path(folder, "line.flags")
         path.write_text(line, encoding="utf-8-sig")
         try:
-            return _given(flagfile.read(path))
+            return of_config(flagfile.read(path))
         except (UsageError, RecursionError):
             return None

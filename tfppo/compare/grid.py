@@ -1,6 +1,6 @@
 """What to run: variants × environments × seeds."""
 
-import hashlib
+import functools
 import itertools
 import re
 import sys
@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfppo.compare import flags as flag_reader
 from tfppo.compare import layout
 from tfppo.errors import UsageError
 
@@ -26,6 +27,7 @@ class Grid:
             `--env --seed --log_path --resume --noprogress`, and exits with 0 once it has finished.
         evaluator: A command that takes `--load_path --episodes` and prints, last, a line of JSON
             with `mean_return` and `episodes`.
+        stop_seconds: How long a run gets to write its checkpoint once the grid stops or dies.
     """
 
     out: Path
@@ -36,6 +38,7 @@ class Grid:
     eval_episodes: int = 0
     trainer: Sequence[str] = (sys.executable, "-m", "tfppo.cli.train")
     evaluator: Sequence[str] = (sys.executable, "-m", "tfppo.cli.evaluate")
+    stop_seconds: float = 60.0
 
     def __post_init__(self) -> None:
         if not (self.envs and all(self.envs) and self.variants and self.seeds):
@@ -82,30 +85,28 @@ class Cell:
         chosen = [*self.grid.flags, *self.grid.variants[self.variant]]
         return [*chosen, f"--env={self.env}", f"--seed={self.seed}"]
 
+    @functools.cached_property
+    def given(self) -> flag_reader.Flags:
+        """The flags by name, with those of their flagfiles."""
+        return flag_reader.of_command(self.flags)
+
+    @property
+    def model(self) -> Path | None:
+        """Where --save_path goes: into the run's directory, unless the grid has no other run."""
+        if not (path := self.given.get("save_path")):
+            return None
+        alone = len(self.grid.envs) == len(self.grid.variants) == len(self.grid.seeds) == 1
+        return Path(path) if alone else self.path / Path(path).name
+
     def training_command(self, cores: int) -> list[str]:
         share = [f"--threads={cores}", f"--env_workers={cores}"]
         place = [f"--log_path={self.path}", "--resume", "--noprogress"]
-        return [*self.grid.trainer, *share, *self.flags, *place]
+        model = [f"--save_path={self.model}"] if self.model else []
+        return [*self.grid.trainer, *share, *self.flags, *model, *place]
 
     def evaluation_command(self) -> list[str]:
         episodes = self.grid.eval_episodes
         return [*self.grid.evaluator, f"--load_path={self.path}", f"--episodes={episodes}"]
-
-    def request(self) -> dict[str, object]:
-        """What decides this run's result: its flags, and the content of their flagfiles."""
-        named = re.findall(r"^--?flagfile[=\n](.+)$", "\n".join(self.flags), re.MULTILINE)
-        files = filter(Path.is_file, (Path(name).expanduser() for name in named))
-        digests = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
-        return {"flags": self.flags, "flagfiles": digests}
-
-    def needs_training(self) -> bool:
-        """A changed request goes back to the trainer, which extends the run or refuses."""
-        changed = layout.read_json(self.path / layout.COMMAND) != self.request()
-        return changed or layout.is_unfinished(self.path)
-
-    def needs_evaluation(self) -> bool:
-        played = layout.read_json(self.path / layout.EVALUATION).get("episodes")
-        return self.grid.eval_episodes not in (0, played)
 
 
 def _refuse_shared_directories(cells: Iterable[Cell]) -> None:

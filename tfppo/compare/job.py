@@ -2,19 +2,23 @@
 
 import contextlib
 import csv
-import json
+import dataclasses
+import os
 import re
 import shlex
-import subprocess
 import sys
 from collections.abc import Generator, Iterator
 from typing import BinaryIO
 
-from tfppo.compare import flags, layout
+from tfppo.compare import flags, layout, plan, record, reuse, sources
 from tfppo.compare.grid import Cell
+from tfppo.compare.processes import Process
 from tfppo.errors import Error
+from tfppo.storage import files
 
-Job = Generator[subprocess.Popen, None, None]
+_OUTPUT_BYTES = 2**22
+
+Job = Generator[Process, None, None]
 
 
 class RunFailed(Error):
@@ -25,17 +29,20 @@ def job(cell: Cell, cores: int) -> Job:
     """Does what `cell` still lacks. Yields the live process whenever it would have to wait."""
     cell.path.mkdir(parents=True, exist_ok=True)
     with _locked_log(cell) as log:
-        if cell.needs_training():
-            request = cell.request()
-            (cell.path / layout.EVALUATION).unlink(missing_ok=True)
-            yield from _execute(cell.training_command(cores), log)
-            (cell.path / layout.COMMAND).write_text(json.dumps(request) + "\n")
-        if cell.needs_evaluation():
-            output = yield from _execute(cell.evaluation_command(), log)
+        task = plan.task(cell)  # Again, since it may have waited for hours.
+        if task.conflicts:
+            raise plan.refusal([task])
+        if task.train:
+            yield from _train(cell, cores, log)
+        elif task.save:
+            yield from _execute(cell, cell.training_command(cores), log)
+            _record_finished(cell, _request(cell))
+        if task.evaluate:
+            output = yield from _execute(cell, cell.evaluation_command(), log)
             results = re.findall(r'^\{.*"mean_return".*\}', output, re.MULTILINE)
             if not results:
                 raise RunFailed("The evaluation printed no JSON with a mean_return.")
-            (cell.path / layout.EVALUATION).write_text(results[-1] + "\n", encoding="utf-8")
+            files.write_text(cell.path / layout.EVALUATION, results[-1] + "\n")
 
 
 def fraction_done(cell: Cell) -> float:
@@ -46,6 +53,44 @@ def fraction_done(cell: Cell) -> float:
         return min(float(steps) / float(flags.of_run(cell.path)["num_timesteps"]), 1.0)
     except (ArithmeticError, KeyError, StopIteration, TypeError, ValueError):
         return 0.0
+
+
+def _train(cell: Cell, cores: int, log: BinaryIO) -> Job:
+    """Records the request first, so that even a run that is killed has its settings on record."""
+    earlier, request, logs = record.read(cell.path), _request(cell), _state_of_logs(cell)
+    request.write(cell.path)
+    try:
+        yield from _execute(cell, cell.training_command(cores), log)
+    except RunFailed:
+        if earlier and _state_of_logs(cell) == logs:  # The trainer refused, and changed nothing.
+            earlier.write(cell.path)
+        raise
+    (cell.path / layout.EVALUATION).unlink(missing_ok=True)
+    _record_finished(cell, request)
+
+
+def _request(cell: Cell) -> record.Record:
+    """A run that goes on keeps the preset and the sources with which it started."""
+    earlier = record.read(cell.path) if layout.results(cell.path) else None
+    return record.Record(
+        flags=cell.flags,
+        flagfiles=record.flagfile_digests(cell.flags),
+        given=cell.given,
+        preset=earlier.preset if earlier else None,
+        sources=sources.at_start(cell),
+        model=str(cell.model) if cell.model else None,
+        finished=False,
+    )
+
+
+def _record_finished(cell: Cell, request: record.Record) -> None:
+    preset = request.preset or reuse.preset_of(flags.of_run(cell.path))
+    dataclasses.replace(request, preset=preset, finished=True).write(cell.path)
+
+
+def _state_of_logs(cell: Cell) -> dict[str, tuple[int, int]]:
+    found = {str(path): path.stat() for path in layout.results(cell.path)}
+    return {name: (status.st_size, status.st_mtime_ns) for name, status in found.items()}
 
 
 @contextlib.contextmanager
@@ -64,20 +109,17 @@ def _locked_log(cell: Cell) -> Iterator[BinaryIO]:
         yield log
 
 
-def _execute(command: list[str], log: BinaryIO) -> Generator[subprocess.Popen, None, str]:
-    """Runs `command` into `log` and returns what it printed."""
+def _execute(cell: Cell, command: list[str], log: BinaryIO) -> Generator[Process, None, str]:
+    """Runs `command` into `log` and returns the end of what it printed."""
     log.write(f"$ {shlex.join(command)}\n".encode(errors="replace"))
     start = log.tell()
-    # In its own session, a run hears Ctrl-C only once, from the scheduler.
-    process = subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
-    )
-    while process.poll() is None:
+    process = Process(command, log, cell.grid.stop_seconds)
+    while (status := process.status()) is None:
         yield process
-    log.seek(start)
+    log.seek(max(start, log.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
     output = log.read().decode(errors="replace")
-    if process.returncode:
-        raise RunFailed(_cause(process.returncode, output))
+    if status:
+        raise RunFailed(_cause(status, output))
     return output
 
 
@@ -86,4 +128,4 @@ def _cause(status: int, output: str) -> str:
         return f"Killed by signal {-status}."
     errors = re.findall(r"^error: (.*)", output, re.MULTILINE)
     last_line = output.strip().rpartition("\n")[2]
-    return errors[-1] if errors else f"Exit status {status}. {last_line}".strip()
+    return errors[-1].strip() if errors else f"Exit status {status}. {last_line}".strip()

@@ -17,6 +17,8 @@ PAGE = "report.html"
 FIGURE = "curves.png"
 SUMMARY = "summary.csv"
 
+DEFAULT_TIMESTEPS = 1_000_000  # What tfppo-train takes if neither flags nor preset say.
+
 _LARGEST_FILE = 2**29
 _LARGEST_JSON = 2**22
 _DEEPEST_JSON = 100
@@ -53,6 +55,12 @@ def read_json(path: Path) -> dict[str, object]:
     if _depth(value) > _DEEPEST_JSON:
         raise UsageError(too_deep)
     return value if isinstance(value, dict) else {}
+
+
+def results(run: Path) -> list[Path]:
+    """The logs and checkpoints that a trainer has left there."""
+    patterns = ("**/*monitor.csv", "**/progress.*", "checkpoints/*.ckpt")
+    return [path for pattern in patterns for path in run.glob(pattern)]
 
 
 def is_unfinished(run: Path) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfppo.compare import copies, flags, layout
+from tfppo.compare import copies, flags, layout, record
 from tfppo.compare.logs import Curve, read_monitors, read_progress
 from tfppo.compare.tables import LARGEST_NUMBER
 from tfppo.compare.terminal import printable
@@ -44,7 +44,9 @@ def read_runs(paths: Iterable[Path], score: str = "training") -> tuple[list[Run]
     for path, curve in curves.items():
         value = curve.returns[-1] if score == "training" else _evaluation_score(path)
         if not math.isfinite(value):
-            notes.append(f"{path} is left out: it has no mean_return in an {layout.EVALUATION}.")
+            notes.append(
+                f"{path} is left out: it has no final {layout.EVALUATION} with a mean_return."
+            )
             continue
         env = envs[path] or _guess_env(path, envs)
         if not envs[path]:
@@ -123,6 +125,8 @@ def _read_curve(files: list[Path], notes: list[str]) -> Curve | None:
 
 
 def _evaluation_score(path: Path) -> float:
+    if (request := record.read(path)) and not request.finished:
+        return math.nan  # The run has been trained on since its evaluation.
     value = layout.read_json(path / layout.EVALUATION).get("mean_return")
     if isinstance(value, bool) or not isinstance(value, int | float):
         return math.nan
