@@ -1,4 +1,4 @@
-"""Stands in for tfppo-train, or without --log_path for tfppo-eval. Its score is --score + --seed."""
+"""Stands in for tfppo-train, or with no --log_path for tfppo-eval. It scores --score + --seed."""
 
 import json
 import os

@@ -146,7 +146,7 @@ def _read_line(line: str) -> Flags:
 
 
 def _parse(line: str) -> Flags | None:
-    with files.storing(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory() as folder:
+    with files.storing(Path("a temporary file")), tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "line.flags")
         path.write_text(line, encoding="utf-8-sig")
         try:
