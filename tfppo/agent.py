@@ -1,7 +1,5 @@
 """PPO: joins environments, policies, the collector and the learners."""
 
-import contextlib
-import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,21 +7,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tfppo.checkpoint import store, weights
 from tfppo.checkpoint.state import TrainState
 from tfppo.config import Config
-from tfppo.config.settings import SETTINGS
-from tfppo.distributed import agreement
 from tfppo.distributions import Distribution
-from tfppo.envs.make import open_for_evaluation
-from tfppo.envs.recipe import EnvLike, EnvRecipe, RecipeSettings
+from tfppo.envs.recipe import EnvLike
 from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import UsageError
-from tfppo.evaluation import copies, inference
+from tfppo.evaluation import inference
 from tfppo.evaluation.episodes import Evaluation, evaluate
-from tfppo.evaluation.players import Trained
+from tfppo.evaluation.players import Contestant, Trained
 from tfppo.export import saved_model
-from tfppo.logs.counters import Counters, Statistics
+from tfppo.logs.counters import Statistics
 from tfppo.networks.policy import Policy
 from tfppo.networks.recurrent import CellLike
 from tfppo.networks.user_network import NetworkLike
@@ -34,18 +28,12 @@ from tfppo.rollouts.buffer import Buffer
 from tfppo.rollouts.collector import Collector
 from tfppo.rollouts.estimator import Estimator
 from tfppo.training import launch
-from tfppo.training.callbacks import Callback, Callbacks, UserCallbacks, listed
+from tfppo.training.callbacks import Callbacks, listed
 from tfppo.training.goal import set_goal
-from tfppo.training.health import HealthCheck
 from tfppo.training.launch import Launch
-from tfppo.training.live import live_changes
 from tfppo.training.loading import OpponentLike, load_opponent
 from tfppo.training.parts import Parts, joined
-from tfppo.training.periodic import PeriodicEvaluation, PeriodicVideo
-from tfppo.training.progress import PrintTable, ProgressBar
-from tfppo.training.recorder import Recorder
-from tfppo.training.session import Session
-from tfppo.training.trainer import Trainer
+from tfppo.training.run import Run
 
 Part = TypeVar("Part")
 
@@ -77,10 +65,11 @@ class PPO:
             asked = _with_callbacks(parts.before_preset(config), callbacks)
             env = launch.from_python(env, asked, parts.settings)
         try:
-            self._build(env, parts, config)
+            self._run = run = Run(env, parts, config)
         except BaseException:
             env.close()
             raise
+        self.policies, self.counters, self.cluster = run.policies, run.counters, run.cluster
 
     def learn(self, num_timesteps: float | None = None, *, callbacks: Callbacks = None) -> "PPO":
         """Adds that many steps, rounded up to whole updates; by default, up to the config's total.
@@ -89,12 +78,14 @@ class PPO:
         and an export.
         """
         collector, counters, config = self.collector, self.counters, self.config
-        self._set_config(config.replace(num_timesteps=set_goal(counters, config, num_timesteps)))
+        self._run.set_config(
+            config.replace(num_timesteps=set_goal(counters, config, num_timesteps))
+        )
         steps = config.nsteps and config.nsteps * config.num_env
-        with self._session(callbacks).running() as session:
+        with self._run.session(self, self.evaluate, callbacks).running() as session:
             while session.continues():
                 if not counters.warm:
-                    self._training.warm_up()
+                    self._run.trainer.warm_up()
                     counters.warm = True
                 remaining = counters.remaining(self.config.num_timesteps or 0)
                 collector.collect(steps, config.nepisodes, estimate=False)
@@ -111,16 +102,7 @@ class PPO:
 
     def configure(self, **changes: Any) -> None:
         """Changes rates, the clip range, coefficients or intervals, from the next update on."""
-        changes = live_changes(self.config, changes)
-        if changes.get("save_path"):
-            store.require_destination(Path(changes["save_path"]))
-        if self.updates:
-            before = self.config.as_text()
-            for name in (name for name in changes if not SETTINGS[name].resumable):
-                self._initial_settings.setdefault(name, before[name])
-        if "num_timesteps" in changes:
-            self.counters.schedule_start, self.counters.open_ended = 0, False
-        self._set_config(self.config.replace(**changes))
+        self._run.configure(changes)
 
     def act(
         self,
@@ -156,12 +138,12 @@ class PPO:
         """
         seed = self.config.seed if seed is None else seed
         config = self.config.replace(eval_episodes=episodes, seed=seed)
-        rival = None
+        rival: Contestant | None = None
         if isinstance(opponent, PPO):
             rival = Trained.of(opponent.policies, opponent.config)
         elif opponent is not None:
             rival = load_opponent(opponent, Config(safe_mode=config.safe_mode))
-        with self._evaluation_envs(env, config) as envs:
+        with self._run.evaluation_envs(env, config) as envs:
             return evaluate(envs, self.contestant, config.eval_episodes, deterministic, rival)
 
     def export(self, path: str | Path) -> None:
@@ -170,10 +152,7 @@ class PPO:
 
     def save(self, path: str | Path) -> None:
         """Writes one file with all that `load` needs to go on exactly from here."""
-        state, path = self.train_state(), Path(path).expanduser()
-        if self.cluster.rank == 0:
-            store.require_destination(path)
-            store.write(path, state)
+        self._run.save(path)
 
     @classmethod
     def load(
@@ -204,28 +183,11 @@ class PPO:
 
     def train_state(self) -> TrainState:
         """All that the next update depends on. In a cluster, every worker must call it."""
-        policies = {
-            k: weights.describe(each, self._as_built[k]) for k, each in self.policies.items()
-        }
-        shared = {
-            "settings": self.config.as_text(),
-            "initial_settings": dict(self._initial_settings),
-        }
-        if self._trainer is None and self._loaded is not None:
-            return weights.updated(dataclasses.replace(self._loaded, logs={}, **shared), policies)
-        own = self._training.worker_state() | {"callbacks": self._callbacks.state()}
-        return TrainState(
-            policies=policies,
-            optimizers={name: each.state() for name, each in self.learners.items()},
-            workers=self.cluster.gather(own),
-            counters=self.counters.state(),
-            **shared,
-        )
+        return self._run.state()
 
     def close(self) -> None:
         """Closes the environments and ends their worker processes."""
-        if self._trainer is not None:
-            self.envs.close()
+        self._run.close()
 
     def __enter__(self) -> "PPO":
         return self
@@ -236,7 +198,7 @@ class PPO:
     @property
     def config(self) -> Config:
         """The resolved settings. Assigning others is a call of `configure`."""
-        return self._config
+        return self._run.config
 
     @config.setter
     def config(self, config: Config) -> None:
@@ -263,15 +225,15 @@ class PPO:
 
     @property
     def envs(self) -> VecEnv:
-        return self._training.envs
+        return self._run.trainer.envs
 
     @property
     def collector(self) -> Collector:
-        return self._training.collector
+        return self._run.trainer.collector
 
     @property
     def learners(self) -> dict[str, Learner]:
-        return self._training.learners
+        return self._run.trainer.learners
 
     @property
     def policy(self) -> Policy:
@@ -285,139 +247,15 @@ class PPO:
     def buffer(self) -> Buffer:
         return self.collector.buffer
 
-    @functools.cached_property
+    @property
     def contestant(self) -> Trained:
         """The policies as they play in evaluations."""
-        return Trained.of(self.policies, self.config)
+        return self._run.contestant
 
     @functools.cached_property
     def _acting(self) -> Trained:
-        """Apart from `contestant`, so that an evaluation leaves the random stream of `act` alone."""
+        """Apart from `contestant`, so that evaluations leave the random stream of `act` alone."""
         return Trained.of(self.policies, self.config)
-
-    @property
-    def _training(self) -> Trainer:
-        if self._trainer is None:
-            raise UsageError(
-                f"This agent has no environment. {self._why_no_envs} To go on learning, load the "
-                "agent with its environment: load(path, env). To score it: evaluate(env=...)."
-            )
-        return self._trainer
-
-    def _build(self, start: Launch, parts: Parts, user: Config) -> None:
-        self.cluster, source = start.cluster, start.resumed or start.weights
-        self._config = config = parts.after_preset(start.config, user)
-        origin = "the checkpoint" if start.resumed else config.load_path
-        self._trainer: Trainer | None = None
-        self._loaded = None if isinstance(start.envs, VecEnv) else source
-        self._why_no_envs = "" if isinstance(start.envs, VecEnv) else str(start.envs)
-        self._initial_settings = dict(start.resumed.initial_settings) if start.resumed else {}
-        launch.start_tensorflow(config)
-
-        with self.cluster.together():
-            specs = start.envs.specs if isinstance(start.envs, VecEnv) else source.specs
-            self.policies = parts.policies(
-                weights.as_trained(specs, source, origin) if source else specs, config
-            )
-            self.counters = Counters(
-                config.info_keys, (a for s in specs.values() for a in s.agents), config.num_env
-            )
-            if isinstance(start.envs, VecEnv):
-                self._callbacks = UserCallbacks(config.callbacks)
-                config = config.replace(callbacks=self._callbacks.importable)
-                self._trainer = Trainer(
-                    start.envs, self.policies, config, parts.object("advantage"), self.cluster
-                )
-                self._config = self.collector.config
-            self._as_built = {name: weights.trainable(each) for name, each in self.policies.items()}
-            if source:
-                weights.load(self.policies, source, origin)
-                self.counters.warm = source.counters["warm"]
-            if start.resumed:
-                self._resume(start.resumed, start.continues)
-            elif source:
-                self._start_from(source)
-        if self.cluster.size > 1:
-            agreement.follow_chief(self.cluster, self.policies, must_agree=False)
-
-        self._recorder, self._health = None, None
-        if start.directory and self._trainer:
-            continued = start.resumed if start.continues else None
-            state = self.collector, self.policies, self.counters, self.cluster, self.train_state
-            self._recorder = Recorder(start.directory, *state, continued)
-            self._recorder.initial_settings = self._initial_settings
-
-    def _resume(self, state: TrainState, continues: bool) -> None:
-        self.counters.restore(state.counters)
-        if (
-            state.config.num_timesteps != self.config.num_timesteps
-        ):  # A new total stretches schedules.
-            self.counters.schedule_start, self.counters.open_ended = 0, False
-        if self._trainer is None:
-            return
-        for name, policy in self.policies.items():
-            weights.restore_trainable(policy, weights.entry_of(state, name))
-        self._trainer.restore(state)
-        self._callbacks.restore(state.workers[self.cluster.rank % len(state.workers)]["callbacks"])
-
-    def _start_from(self, source: TrainState) -> None:
-        if self.config.reset_log_std:
-            for policy in self.policies.values():
-                policy.set_log_std(self.config.initial_log_std)
-        if self.cluster.rank == 0:
-            launch.announce_differences(self.config, source)
-
-    def _set_config(self, config: Config) -> None:
-        self._config = config
-        if self._trainer is not None:
-            self._trainer.configure(config)
-
-    def _session(self, callbacks: Callbacks) -> Session:
-        config, counters, envs, chief = (
-            self.config,
-            self.counters,
-            self.envs,
-            self.cluster.rank == 0,
-        )
-        self._callbacks.begin(listed(callbacks))
-        self._health = self._health or HealthCheck(envs, self.collector.buffers, counters)
-        contributors = [PeriodicEvaluation(envs, counters, self.evaluate), *self._callbacks.active]
-        observers: list[Callback] = []
-        if chief:
-            observers += [
-                PeriodicVideo(envs, counters, self.contestant, self.cluster.size),
-                self._health,
-            ]
-            observers += [PrintTable(counters)] * ("stdout" in config.log_format)
-            observers += [ProgressBar(counters)] * config.progress
-        observers.append(_SaveAtEnd())
-        run = self.collector, self.policies, counters, self.cluster
-        return Session(self, *run, contributors, observers, self._recorder)
-
-    def _evaluation_envs(
-        self, env: EnvLike | None, config: Config
-    ) -> contextlib.AbstractContextManager[VecEnv]:
-        if hasattr(env, "num_envs"):  # The caller's own, and the caller's to close.
-            return contextlib.nullcontext(open_for_evaluation(env, copies.for_evaluation(config)))
-        if env is not None:
-            recipe = EnvRecipe.find(env, config.select(RecipeSettings))
-            return copies.separate_envs(recipe, config, config.eval_episodes)
-        if self.envs.recipe is None or not self._allows_another_copy:
-            return copies.borrowed_envs(self.collector, config)
-        attributes = self.envs.attributes.for_evaluation
-        return copies.separate_envs(self.envs.recipe, config, config.eval_episodes, attributes)
-
-    @functools.cached_property
-    def _allows_another_copy(self) -> bool:
-        return copies.allows_another_copy(self.envs)
-
-
-class _SaveAtEnd(Callback):
-    """Honours the chief's `save_path`."""
-
-    def on_end(self, agent: PPO) -> None:
-        if path := agent.cluster.broadcast(agent.config.save_path):
-            agent.save(path)
 
 
 def _with_callbacks(config: Config, callbacks: Callbacks) -> Config:

@@ -17,7 +17,8 @@ INTRODUCTION = """\
 Each setting is a flag of `tfppo-train`, a line of a flagfile and a field of `tfppo.Config`, under
 one name. Later sources win: the defaults below, the preset, each `--flagfile`, then flags.
 Switches are turned off as `--noclip_value` or `--clip_value=false`, and an empty value unsets a
-setting: `--max_grad_norm=`. Those marked † may change when a run is resumed.
+setting: `--max_grad_norm=`. Those marked † may change when a run is resumed, and those marked ‡
+in a live agent, by `configure`.
 
 `nsteps` and `nepisodes` are alternatives, as are `nminibatches` and `minibatch_size`. Choosing one
 displaces the other from an earlier source; giving both in one place is an error.
@@ -30,8 +31,9 @@ function works; it is stored as a table of 101 values.
 PRESETS = """\
 ## Presets
 
-Without `--preset`, the environment's family chooses: `mujoco`, `atari`, `mappo` for PettingZoo,
-and otherwise `default`. With `--alg=ppo2` it is `ppo2_mujoco`, `ppo2_atari` or `ppo2`. A run's
+Without `--preset`, the environment's family chooses: `mujoco`, `atari`, `minigrid`, `minatar`,
+`popgym`, `dm_control`, `highway`, `mappo` for PettingZoo, and otherwise `default`. With
+`--alg=ppo2` it is `ppo2_mujoco`, `ppo2_atari` or `ppo2`. A run's
 `config.flags` has every resolved value, so it repeats the run even if a preset changes.
 
 Where a preset sets `critic_lr`, `--lr` is the actor's rate alone. `--value_network=shared` drops
@@ -57,7 +59,8 @@ def page() -> str:
             about, default = SETTINGS[name], defaults[name] and f"`{defaults[name]}`"
             limit = f" At most {about.limit:,}." if about.limit else ""
             lines.append(
-                f"| `{name}`{' †' * about.resumable}{' ‡' * about.live} | {default} | {about.help}{limit} |"
+                f"| `{name}`{' †' * about.resumable}{' ‡' * about.live} | {default} | "
+                f"{about.help}{limit} |"
             )
     return "\n".join(lines) + "\n"
 

@@ -92,7 +92,7 @@ def test_evaluation_follows_training_and_is_repeated_only_when_stale(grid, tmp_p
 
 
 def test_runs_overlap_and_share_the_cores(grid, tmp_path, monkeypatch):
-    monkeypatch.setattr(scheduler, "available_cores", lambda: 6)
+    monkeypatch.setattr(scheduler.resources, "cores", lambda: 6)
     assert not run_grid(grid(variants={"a": [], "b": ["--threads=5"]}, flags=["--until=2"]))
     (a,), (b,) = calls(tmp_path / "E/a-0"), calls(tmp_path / "E/b-0")
     assert (a["threads"], a["env_workers"], b["threads"]) == ("3", "3", "5")

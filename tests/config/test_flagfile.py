@@ -2,6 +2,7 @@
 
 import pytest
 from hypothesis import given
+from hypothesis import settings as settings_of
 from hypothesis import strategies as st
 
 from tfppo import Config, UsageError
@@ -65,3 +66,22 @@ def test_a_written_value_reads_back(tmp_path_factory, value):
     path = tmp_path_factory.getbasetemp() / "written.flags"
     path.write_text(flagfile.render({"save_path": value}), encoding="utf-8")
     assert flagfile.read(path).save_path == value
+
+
+LINES = st.builds(
+    "--{}={}".format,
+    st.sampled_from([*Config().as_text(), "flagfile"]),
+    st.text("019.,-e:/{}[]\"' #fλ*(lambd", max_size=12) | st.text(max_size=5),
+)
+
+
+@settings_of(max_examples=300)
+@given(st.binary() | st.lists(LINES, max_size=3).map(lambda lines: "\n".join(lines).encode()))
+def test_any_file_gives_settings_that_read_back_or_one_of_our_errors(tmp_path_factory, content):
+    path = tmp_path_factory.getbasetemp() / "any.flags"
+    path.write_bytes(content)
+    try:
+        config = flagfile.read(path)
+    except UsageError:
+        return
+    assert Config(**config.as_text()).as_text() == config.as_text()

@@ -1,4 +1,4 @@
-"""One worker's side of test_cluster.py: `python -m tests.distributed.cluster_checks FOLDER CHECK...`."""
+"""One worker's side of test_cluster.py. As a module, it takes a folder and the checks to make."""
 
 import os
 import sys
@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tfppo
+from tests.parts import own
 from tests.training.playground import STEPS, Tasks, Walk, column, rows, tiny, weights
 from tfppo.distributed.topology import Topology
 from tfppo.export import saved_model as export
@@ -43,8 +44,8 @@ def gradient():
     buffer["log_prob"].assign_add(noise.astype(np.float32))  # So that clipping is active.
 
     keys = "observation/observation", "action/discrete", "log_prob", "advantage", "target"
-    own = [buffer[key].numpy()[buffer["valid"].numpy()] for key in keys]
-    everyones = agent.cluster.gather([*own, np.full(len(own[0]), weight, np.float32)])
+    mine = [buffer[key].numpy()[buffer["valid"].numpy()] for key in keys]
+    everyones = agent.cluster.gather([*mine, np.full(len(mine[0]), weight, np.float32)])
     assert len({len(theirs[0]) for theirs in everyones}) == SIZE
     seen, action, old, advantage, target, w = map(np.concatenate, zip(*everyones, strict=True))
     w /= w.sum()
@@ -74,8 +75,8 @@ def normalisers():
     agent = tfppo.PPO(lambda: Walk(centre=(-10, 10)[RANK]), tiny(seed=None))
     agent.collector.collect(num_timesteps=(8, 24)[RANK])
     agent.learner.update_normalizers()
-    own = agent.buffer["observation/observation"].numpy()[agent.buffer["valid"].numpy()]
-    first, second = agent.cluster.gather(own)
+    mine = agent.buffer["observation/observation"].numpy()[agent.buffer["valid"].numpy()]
+    first, second = agent.cluster.gather(mine)
     assert not np.allclose(first + 10, second[:8] - 10, atol=0.01), "The seeds are the same."
     pooled = np.concatenate([first, second])
     normalizer = agent.policy.experts[0].preprocessors["observation"].normalizer
@@ -95,6 +96,30 @@ def variants():
         agent.learn(1).learn(1)  # Only the first update is followed by a check of the weights.
         assert_same_everywhere(agent)
         assert not np.array_equal(agent.policy.trainable_variables[0].numpy(), before)
+
+
+def own_parts():
+    """Exact in microbatches, the same on every worker, resumed exactly, and exported."""
+
+    def agent(run, **settings):
+        config = tiny(nsteps=4, num_timesteps=16 * SIZE, log_path=FOLDER / run, resume=True)
+        return tfppo.PPO("Pendulum-v1", config.replace(**settings), **own.everything())
+
+    export.export_next = lambda *_: None
+    whole = agent("whole").learn()
+    assert_same_everywhere(whole)
+    agent("halves").learn(8 * SIZE)
+    np.testing.assert_equal(weights(agent("halves").learn()), weights(whole))
+    pieces = agent("pieces", microbatch_size=1, nminibatches=1).learn(1)
+    for ours, theirs in zip(weights(pieces), weights(agent("one", nminibatches=1).learn(1))):  # noqa: B905
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    whole.export(FOLDER / "export")
+    seen = np.ones((1, 3), "f4")
+    state = {"state_0": tf.zeros((1, 3)), "state_1": tf.zeros((1, 2))}
+    served = tf.saved_model.load(str(FOLDER / "export")).signatures["serving_default"]
+    np.testing.assert_allclose(
+        served(observation=seen, **state)["action"], whole.act(seen)[0], 1e-4
+    )
 
 
 def compiled_with_unequal_rows():

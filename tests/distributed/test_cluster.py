@@ -13,10 +13,8 @@ from tfppo.errors import ClusterError
 @pytest.mark.parametrize(
     ("size", "checks"),
     [
-        (2, "gradient normalisers refusals drift failure"),
-        (3, "large_values gradient idle_worker"),
-        (2, "stopping separate_disks"),
-        (3, "variants"),
+        (2, "gradient normalisers refusals drift stopping own_parts separate_disks failure"),
+        (3, "large_values gradient idle_worker variants"),
         (2, "compiled_with_unequal_rows death_within_an_update"),
     ],
 )

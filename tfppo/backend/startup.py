@@ -54,7 +54,7 @@ def start(threads: int | None, default_threads: int, deterministic: bool) -> Non
             threading.set_inter_op_parallelism_threads(threads)
     if threads and threads != (current := threading.get_intra_op_parallelism_threads()):
         warnings.warn(
-            f"threads={threads} has no effect: TensorFlow has already started in this process, with "
+            f"threads={threads} has no effect: TensorFlow is already running in this process with "
             f"{current or 'its default number of'} thread(s). Set it for the first agent.",
             stacklevel=2,
         )

@@ -16,7 +16,7 @@ Data = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainState:
-    #: Every setting as the text of its flag, and the first values of those that `configure` changed.
+    #: Every setting as the text of its flag, and the first values of what `configure` changed.
     settings: dict[str, str]
     initial_settings: dict[str, str]
     #: By policy: its `spec`, its `weights` by part and, if any was switched, what is `trainable`.
@@ -50,6 +50,7 @@ class TrainState:
         """From any format so far. Raises an ordinary error for data of another form."""
         data = _from_format_1(data) if data["format"] == 1 else data
         state = cls(**{field.name: data[field.name] for field in dataclasses.fields(cls)})
+        kinds: list[tuple[Mapping[str, object], type]]
         kinds = [(state.settings, str), (state.initial_settings, str), (state.policies, dict)]
         if not all(isinstance(x, kind) for entries, kind in kinds for x in entries.values()):
             raise TypeError("an entry has the wrong type")

@@ -3,7 +3,6 @@
 import functools
 import os
 import re
-import tempfile
 from collections import deque
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 from tfppo.compare import layout
 from tfppo.config import Config, flagfile
 from tfppo.errors import UsageError
-from tfppo.storage import files, text
+from tfppo.storage import text
 
 #: Values by flag name. Those of tfppo's settings are spelled as `Config.as_text` spells them.
 Flags = dict[str, str]
@@ -146,10 +145,8 @@ def _read_line(line: str) -> Flags:
 
 
 def _parse(line: str) -> Flags | None:
-    with files.storing(Path("a temporary file")), tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "line.flags")
-        path.write_text(line, encoding="utf-8-sig")
-        try:
-            return of_config(flagfile.read(path))
-        except (UsageError, RecursionError):
-            return None
+    try:
+        found = flagfile.entries(line)
+        return of_config(Config().replace(**found)) if found or line[0] in "#/" else None
+    except (UsageError, RecursionError):
+        return None

@@ -17,7 +17,6 @@ PAGE = "report.html"
 FIGURE = "curves.png"
 SUMMARY = "summary.csv"
 
-DEFAULT_TIMESTEPS = 1_000_000  # What tfppo-train takes if neither flags nor preset say.
 
 _LARGEST_FILE = 2**29
 _LARGEST_JSON = 2**22

@@ -7,13 +7,9 @@ from tfppo.compare.flags import Flags
 from tfppo.compare.grid import Cell
 from tfppo.compare.record import Record
 from tfppo.config import presets
+from tfppo.config.settings import DEFAULT_TIMESTEPS, SETTINGS
 
-#: Settings that change neither what a run learns nor how it is computed.
-_BOOKKEEPING = {
-    *("log_path", "resume", "play", "progress", "log_interval", "log_format", "save_path"),
-    *("save_interval", "save_seconds", "keep_checkpoints"),
-    *("env_timeout", "worker_timeout", "episode_limit"),
-}
+_BOOKKEEPING = {name for name, about in SETTINGS.items() if about.bookkeeping}
 #: A run that ran out of memory may go on with other values. The update is the same.
 _MEMORY = {"microbatch_size", "memory_budget"}
 
@@ -82,7 +78,7 @@ def _resolved_changes(
     family = chosen.removeprefix("ppo2").lstrip("_") or "default"
     wanted = presets.resolve(flags.to_config(now), family).as_text()
     wanted |= {name: text for name, text in now.items() if name in wanted}
-    wanted["num_timesteps"] = wanted["num_timesteps"] or str(layout.DEFAULT_TIMESTEPS)
+    wanted["num_timesteps"] = wanted["num_timesteps"] or str(DEFAULT_TIMESTEPS)
     old_preset = earlier.preset if earlier and earlier.preset is not None else preset_of(actual)
     requested = flags.to_config(old_preset or {}).replace(**flags.to_config(before).given).as_text()
 
@@ -95,17 +91,21 @@ def _resolved_changes(
             found.append(Change(name, actual[name], ""))
         elif value != actual[name]:
             as_before = requested[name] == value
-            fitted = (inherited and name not in now) or _is_fitted(name, wanted, actual[name], now)
+            fitted = (inherited and name not in now) or _is_fitted(name, wanted, actual, now)
             if not (as_before and fitted):
                 found.append(Change(name, actual[name], value))
     return found
 
 
-def _is_fitted(name: str, wanted: Flags, recorded: str, given: Flags) -> bool:
-    """Whether tfppo-train may record this value when asked for the `wanted` one."""
-    value = wanted[name]
-    if name == "network":
-        return name not in given and (value, recorded) == ("mlp", "cnn")
+def _is_fitted(name: str, wanted: Flags, actual: Flags, given: Flags) -> bool:
+    """Whether tfppo-train may record the `actual` value when asked for the `wanted` one."""
+    value, recorded = wanted[name], actual[name]
+    if name in ("network", "drop_inputs", "raw_inputs"):  # They follow the observation.
+        return name not in given
+    if name in ("single_instance", "num_env", "nsteps"):
+        return name not in given and actual["single_instance"] == "true"
+    if name == "value_network":
+        return bool(wanted["critic_inputs"] or wanted["critic_network"])
     if name == "nminibatches":
         numbers = value.isdecimal() and recorded.isdecimal()
         return name not in given and numbers and int(recorded) < int(value)

@@ -12,6 +12,7 @@ from collections.abc import Collection
 
 from tqdm import tqdm
 
+from tfppo import resources
 from tfppo.compare import layout, plan, sources, terminal
 from tfppo.compare.grid import Cell, Grid
 from tfppo.compare.job import Job, fraction_done, job
@@ -34,7 +35,7 @@ def run_grid(grid: Grid, jobs: int | None = None) -> dict[Cell, str]:
     for warning in sources.warnings(grid):
         _say(f"warning: {warning}")
     total = len(waiting)
-    jobs = min(jobs or available_cores(), total)
+    jobs = min(jobs or resources.cores(), total)
     _say(f"{len(cells)} runs: {len(cells) - total} finished earlier, {total} to do.")
 
     running: dict[Cell, Job] = {}
@@ -45,7 +46,7 @@ def run_grid(grid: Grid, jobs: int | None = None) -> dict[Cell, str]:
         while waiting or running:
             while waiting and len(running) < jobs:
                 cell = waiting.popleft()
-                running[cell] = job(cell, cores=max(1, available_cores() // jobs))
+                running[cell] = job(cell, cores=max(1, resources.cores() // jobs))
             for cell in list(running):
                 try:
                     processes[cell] = next(running[cell])
@@ -64,12 +65,6 @@ def run_grid(grid: Grid, jobs: int | None = None) -> dict[Cell, str]:
             bar.close()
         _stop([process for process in processes.values() if process.status() is None])
     return failures
-
-
-def available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def _say(message: str) -> None:

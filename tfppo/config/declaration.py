@@ -28,6 +28,8 @@ class Setting:
     shapes_inputs: bool = False
     #: It belongs to one launch, as the paths written to do, so a repeat must not take it over.
     per_launch: bool = False
+    #: It changes neither what a run learns nor how, so a grid reuses a run that differs in it.
+    bookkeeping: bool = False
     #: It may name code of the user's, as `module:callable`.
     names_code: bool = False
     #: The largest value accepted, which is well above real use.

@@ -46,7 +46,7 @@ def read(path: str | Path, _parents: tuple[Path, ...] = ()) -> Config:
 
 
 def entries(text: str) -> dict[str, str]:
-    """The settings in a flagfile's text, unchecked. Lines that are no known flag are passed over."""
+    """The settings in a flagfile's text, unchecked. Unknown lines are passed over."""
     settings = {}
     for _, line in _entries(text):
         with contextlib.suppress(UsageError):

@@ -44,6 +44,7 @@ class Schedule:
                 "Keras' schedules count steps. Give a function such as lambda f: 3e-4*f"
             )
         self.is_python = callable(value)
+        self._function: Callable[[float], float]
         if callable(value):
             self._function, self._text = value, ""
         else:

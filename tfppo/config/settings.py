@@ -55,10 +55,10 @@ class Config:
     stop_at_return: float | None = setting(None, read.number(), "Stop once the mean return of the last 100 episodes, or of a periodic evaluation, reaches this.", resumable=True, live=True)
     load_path: str | None = setting(None, read.path, "Start from the weights and normalisers of this run or checkpoint.", local=True)
     reset_log_std: bool = setting(False, read.boolean, "With load_path, set log_std to initial_log_std. Giving initial_log_std turns it on.")
-    resume: bool = setting(False, read.boolean, "Continue the run in log_path; with no checkpoint there, start it.", resumable=True, local=True, per_launch=True)
-    play: bool = setting(False, read.boolean, "After training, show the agent playing until interrupted.", resumable=True, live=True, local=True)
+    resume: bool = setting(False, read.boolean, "Continue the run in log_path; with no checkpoint there, start it.", resumable=True, local=True, per_launch=True, bookkeeping=True)
+    play: bool = setting(False, read.boolean, "After training, show the agent playing until interrupted.", resumable=True, live=True, local=True, bookkeeping=True)
     callbacks: tuple[object, ...] = setting((), _code, "Callbacks as module:callable: a Callback class, or a function of (agent, statistics).", resumable=True, local=True, names_code=True)
-    safe_mode: bool = setting(False, read.boolean, "For a stranger's file: refuse any code that it names. A file cannot switch this off.", resumable=True, local=True, per_launch=True)
+    safe_mode: bool = setting(False, read.boolean, "For a stranger's file: refuse any code that it names. A file cannot switch this off.", resumable=True, local=True, per_launch=True, bookkeeping=True)
 
     # Environments
     num_env: int = setting(1, _count, "Copies of the environment, per worker.", limit=2**17)
@@ -81,7 +81,7 @@ class Config:
     # Collection
     nsteps: int | None = setting(2048, _count, "Steps per environment between updates.", optional=True)
     nepisodes: int | None = setting(None, _count, "Whole episodes between updates, in place of nsteps.")
-    episode_limit: int = setting(100_000, _count, "Where whole episodes are awaited, one of more steps than this is an error.", resumable=True, live=True)
+    episode_limit: int = setting(100_000, _count, "Where whole episodes are awaited, one of more steps than this is an error.", resumable=True, live=True, bookkeeping=True)
     normalize_observations: bool = setting(False, read.boolean, "Standardise observations by running moments, clipped at 10.", shapes_network=True)
     normalize_rewards: bool = setting(False, read.boolean, "Divide rewards by the running deviation of the discounted return, clipped at 10.", shapes_network=True)
 
@@ -154,16 +154,16 @@ class Config:
     value_active_only: bool = setting(False, read.boolean, "Leave the rows of dead agents out of the value loss too.")
 
     # Logs, checkpoints and evaluation
-    log_path: str | None = setting(None, read.path, "The run directory. tfppo-train falls back on OPENAI_LOGDIR, then on a new one under runs/.", resumable=True, local=True, per_launch=True)
-    log_interval: int = setting(10, _count, "Updates between rows of progress.csv. The first and last are always logged.", resumable=True, live=True, local=True)
-    log_format: tuple[str, ...] = setting(("csv", "tensorboard"), read.several(read.choice(*LOG_FORMATS)), f"Any of {', '.join(LOG_FORMATS)}. tfppo-train falls back on OPENAI_LOG_FORMAT.", resumable=True, local=True)
+    log_path: str | None = setting(None, read.path, "The run directory. tfppo-train falls back on OPENAI_LOGDIR, then on a new one under runs/.", resumable=True, local=True, per_launch=True, bookkeeping=True)
+    log_interval: int = setting(10, _count, "Updates between rows of progress.csv. The first and last are always logged.", resumable=True, live=True, local=True, bookkeeping=True)
+    log_format: tuple[str, ...] = setting(("csv", "tensorboard"), read.several(read.choice(*LOG_FORMATS)), f"Any of {', '.join(LOG_FORMATS)}. tfppo-train falls back on OPENAI_LOG_FORMAT.", resumable=True, local=True, bookkeeping=True)
     info_keys: tuple[str, ...] = setting((), read.several(read.info_key), "Entries of info to log per episode: key for the last value, key:sum or key:mean. a/b reaches into a nested info.")
-    progress: bool = setting(True, read.boolean, "Show a progress bar.", resumable=True, live=True, local=True)
-    save_interval: int = setting(0, _whole, "Updates between checkpoints; 0 leaves it to save_seconds.", resumable=True, live=True)
-    save_seconds: float = setting(180.0, _positive, "Most seconds between checkpoints.", resumable=True, live=True, local=True)
-    keep_checkpoints: int = setting(3, _count, "Recent checkpoints to keep, beside the best by evaluation.", resumable=True, live=True, local=True)
-    keep_periodic: bool = setting(False, read.boolean, "Keep every checkpoint that save_interval asks for. On with alg=ppo2, unless keep_checkpoints is given.", resumable=True, live=True, local=True)
-    save_path: str | None = setting(None, read.path, "Also save the final agent to this file.", resumable=True, live=True, local=True, per_launch=True)
+    progress: bool = setting(True, read.boolean, "Show a progress bar.", resumable=True, live=True, local=True, bookkeeping=True)
+    save_interval: int = setting(0, _whole, "Updates between checkpoints; 0 leaves it to save_seconds.", resumable=True, live=True, bookkeeping=True)
+    save_seconds: float = setting(180.0, _positive, "Most seconds between checkpoints.", resumable=True, live=True, local=True, bookkeeping=True)
+    keep_checkpoints: int = setting(3, _count, "Recent checkpoints to keep, beside the best by evaluation.", resumable=True, live=True, local=True, bookkeeping=True)
+    keep_periodic: bool = setting(False, read.boolean, "Keep every checkpoint that save_interval asks for. On with alg=ppo2, unless keep_checkpoints is given.", resumable=True, live=True, local=True, bookkeeping=True)
+    save_path: str | None = setting(None, read.path, "Also save the final agent to this file.", resumable=True, live=True, local=True, per_launch=True, bookkeeping=True)
     eval_interval: int = setting(0, _whole, "Updates between evaluations on separate environments; 0 for none.", resumable=True, live=True)
     eval_episodes: int = setting(10, _count, "Deterministic episodes per periodic evaluation.", resumable=True, live=True)
     save_video_interval: int = setting(0, _whole, "Steps per environment between videos of the policy; 0 for none.", resumable=True, live=True, local=True)
@@ -172,7 +172,7 @@ class Config:
     # Speed and hardware
     vectorizer: str = setting("auto", read.choice("auto", "sync", "process", "native", "envpool"), "How the copies are stepped: auto (the faster of sync and process), sync, process, native or envpool.", resumable=True, local=True, shapes_inputs=True)
     env_workers: int | None = setting(None, _count, "Processes or native threads that step environments. One per core if unset.", resumable=True, local=True, limit=1024)
-    env_timeout: float = setting(300.0, _positive, "Seconds after which a silent environment process counts as stalled.", resumable=True, local=True)
+    env_timeout: float = setting(300.0, _positive, "Seconds after which a silent environment process counts as stalled.", resumable=True, local=True, bookkeeping=True)
     threads: int | None = setting(None, _count, "TensorFlow's threads per operation. Chosen per model if unset.", resumable=True, local=True, limit=1024)
     xla: bool | None = setting(None, read.boolean, "Compile with XLA. If unset: on, unless the model has convolutions on a CPU or ops that XLA lacks.", resumable=True)
     host_actor: bool = setting(True, read.boolean, "Act through LiteRT, which is far faster than a TensorFlow call for small networks.", resumable=True, local=True)
@@ -183,7 +183,7 @@ class Config:
     # Several workers
     num_workers: int = setting(1, _count, "Local data-parallel workers, for tfppo-train. A cluster comes from TF_CONFIG.", resumable=True, local=True, limit=1024)
     rank_weight: tuple[float, ...] = setting((1.0,), _weights, "Weight of this worker's rows, or one weight per rank. 0 follows without contributing.", resumable=True, local=True)
-    worker_timeout: float = setting(60.0, _positive, "Seconds after which a worker that cannot be reached counts as lost.", resumable=True, local=True)
+    worker_timeout: float = setting(60.0, _positive, "Seconds after which a worker that cannot be reached counts as lost.", resumable=True, local=True, bookkeeping=True)
     # fmt: on
 
     mpi_rank_weight: dataclasses.InitVar[object] = None  # baselines' name for rank_weight.

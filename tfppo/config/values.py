@@ -153,7 +153,7 @@ def grouping(value: object) -> str | dict[str, Any]:
 
 
 def index_or_key(value: object) -> int | str:
-    return int(value) if re.fullmatch(r"-?\d+", str(value)) else text(value)
+    return int(str(value)) if re.fullmatch(r"-?\d+", str(value)) else text(value)
 
 
 def byte_count(value: object) -> int:

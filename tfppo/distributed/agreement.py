@@ -22,7 +22,7 @@ def require_same(cluster: Cluster, config: Config, specs: Mapping[str, Spec]) ->
         return
     settings = {name: text for name, text in config.as_text().items() if not SETTINGS[name].local}
     spaces = {name: spec.to_json() for name, spec in specs.items()}
-    (chiefs, chiefs_spaces), *others = cluster.gather([settings, spaces])
+    (chiefs, chiefs_spaces), *others = cluster.gather((settings, spaces))
     for rank, (theirs, their_spaces) in enumerate(others, start=1):
         differences = [
             f"--{name} is {theirs.get(name) or 'unset'} there and {text or 'unset'} on the chief"
@@ -35,10 +35,8 @@ def require_same(cluster: Cluster, config: Config, specs: Mapping[str, Spec]) ->
                 "the same flags."
             )
         if their_spaces != chiefs_spaces:
-            ours, theirs = (
-                list(map(Spec.from_json, x.values())) for x in (chiefs_spaces, their_spaces)
-            )
-            reason = next(filter(None, map(Spec.difference, theirs, ours)), "it has other agents")
+            both = (map(Spec.from_json, x.values()) for x in (their_spaces, chiefs_spaces))
+            reason = next(filter(None, map(Spec.difference, *both)), "it has other agents")
             raise UsageError(
                 f"Worker {rank}'s spaces differ from the chief's: {reason}. Install the same "
                 "version of the environment on every host."

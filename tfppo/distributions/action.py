@@ -26,7 +26,7 @@ class ActionDistribution:
     def log_prob(
         self, action: Mapping[str, tf.Tensor], groups: Iterable[slice] | None = None
     ) -> tf.Tensor:
-        """[rows], or [rows, groups]. A group is some columns of the heads followed by the controls."""
+        """[rows], or [rows, groups]. A group is some columns of the heads, then the controls."""
         columns = tf.concat([part.log_prob(action[kind]) for kind, part in self.parts.items()], -1)
         if groups is None:
             return tf.reduce_sum(columns, -1)

@@ -10,7 +10,7 @@ from tfppo.distributions.gaussian import Gaussian
 from tfppo.distributions.noise import Noise
 
 #: Gauss-Hermite quadrature: E f(z) ≈ Σ weight × f(node) for a standard normal z.
-_NODES, _WEIGHTS = np.float32(np.polynomial.hermite_e.hermegauss(16))
+_NODES, _WEIGHTS = np.array(np.polynomial.hermite_e.hermegauss(16), np.float32)
 _WEIGHTS /= _WEIGHTS.sum()
 
 

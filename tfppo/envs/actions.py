@@ -131,8 +131,8 @@ def flatten_mask(mask: Any, space: Space | None = None) -> np.ndarray:
         parts = [flatten_mask(mask.get(key), child) for key, child in children.items()]
     elif np.iterable(mask):
         mask = list(mask)
-        nested = isinstance(space, spaces.Tuple) and len(space) == len(mask)
-        parts = [flatten_mask(part, space[i] if nested else None) for i, part in enumerate(mask)]
+        own = space.spaces if isinstance(space, spaces.Tuple) else ()
+        parts = list(map(flatten_mask, mask, own if len(own) == len(mask) else [None] * len(mask)))
     else:
         return np.array([] if mask is None else [mask])
     return np.concatenate(parts)

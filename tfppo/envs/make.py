@@ -17,7 +17,6 @@ from tfppo.envs.adapters import atari, kinds
 from tfppo.envs.adapters.base import EpisodeSettings
 from tfppo.envs.adapters.discovery import InputSettings, discover
 from tfppo.envs.adapters.kinds import Env
-from tfppo.envs.vector.native import make_native
 from tfppo.envs.adapters.ready_vector import GymnasiumVectorizer
 from tfppo.envs.adapters.suites import family_of
 from tfppo.envs.recipe import Copies, EnvLike, EnvRecipe, RecipeSettings, SecondCopyError, open_copy
@@ -25,6 +24,7 @@ from tfppo.envs.spec import Spec
 from tfppo.envs.time_step import TimeStep
 from tfppo.envs.vec_env import VecEnv, Vectorizer
 from tfppo.envs.vector import auto
+from tfppo.envs.vector.native import make_native
 from tfppo.envs.vector.process import ProcessVectorizer
 from tfppo.envs.vector.serial import SerialVectorizer, require_distinct
 from tfppo.errors import EnvError, UsageError, brief

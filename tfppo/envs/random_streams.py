@@ -1,10 +1,11 @@
-"""Python's and NumPy's global generators, swapped for streams of our own while others' code runs."""
+"""Python's and NumPy's global generators, swapped for our own streams while others' code runs."""
 
 import random
 import threading
 from typing import Any
 
 import numpy as np
+from numpy.random import mtrand
 
 #: Held by the thread whose streams the global generators are.
 GLOBAL_GENERATORS = threading.RLock()
@@ -20,20 +21,21 @@ class RandomStreams:
     def __init__(self, seed: int, patience: float = 1.0) -> None:
         self._numpy = np.random.MT19937(seed)
         self._python: Any = random.Random(seed).getstate()
-        self._patience, self._outer = patience, None
+        self._patience = patience
+        self._outer: tuple[Any, np.random.BitGenerator] | None = None
         self._untouched: bytes | None = self._fingerprint()
 
     def __enter__(self) -> None:
         if GLOBAL_GENERATORS.acquire(timeout=self._patience):
-            self._outer = random.getstate(), np.random.get_bit_generator()  # type: ignore[assignment]
+            self._outer = random.getstate(), mtrand.get_bit_generator()
             random.setstate(self._python)
-            np.random.set_bit_generator(self._numpy)
+            mtrand.set_bit_generator(self._numpy)
 
     def __exit__(self, *error: object) -> None:
         if self._outer is not None:
             self._python = random.getstate()
             random.setstate(self._outer[0])
-            np.random.set_bit_generator(self._outer[1])
+            mtrand.set_bit_generator(self._outer[1])
             self._outer = None
             GLOBAL_GENERATORS.release()
 

@@ -100,7 +100,7 @@ class EnvRecipe:
         return env
 
     def _unite_time_limits(self, env: Env) -> None:
-        """A tensor environment runs without its wrappers in training, so it must know their limit."""
+        """A tensor environment trains without its wrappers, so it must know their limit."""
         if hasattr(env.unwrapped, "transition") and hasattr(env.unwrapped, "max_episode_steps"):
             wrappers = (x for x in layers(env) if isinstance(x, gymnasium.wrappers.TimeLimit))
             limits = [wrapper._max_episode_steps for wrapper in wrappers]

@@ -91,8 +91,12 @@ def _require_shallow(path: Path) -> None:
 
 def _children(space: Space) -> dict[str | int, Space]:
     if isinstance(space, spaces.Dict):
-        return dict(space.spaces)
+        return {**space.spaces}  # type: ignore[dict-item]
     return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else {}
+
+
+def shape_of(space: Space) -> tuple[int, ...]:
+    return tuple(map(int, space.shape or ()))
 
 
 def keys(space: Space, path: Path = ()) -> dict[str, Space]:

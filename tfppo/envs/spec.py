@@ -88,11 +88,8 @@ class Spec:
 
     def _is_privileged(self, leaf: nest.Leaf) -> bool:
         # The name of a lone leaf must not pass for a Dict's key `observation`.
-        keys = (
-            leaf.keys - {"observation"}
-            if leaf.path[:1] not in ((), ("observation",))
-            else leaf.keys
-        )
+        renamed = leaf.path[:1] not in ((), ("observation",))
+        keys = leaf.keys - {"observation"} if renamed else leaf.keys
         return not keys.isdisjoint(self.critic_keys)
 
     @cached_property
@@ -139,7 +136,7 @@ class Spec:
     def layout(self) -> Layout:
         """The shape and dtype of one row of each input, wherever it is stored, fed or served."""
         return {
-            name: (tuple(map(int, space.shape)), nest.stored_dtype(space))
+            name: (nest.shape_of(space), nest.stored_dtype(space))
             for name, space in self.inputs.items()
         }
 
@@ -152,10 +149,11 @@ class Spec:
         return inputs | ({identity: spaces.Discrete(len(self.agents))} if identity else {})
 
     def examples(self, rows: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """Random inputs in their spaces. A Box's are small, since its bounds often stand for none."""
+        """Random inputs in their spaces. A Box's are small, as its bounds often mean none."""
         examples = {}
+        values: np.ndarray
         for name, space in self.inputs.items():
-            shape = (rows, *space.shape)
+            shape = (rows, *nest.shape_of(space))
             if isinstance(space, spaces.Box):
                 is_float = nest.stored_dtype(space).kind == "f"
                 values = rng.normal(size=shape) if is_float else rng.integers(256, size=shape)
@@ -172,8 +170,9 @@ class Spec:
                 size = self.frame_stack * sum(map(int, nest.categories(leaf.space)[0]))
                 if size > MAX_CATEGORIES and not isinstance(leaf.space, spaces.MultiBinary):
                     raise UsageError(
-                        f"{leaf.name} would be a one-hot input of {size:,} entries, beyond the limit "
-                        f"of {MAX_CATEGORIES:,}. Name it in --raw_inputs, for a network of your own."
+                        f"{leaf.name} would be a one-hot input of {size:,} entries, beyond the "
+                        f"limit of {MAX_CATEGORIES:,}. Name it in --raw_inputs, for a network of "
+                        "your own."
                     )
 
     def locate(self, key: int | str) -> tuple[str, int]:
@@ -204,13 +203,14 @@ class Spec:
         about = about | {key: nest.from_json(about[key]) for key in _SPACES if about[key]}
         extras = tuple((key, tuple(shape), dtype) for key, shape, dtype in about["extras"])
         about = {key: tuple(x) if isinstance(x, list) else x for key, x in about.items()}
-        return cls(**about | {"extras": extras})
+        about["extras"] = extras
+        return cls(**about)
 
     def difference(self, other: "Spec", *, actor_only: bool = False) -> str | None:
         """Why a policy made for `other` does not fit here, or None if it does."""
 
         def form(space: Any) -> Any:
-            """Observations may have other bounds, since a policy keeps those that it was made for."""
+            """Bounds may differ, since a policy keeps those that it was made for."""
             if isinstance(space, spaces.Box):
                 return space.shape, nest.stored_dtype(space)
             return nest.to_json(space)
@@ -225,7 +225,8 @@ class Spec:
                 return f"its observation space has the inputs {has}, not {lacks}"
             if form(ours[name]) != form(theirs[name]):
                 where = "" if name == "observation" else f" for {name}"
-                return f"its observation space{where} is {brief(theirs[name])}, not {brief(ours[name])}"
+                has, lacks = brief(theirs[name]), brief(ours[name])
+                return f"its observation space{where} is {has}, not {lacks}"
         if nest.to_json(self.action_space) != nest.to_json(other.action_space):
             return (
                 f"its action space is {brief(other.action_space)}, not {brief(self.action_space)}"

@@ -136,7 +136,7 @@ class VecEnv:
 
     @contextlib.contextmanager
     def playing(self) -> Iterator[None]:
-        """Around many steps. A copy that seldom draws from the global generators is still seeded."""
+        """Around many steps. A copy that seldom uses the global generators is still seeded."""
         try:
             with RandomStreams(episode_seed(self._keys[0], -1 - self.clock), patience=0):
                 yield

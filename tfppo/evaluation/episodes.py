@@ -108,8 +108,8 @@ def begin(
 ) -> Step:
     """Starts new episodes, and returns the function that plays one step of them.
 
-    With an `opponent`, `contestant` takes only the `seat`. A saved opponent always samples, since two
-    deterministic players would repeat one game.
+    With an `opponent`, `contestant` takes only the `seat`. A saved opponent always samples, since
+    two deterministic players would repeat one game.
     """
     players: list[tuple[Player, np.ndarray | None]] = []
     for name, time_step in envs.time_steps.items():

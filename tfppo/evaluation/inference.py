@@ -68,7 +68,7 @@ def _batch(spec: Spec, leaf: Leaf, batch: Any) -> np.ndarray:
             "at each leaf, or pass a list."
         ) from None
     if not values.ndim or values.shape[1:] != space.shape:
-        expected = ", ".join(map(str, ("batch", *space.shape)))
+        expected = ", ".join(map(str, ("batch", *(space.shape or ()))))
         raise UsageError(
             f"act() takes a batch: {leaf.name} must be [{expected}], not {list(values.shape)}."
         )

@@ -18,7 +18,7 @@ from tfppo.errors import EnvError, UsageError, brief
 from tfppo.networks.policy import Policy
 from tfppo.rollouts.actor import WANTED, Actor, PolicyActor
 
-#: From one raw observation, its action mask (None if the game has none) and a generator to an action.
+#: From one raw observation, its action mask or None, and a generator to an action.
 Strategy: TypeAlias = Callable[[Any, np.ndarray | None, np.random.Generator], Any]
 
 
@@ -31,7 +31,7 @@ class Contestant(Protocol):
 
 @dataclasses.dataclass
 class Trained:
-    """The `Contestant` of policies or their exports, with the settings that they were trained with."""
+    """The `Contestant` of policies or their exports, with the settings of their training."""
 
     actors: Mapping[str, Actor]
     config: Config

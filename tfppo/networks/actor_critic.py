@@ -32,8 +32,8 @@ class ActorCritic(Layer):
         super().__init__(name=name)
         task, index = spec.locate(settings.expert_key) if settings.num_experts > 1 else (None, 0)
         self.preprocessors = {}
-        for key, space in spec.inputs.items():
-            size = math.prod(space.shape)
+        for key, (shape, _) in spec.layout.items():
+            size = math.prod(shape)
             stride = size // spec.frame_stack
             exempt = list(range(index % stride, size, stride)) if key == task else []
             self.preprocessors[key] = Preprocessor(spec, key, settings, exempt)

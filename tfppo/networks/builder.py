@@ -11,7 +11,7 @@ from tfppo.backend import private
 from tfppo.config import Config
 from tfppo.config.imports import load
 from tfppo.distributions.check import check_distribution
-from tfppo.envs.spaces import categories
+from tfppo.envs.spaces import categories, shape_of
 from tfppo.envs.spec import Spec
 from tfppo.networks.actor_critic import ActorCritic
 from tfppo.networks.cells import CELLS
@@ -93,7 +93,7 @@ class NetworkBuilder:
         """Refuses built-in layers that cannot fit, by a low estimate, before any is made."""
         spec, settings = self._spec, self._settings
         inputs = sum(
-            math.prod(space.shape) if hasattr(space, "low") else int(categories(space)[0].sum())
+            math.prod(shape_of(space)) if hasattr(space, "low") else int(categories(space)[0].sum())
             for name, space in spec.actor_inputs.items()
             if name not in spec.raw_inputs
         )

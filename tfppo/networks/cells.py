@@ -5,6 +5,7 @@ else is done for the whole sequence at once.
 """
 
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -12,7 +13,7 @@ from tfppo.maths.loops import Nest, merge_axes, scan
 from tfppo.maths.products import matmul, outer_sum
 from tfppo.networks.layer import Layer
 
-Tensor = tf.Tensor
+Tensor: TypeAlias = tf.Tensor
 
 
 class GatedCell(Layer):

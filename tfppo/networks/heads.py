@@ -89,7 +89,7 @@ class PolicyHead(Layer):
 
 
 class ValueHead(Layer):
-    """Gives a value [rows] in reward units. What comes before it learns in the normaliser's units."""
+    """Gives a value [rows] in reward units. Its layers learn in the normaliser's units."""
 
     def __init__(self, settings: NetworkSettings, given: bool) -> None:
         super().__init__(name="value_head")

@@ -183,7 +183,7 @@ class Policy(keras.Model):
             named = _select(task, [_without(x, parameters) for x in outputs])
         extras = _without(named, RESERVED)
         if critic and self.separate_critic:
-            outputs = run([e.critic for e in self.experts], None)
+            outputs = run([e.critic for e in self.experts if e.critic], None)
             others = [_without(each, RESERVED) for each in outputs]
             extras |= {
                 f"critic_{k}" if k in named else k: x for k, x in _select(task, others).items()
@@ -201,7 +201,8 @@ class Policy(keras.Model):
 
         Collection, the loss, `act` and the export all go through this method.
         """
-        actions, parts = self.spec.actions, {}
+        actions = self.spec.actions
+        parts: dict[str, Distribution] = {}
         if actions.heads:
             parts["discrete"] = Categorical(parameters["logits"], self.legal(mask))
         if actions.size:
@@ -268,24 +269,24 @@ class Policy(keras.Model):
 
     @property
     def values_drift(self) -> bool:
-        """Whether following new targets changes the values, as ValueNorm does and PopArt does not."""
+        """Whether following new targets changes the values: with ValueNorm, not with PopArt."""
         head = self.experts[0].value_head
         return head.normalizer is not None and not head.preserves
 
     def value_units(self, expert: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """By row: the shift and the scale from reward units to those that its critic learns in."""
-        normalizers = [each.value_head.normalizer for each in self.experts]
-        if normalizers[0] is None:
+        normalizers = [x for each in self.experts if (x := each.value_head.normalizer) is not None]
+        if not normalizers:
             return tf.zeros(()), tf.ones(())
         shift = tf.stack([each.shift.value for each in normalizers])
         scale = tf.stack([each.scale.value for each in normalizers])
         return tf.gather(shift, expert), tf.gather(scale, expert)
 
     def set_log_std(self, value: float) -> None:
-        weights = [expert.policy_head.log_std for expert in self.experts]
-        if self.spec.actions.size and weights[0] is None:
+        weights = [x for each in self.experts if (x := each.policy_head.log_std) is not None]
+        if self.spec.actions.size and not weights:
             raise UsageError("--initial_log_std cannot apply: this policy has no log_std weight.")
-        for log_std in weights if self.spec.actions.size else ():
+        for log_std in weights:
             log_std.assign(np.full(log_std.shape, value, np.float32))
 
     def expert_of(self, observation: Mapping[str, tf.Tensor]) -> tf.Tensor:
@@ -297,8 +298,9 @@ class Policy(keras.Model):
         """The input that holds the task id, its flat index there, and the id of expert 0."""
         key, index = self.spec.locate(self.config.expert_key)
         space = self.spec.inputs[key]
-        counted = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-        return key, index, int(np.ravel(space.start)[index]) if counted else 0
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            return key, index, int(np.ravel(space.start)[index])
+        return key, index, 0
 
     def parts(self) -> dict[str, list[keras.Variable]]:
         """All variables, in groups whose names do not depend on Keras' own."""
@@ -337,6 +339,7 @@ def with_parts(
 ) -> Config:
     """`config` with the names of the parts that were given, so that a checkpoint can find them."""
     parts = {"critic_network": critic, "memory_cell": memory, "distribution": distribution}
+    names: dict[str, str | None]
     names = {setting: name_of(part) for setting, part in parts.items() if part is not None}
     if network is not None:
         names = {"network": name_of(network), "memory_cell": config.cell} | names

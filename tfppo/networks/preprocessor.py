@@ -39,7 +39,7 @@ class Preprocessor(Layer):
         self.prepared_shape = space.shape or (1,)
         self.prepared_dtype = stored_dtype(space).name if self.raw else "float32"
         if self.axes is not None:
-            sizes = [space.shape[axis] for axis in self.axes]
+            sizes = [self.prepared_shape[axis] for axis in self.axes]
             self.picture_shape = (*sizes[:2], int(np.prod(sizes[2:])))
         if not self.raw:
             self._choose_scaling(space, settings.normalize_observations, exempt)

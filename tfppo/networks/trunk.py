@@ -93,7 +93,7 @@ class Trunk(Layer):
             self._require_features(outputs, f"the head for {missing[0]}")
         for name in heads.keys() & outputs.keys():
             size, shape = heads[name], tuple(outputs[name].shape)
-            others = {"value": [(PROBE_ROWS,)], "log_std": [(size,), (1, size)]}.get(name, [])
+            others = {"value": ((PROBE_ROWS,),), "log_std": ((size,), (1, size))}.get(name, ())
             if shape not in [(PROBE_ROWS, size), *others] or outputs[name].dtype != tf.float32:
                 raise UsageError(
                     f"{self._label} returns {name} as {outputs[name].dtype.name} {list(shape)} for "
@@ -110,8 +110,8 @@ class Trunk(Layer):
     def _require_features(self, outputs: Tensors, reader: str) -> None:
         shape = list(outputs["features"].shape) if "features" in outputs else None
         if not shape or shape[0] != PROBE_ROWS:
-            found = f"features of {shape} for {PROBE_ROWS} rows" if "features" in outputs else None
+            found = f"features of {shape} for {PROBE_ROWS} rows"
+            found = found if "features" in outputs else f"only {', '.join(outputs)}"
             raise UsageError(
-                f"{self._label} returns {found or 'only ' + ', '.join(outputs)}, but {reader} needs "
-                "features of [rows, ...]."
+                f"{self._label} returns {found}, but {reader} needs features of [rows, ...]."
             )

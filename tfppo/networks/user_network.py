@@ -46,7 +46,7 @@ class UserNetwork(Layer):
         return self._named(self.network(self._arrange(inputs), training=training))
 
     def after_memory(self, outputs: Tensors) -> Tensors:
-        """The network's method of this name, if it has one, sees the memory's output as `features`."""
+        """The network's method of this name, if any, sees the memory's output as `features`."""
         method = getattr(self.network, "after_memory", None)
         return outputs | self._named(method(dict(outputs))) if method else outputs
 
@@ -57,14 +57,7 @@ class UserNetwork(Layer):
                 f"The network {self.label} must return one tensor of features, [rows, ...], or a "
                 "dict of tensors such as features, logits and value."
             )
-        outputs = {
-            name: tf.cast(x, tf.float32) if x.dtype.is_floating or name == "features" else x
-            for name, x in outputs.items()
-        }
-        features = outputs.get("features")
-        if features is not None and len(features.shape):
-            outputs["features"] = flatten(features)
-        return outputs
+        return {name: _as_output(name, x) for name, x in outputs.items()}
 
     def warn_if_inexact(self) -> None:
         layers = private.sublayers(self.network)
@@ -169,3 +162,10 @@ def _is_inexact(layer: keras.Layer) -> bool:
         return layer.trainable  # A frozen one uses its stored moments.
     is_random = any(word in base.__name__ for base in type(layer).__mro__ for word in _INEXACT)
     return is_random and getattr(layer, "rate", 1) > 0
+
+
+def _as_output(name: str, x: tf.Tensor) -> tf.Tensor:
+    """Numbers as float32, and the features flat."""
+    if name == "features":
+        return tf.cast(flatten(x) if len(x.shape) else x, tf.float32)
+    return tf.cast(x, tf.float32) if x.dtype.is_floating else x

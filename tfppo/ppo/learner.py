@@ -117,7 +117,7 @@ class Learner:
         self._follow_frozen_layers()
         return self.optimizer.state()
 
-    def restore(self, state: list[Mapping[str, Any]]) -> None:
+    def restore(self, state: Sequence[Mapping[str, Any]]) -> None:
         self.optimizer.restore(state)
 
     def _hyperparameters(self, remaining: float) -> Hyperparameters:

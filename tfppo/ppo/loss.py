@@ -152,12 +152,12 @@ class Loss:
     def _values(self, rows: Rollout, outputs: Outputs, cliprange: tf.Tensor) -> Tensors:
         value_cliprange = cliprange if self._settings.clip_value else None
         values: Tensors = {}
-        for term in (
+        ours: list[LossTerm] = [
             terms.Surrogate(self.policy.ratio_groups, cliprange),
             terms.entropy,
             terms.ValueLoss(self.policy.value_units, value_cliprange, self._settings.huber_delta),
-            *self._extra_terms,
-        ):
+        ]
+        for term in (*ours, *self._extra_terms):
             values |= user_terms.checked(term, rows, outputs)
         return values
 

@@ -46,7 +46,7 @@ class UpdateMetrics(NamedTuple):
         if broken or not np.isfinite(norms):
             losses = [name for name in broken if not name.startswith(("approxkl", "clipfrac"))]
             raise NonFiniteError(
-                f"The update met a non-finite {' and '.join(losses) or 'gradient'}, and was undone. "
+                f"The update met a non-finite {' and '.join(losses) or 'gradient'} and was undone. "
                 "Look for very large rewards or observations, a high --lr, or NaN from a part of "
                 "your own."
             )

@@ -1,7 +1,7 @@
 """From a minibatch's gradient to a step: regularisers, clipping and Keras optimisers."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import keras
@@ -117,7 +117,7 @@ class Optimizer:
             for cohort in self.cohorts
         ]
 
-    def restore(self, state: list[Mapping[str, Any]]) -> None:
+    def restore(self, state: Sequence[Mapping[str, Any]]) -> None:
         """A cohort with no `members` stands for all that a new optimiser has, in order."""
         if state and state[0]["members"] is None:
             ours = [c for c in self.cohorts if next(iter(c.members))[0].startswith("expert_")]

@@ -6,7 +6,7 @@ compile, such as the sums over workers.
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -23,7 +23,7 @@ from tfppo.ppo.rollout_moments import Moments
 from tfppo.ppo.weights import row_counts
 from tfppo.rollouts.value_pass import ValuePass
 
-Tensor = tf.Tensor
+Tensor: TypeAlias = tf.Tensor
 
 
 class Plan(NamedTuple):

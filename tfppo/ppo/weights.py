@@ -15,7 +15,7 @@ from tfppo.rollouts.batches import BatchSizes
 
 
 class RowWeights(NamedTuple):
-    """[..., experts]: how much a row counts in each expert's policy terms, and in its value loss."""
+    """[..., experts]: how much a row counts in each expert's policy terms and value loss."""
 
     policy: tf.Tensor
     value: tf.Tensor

@@ -73,7 +73,7 @@ class PolicyActor:
         if kind not in self._functions:
             self._functions[kind] = self._compile(*kind)
         if not deterministic:
-            inputs = {**inputs, **(next(self._noise, None) or self._draw(len(inputs[MASK])))}
+            inputs = {**inputs, **(next(self._noise, {}) or self._draw(len(inputs[MASK])))}
         return self._functions[kind](inputs)
 
     def _draw(self, rows: int) -> Arrays:
@@ -94,7 +94,7 @@ class PolicyActor:
         specs = programs.tensor_specs(layout, self._piece)
 
         def decide(inputs: Tensors) -> Tensors:
-            decision = policy.decide(inputs, noise_layout and noise_layout.noise(inputs))
+            decision = policy.decide(inputs, noise_layout.noise(inputs) if noise_layout else None)
             sample = {f"action/{kind}": x for kind, x in decision.sample.items()}
             return decision.outputs | sample
 
@@ -136,7 +136,7 @@ class PolicyActor:
 
 
 class Player:
-    """An actor at a time step: it resets and advances each lane's memory, and writes the actions."""
+    """An actor at a time step: it keeps each lane's memory, and writes the actions."""
 
     def __init__(self, actor: Actor, time_step: TimeStep, deterministic: bool = False) -> None:
         self.actor, self.time_step, self.deterministic = actor, time_step, deterministic
@@ -146,7 +146,7 @@ class Player:
         self._routes = policy if policy and len(policy.experts) > 1 else None
 
     def play(self, lanes: np.ndarray | None = None) -> tuple[Arrays, list[np.ndarray]]:
-        """Decides for the `lanes`, or all. Returns the outputs and the state that they came from."""
+        """Decides for the `lanes`, or all. Returns the outputs and the state before them."""
         step, before, inputs = self.time_step, self.state, self._inputs
         if lanes is not None:
             inputs[WANTED] = lanes & step.active

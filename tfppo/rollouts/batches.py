@@ -61,7 +61,7 @@ class BatchSizes:
 
 def ceil_div(a: Count, b: int) -> Count:
     """For an integer or a tensor."""
-    return (a + b - 1) // b  # type: ignore[operator]
+    return (a + b - 1) // b  # type: ignore[operator, return-value]
 
 
 def occupied_chunks(valid: np.ndarray, length: int) -> np.ndarray:

@@ -142,10 +142,9 @@ class TensorCollector(Collector):
         faults = {"returned NaN or infinity in its reward": _non_finite(merge_axes(rows["reward"]))}
         seen = {name: merge_axes(rows[f"observation/{name}"]) for name in policy.spec.inputs}
         for name, space in policy.spec.inputs.items():
-            if np.dtype(space.dtype).kind == "f":
-                problem, test = "returned NaN or infinity", _non_finite
-            else:
-                problem, test = "gave a value outside its space", _misfit(space)
+            is_float = np.dtype(space.dtype).kind == "f"
+            problem = "returned NaN or infinity" if is_float else "gave a value outside its space"
+            test = _non_finite if is_float else _misfit(space)
             faults[f"{problem} in its {name}"] = test(seen[name]) | (cut & test(following[name]))
         if len(policy.experts) > 1:
             task = policy.expert_of(seen)

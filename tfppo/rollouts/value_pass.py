@@ -1,5 +1,6 @@
 """Completes a rollout after acting, in batches: values, log-probabilities and advantages."""
 
+import functools
 from collections.abc import Hashable
 
 import numpy as np
@@ -45,10 +46,10 @@ class ValuePass:
         #: For each of the `ESTIMATES`: the count of `Buffer.write`s and the values that we know of.
         self._known: dict[str, tuple[int, np.ndarray]] = {}
 
-        how = {"eager": execution.eager, "version": self.version}
-        self._complete_program = Program(self._complete, xla=self._networks_use_xla, **how)
-        self._evaluate_program = Program(self._evaluate_again, xla=self._networks_use_xla, **how)
-        self.estimate_program = Program(self._estimate, xla=self.estimator_uses_xla, **how)
+        program = functools.partial(Program, eager=execution.eager, version=self.version)
+        self._complete_program = program(self._complete, xla=self._networks_use_xla)
+        self._evaluate_program = program(self._evaluate_again, xla=self._networks_use_xla)
+        self.estimate_program = program(self._estimate, xla=self.estimator_uses_xla)
 
     def version(self) -> Hashable:
         return self.buffer.version, self.bootstraps.version

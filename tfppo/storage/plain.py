@@ -19,7 +19,7 @@ def encode(value: object) -> Any:
         return {"deque": list(map(encode, value)), "maxlen": value.maxlen}
     for name, kind in _SEQUENCES.items():
         if isinstance(value, kind):
-            return {name: list(map(encode, value))}  # type: ignore[call-overload]
+            return {name: list(map(encode, value))}
     if hasattr(value, "__array__") and (array := np.array(value)).dtype.kind in "biufcSU":
         return array.item() if isinstance(value, np.generic) else array
     raise TypeError(f"a {type(value).__name__} cannot be stored")

@@ -34,7 +34,7 @@ def set_goal(counters: Counters, config: Config, num_timesteps: float | None) ->
         and any(callable(x) and x(0) == 0 for x in schedules)
     ):
         warnings.warn(
-            f"A schedule reaches 0 at num_timesteps={total}, so this call's last {overshoot:,} steps "
+            f"A schedule reaches 0 at num_timesteps={total}, so the last {overshoot:,} steps "
             "teach nothing. Set Config.num_timesteps to the total that you plan.",
             stacklevel=3,
         )

@@ -40,8 +40,8 @@ class HealthCheck(Callback):
             self._warn(
                 "kl",
                 f"An update moved the policy far too much (approxkl {kl:.3g}, where about 0.01 is "
-                f"usual). The rate is probably too high: lower --lr from {statistics['misc/lr']:.3g}, "
-                "or set --target_kl=0.02.",
+                "usual). The rate is probably too high: lower --lr from "
+                f"{statistics['misc/lr']:.3g}, or set --target_kl=0.02.",
             )
         # A policy that has mastered its task is rightly certain, and its returns hardly vary.
         if self._paid and "kl" not in self._warned and not self._has_improved(statistics):
@@ -66,16 +66,16 @@ class HealthCheck(Callback):
         if self._lasts("entropy", collapsed, _COLLAPSE_UPDATES):
             self._warn(
                 "entropy",
-                f"The policy's entropy has collapsed (to {entropy:.3g}) before its return improved, "
-                "so it has stopped exploring. Raise --ent_coef, or lower --lr.",
+                f"The policy's entropy has collapsed (to {entropy:.3g}) before its return "
+                "improved, so it has stopped exploring. Raise --ent_coef, or lower --lr.",
             )
         if self._lasts("critic", statistics["misc/explained_variance"] < 0.02, _BLIND_UPDATES):
             self._warn(
                 "critic",
-                f"The critic has explained none of the returns' variance for {_BLIND_UPDATES} updates, "
-                "and the return is not improving. Rewards may be too large for it (try "
-                "--normalize_rewards or --value_normalizer=popart), or the observation may not show "
-                "what they depend on (try --network=lstm or --critic_inputs).",
+                f"The critic has explained none of the returns' variance for {_BLIND_UPDATES} "
+                "updates, and the return is not improving. Rewards may be too large for it (try "
+                "--normalize_rewards or --value_normalizer=popart), or the observation may not "
+                "show what they depend on (try --network=lstm or --critic_inputs).",
             )
 
     def _check_environment(self, over: bool) -> None:

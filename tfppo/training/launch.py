@@ -64,7 +64,7 @@ def from_python(env: EnvLike | None, config: Config, replaced: Collection[str]) 
 def from_file(
     path: str | Path, env: EnvLike | None, asked: Config, replaced: Collection[str]
 ) -> Launch:
-    """For `PPO.load`, which writes to no stored path, and needs no environment if none is at hand."""
+    """For `PPO.load`, which writes to no stored path, and can do without the environment."""
     state = _with_history(store.read(path), Path(path).expanduser())
     nowhere = Config(log_path=None, save_path=None, resume=False, safe_mode=False)
     asked = nowhere.replace(**asked.given).replace(num_workers=1, rank_weight=1)

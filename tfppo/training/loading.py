@@ -27,7 +27,7 @@ def rebuild(state: TrainState, config: Config, parts: Parts) -> dict[str, Policy
 
 
 def read_policies(path: Path, state: TrainState, asked: Config) -> tuple[dict[str, Policy], Config]:
-    """The policies of the `state` from `path`. The user has `asked` for any code that replaces its own."""
+    """The policies of the `state` from `path`. Code that was `asked` for replaces its own."""
     given = {name: getattr(asked, name) for name in POLICY_CODE if name in asked.given}
     config = state.config.replace(**given)
     stored.vet_code(config, set(POLICY_CODE) - given.keys(), path, asked.safe_mode)

@@ -64,11 +64,13 @@ class Parts:
         if self.optimizer is not None:
             config = config.replace(optimizer=self.optimizer)
         if self.losses is not None:
-            config = config.replace(losses=joined(config.losses, Config(losses=self.losses).losses))
+            config = config.replace(
+                losses=joined(config.losses, Config().replace(losses=self.losses).losses)
+            )
         return config
 
     def after_preset(self, config: Config, user: Config) -> Config:
-        """The resolved settings, with the names by which a checkpoint can find or ask for the parts."""
+        """The resolved settings, with the names by which a checkpoint finds the parts."""
         if advantage := self.object("advantage"):
             config = config.replace(advantage=name_of(advantage))
         if not isinstance(self.policy, Policy):

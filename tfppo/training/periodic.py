@@ -13,16 +13,14 @@ from tfppo.evaluation.players import Contestant
 from tfppo.logs.counters import Counters, Statistics
 from tfppo.training.callbacks import Agent, Callback
 
+#: From a number of episodes to their result.
+Evaluate = Callable[[int], Evaluation]
+
 
 class PeriodicEvaluation(Callback):
     """Adds the result of `evaluate(eval_episodes)` to the statistics, every `eval_interval`."""
 
-    #: The workers need not compare their statistics on its account.
-    same_on_every_worker = True
-
-    def __init__(
-        self, envs: VecEnv, counters: Counters, evaluate: Callable[[int], Evaluation]
-    ) -> None:
+    def __init__(self, envs: VecEnv, counters: Counters, evaluate: Evaluate) -> None:
         self._envs, self._counters, self._evaluate = envs, counters, evaluate
 
     def on_start(self, agent: Agent) -> None:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfppo.checkpoint import store
 from tfppo.checkpoint.state import TrainState
 from tfppo.config import Config, stored
+from tfppo.envs.vec_env import VecEnv
 from tfppo.export import saved_model
 from tfppo.logs.counters import Counters, Statistics
 from tfppo.logs.writer import LogWriter, Marks
@@ -160,3 +161,14 @@ class Recorder(Callback):
         self._directory.describe(
             config, hardware, finished, checkpointed=bool(store.listed(self._directory.path))
         )
+
+
+class SaveAtEnd(Callback):
+    """Honours the chief's `save_path`."""
+
+    def __init__(self, envs: VecEnv, cluster: Cluster, save: Callable[[str], None]) -> None:
+        self._envs, self._cluster, self._save = envs, cluster, save
+
+    def on_end(self, agent: Agent) -> None:
+        if path := self._cluster.broadcast(self._envs.config.save_path):
+            self._save(path)

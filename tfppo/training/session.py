@@ -22,9 +22,9 @@ _CHECK_INTERVAL = 10
 
 
 class Session:
-    """The `contributors` may add statistics or stop the run. The `observers` see what came of that.
+    """The `evaluation` and the user's `callbacks` may add statistics or stop the run.
 
-    The `agent` is only handed on to them.
+    The `observers` see what came of that. The `agent` is only handed on to them all.
     """
 
     def __init__(
@@ -34,13 +34,14 @@ class Session:
         policies: Mapping[str, Policy],
         counters: Counters,
         cluster: Cluster,
-        contributors: Sequence[Callback],
+        evaluation: Callback,
+        callbacks: Sequence[Callback],
         observers: Sequence[Callback],
         recorder: Recorder | None,
     ) -> None:
         self._agent, self._collector, self._policies = agent, collector, policies
         self._counters, self._cluster, self._recorder = counters, cluster, recorder
-        self._contributors = contributors
+        self._callbacks, self._contributors = callbacks, [evaluation, *callbacks]
         self._observers = [*observers, *filter(None, [recorder])]
         self._signals, self._interrupted = Signals(self._interrupt), False
         self._closed_output: OSError | None = None
@@ -101,7 +102,7 @@ class Session:
                 self._call(callback.on_update, statistics)
 
     def _call(self, hook: Any, *arguments: object) -> None:
-        """Output that nobody reads any more stops the run like a signal, with a checkpoint first."""
+        """Output that nobody reads any more stops the run as a signal does."""
         try:
             hook(self._agent, *arguments)
         except OSError as error:
@@ -115,9 +116,7 @@ class Session:
         check = self._cluster.size > 1 and self._counters.updates % _CHECK_INTERVAL == 0
         return Counters.report(self._collector.timesteps, self._collector.episodes) | {
             "signal": self._signals.received,
-            "callbacks": any(
-                not getattr(each, "same_on_every_worker", False) for each in self._contributors
-            ),
+            "callbacks": bool(self._callbacks),
             "overdue": bool(self._recorder and self._recorder.overdue),
             "weights": agreement.checksum(self._policies) if check else None,
         }

@@ -44,8 +44,9 @@ class Trainer:
         self.configure(config)
 
     def configure(self, config: Config) -> None:
-        for part in (self.envs, self.collector, *self.learners.values()):
-            part.config = config
+        self.envs.config = self.collector.config = config
+        for learner in self.learners.values():
+            learner.config = config
 
     def warm_up(self) -> None:
         """Starts the normalisers from a little real experience, neither logged nor counted."""

@@ -14,9 +14,9 @@ _NETWORKS = ("mlp", "cnn", "lstm", "cnn_lstm")
 
 # These change how a run is computed or recorded, and not what it learns.
 _IMMATERIAL = {
-    *(name for name, setting in SETTINGS.items() if setting.metadata["free"]),
+    *(name for name, setting in SETTINGS.items() if setting.resumable),
     *("preset", "alg", "env_type", "reseed_episodes", "info_keys"),
-} - {"stop_at_return", "train_experts", "num_workers", "rank_weight"}
+} - {"stop_at_return", "train_experts", "num_workers", "rank_weight", "losses", "callbacks"}
 
 
 def to_recipe(config: Config) -> Recipe:

@@ -1,4 +1,4 @@
-"""What the adapters of all kinds of environment share: seeds, attributes and the episode's record."""
+"""What all kinds of adapter share: seeds, attributes and the episode's record."""
 
 import abc
 import dataclasses
@@ -49,10 +49,10 @@ class EnvAdapter(abc.ABC):
 
     @abc.abstractmethod
     def step(self) -> Episode | None:
-        """Plays the time steps' actions. If that ends the episode, returns it and begins the next."""
+        """Plays the time steps' actions. If the episode ends, returns it and begins the next."""
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """The result of the environment's method, or the value of an attribute that is no method."""
+        """The result of the environment's method, or the value of a plain attribute."""
         found = getattr(self._owner(name), name)
         return found(*args, **kwargs) if callable(found) else found
 

@@ -111,7 +111,7 @@ def describe(
     spec.actions.mask_index(spec.mask_size)  # Refuses a mask of the wrong size.
     if not spec.actor_leaves:
         raise UsageError(
-            f"The observation space {brief(observation_space)} leaves the policy nothing to observe."
+            f"The observation space {brief(observation_space)} leaves the policy nothing to see."
         )
     spec.require_within_limits()
     for leaf in spec.observation_leaves:
@@ -179,7 +179,7 @@ def _discover_agents(env: Env, settings: InputSettings, seed: int) -> dict[str, 
     def spec(agents: list[Any]) -> Spec:
         # The agent to move is the surest to show a mask; a late joiner has shown nothing yet.
         order = [getattr(env, "agent_selection", None), *env.agents, *agents]
-        agent = next(agent for agent in order if agent in agents)
+        agent: Any = next(agent for agent in order if agent in agents)
         observation_space, action_space = env.observation_space(agent), env.action_space(agent)
         info = dict(infos.get(agent) or {})
         for other in env.agents:

@@ -121,7 +121,7 @@ def reset(env: Env, seed: int | None) -> tuple[Any, Mapping[str, Any]]:
     return result[0], checked_info(result[1], "reset")
 
 
-def checked_info(info: object, method: str) -> Mapping[str, Any]:
+def checked_info(info: object, method: str) -> Mapping[Any, Any]:
     if not isinstance(info, Mapping):
         raise EnvError(
             f"The environment's {method}() returned {type(info).__name__} as its info, which must "

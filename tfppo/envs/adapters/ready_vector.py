@@ -126,7 +126,7 @@ class GymnasiumVectorizer:
         inner = self.env.unwrapped
         if not isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
             raise UsageError(
-                f"call, get_attr and set_attr cannot reach the copies inside {type(inner).__name__}. "
+                f"call, get_attr and set_attr cannot reach the copies in {type(inner).__name__}. "
                 "Use --vectorizer=auto."
             )
         if not arguments:

@@ -84,7 +84,7 @@ class ProcessVectorizer:
             request = cloudpickle.dumps((method, arguments))
         except Exception as error:
             raise UsageError(f"The value cannot be sent to another process ({error}).") from None
-        results = {}
+        results: dict[int, Any] = {}
         for index, reply in enumerate(self._ask(("each", request), self._timeout)[:-1]):
             if isinstance(reply, Failure):
                 raise self._error(index, reply)

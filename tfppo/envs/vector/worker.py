@@ -39,7 +39,7 @@ def serve(channel: Channel, memory: int, index: int) -> None:
             method, *arguments = channel.receive() or ("step", None)
             try:
                 if method == "each":
-                    channel.send(vectorizer.each(*pickle.loads(arguments[0])), cloudpickle.dumps)
+                    channel.send(vectorizer.each(*pickle.loads(*arguments)), cloudpickle.dumps)
                 else:
                     channel.send(getattr(vectorizer, method)(*arguments) or None)
             except Exception as error:

@@ -1,0 +1,74 @@
+"""A sick run says so once, with the setting to try."""
+
+import types
+import warnings
+
+import pytest
+
+import tfppo
+from tests.training.playground import STEPS, Walk, tiny
+from tfppo.training.health import HealthCheck
+
+HEALTHY = {
+    "loss/approxkl": 0.01,
+    "loss/policy_entropy": 0.6,
+    "misc/explained_variance": 0.5,
+    "misc/lr": 3e-4,
+    "eprewmean": 7.0,
+}
+
+
+def said(run):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        run()
+    return [str(each.message) for each in caught if each.category is UserWarning]
+
+
+class Barren(Walk):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, 0.0, *rest
+
+
+class Endless(Walk):
+    def step(self, action):
+        return self.observe(), 1.0, False, False, {}
+
+
+def test_a_wild_rate_is_named_once():
+    agent = tfppo.PPO("Pendulum-v1", tiny(lr=0.5, noptepochs=4))
+    (message,) = said(lambda: agent.learn(3 * STEPS))
+    assert "lower --lr" in message
+
+
+@pytest.mark.parametrize(
+    ("env", "changes", "advice"),
+    [
+        (Barren, {}, "reward"),
+        (Endless, {}, "--max_episode_steps"),
+        (Walk, {"loss/policy_entropy": 0.001}, "--ent_coef"),
+        (Walk, {"misc/explained_variance": -0.1}, "--critic_inputs"),
+        (Walk, {}, None),
+    ],
+)
+def test_a_long_sickness_is_named_once(env, changes, advice):
+    agent = tfppo.PPO(env, tiny()).learn(STEPS)
+    check = HealthCheck(agent.envs, agent.collector.buffers, agent.counters)
+
+    def run():
+        check.on_start(types.SimpleNamespace())
+        for _ in range(300):
+            agent.counters.timesteps += 2048
+            agent.counters.updates += 1
+            check.on_update(agent, HEALTHY | changes)
+        check.on_end(agent)
+
+    assert [advice in message for message in said(run)] == [True] * bool(advice)
+
+
+@pytest.mark.parametrize("setting", ["info_keys", "extra_keys"])
+def test_a_misspelt_key_gets_the_nearest(setting):
+    agent = tfppo.PPO(Walk, tiny(**{setting: "sucess"}))
+    (message,) = said(lambda: agent.learn(STEPS))
+    assert "Did you mean success" in message
