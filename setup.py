@@ -43,6 +43,7 @@ setup(
         "chardet>=7",
         "gymnasium>=1.4",
         "numpy>=1.26",
+        "platformdirs>=4",
         "psutil>=5.9",
         "setuptools; python_version >= '3.12'",  # TensorFlow Probability imports distutils.
         "tensorboard",

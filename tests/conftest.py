@@ -19,6 +19,31 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--all_cases", action="store_true", help="also those beyond a test's quick ones"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """Every test runs. Of one that is marked `quick`, only the cases that the mark names do."""
+
+    def runs(item):
+        mark = item.get_closest_marker("quick")
+        return not mark or config.getoption("all_cases") or item.callspec.id in mark.args
+
+    kept, others = [x for x in items if runs(x)], [x for x in items if not runs(x)]
+    if len(others) > 1 and (idle := {x.function for x in others} - {x.function for x in kept}):
+        raise pytest.UsageError(f"The quick mark of {idle.pop().__name__} names none of its cases.")
+    config.hook.pytest_deselected(items=others)
+    items[:] = kept
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache_directory(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
 def empty_exports(monkeypatch):
     """For tests of run directories. A real export takes longer than a whole tiny run."""

@@ -80,7 +80,7 @@ def result(path: Path) -> list[object]:
         monitor.name: [line.rsplit(",", 1)[0] for line in monitor.read_text().splitlines()[1:]]
         for monitor in path.glob("*/*.monitor.csv")
     }
-    return [store.read(path / "0")["policies"], episodes]
+    return [store.read(path / "0").policies, episodes]
 
 
 @contextlib.contextmanager

@@ -47,7 +47,7 @@ def main() -> int:
     parser.add_argument("flags", nargs="*", help="for tfppo-train, such as --eager")
     options = parser.parse_args()
     kinds, rng, failed = options.kinds.split(","), random.Random(options.seed), False
-    startup.import_tensorflow()
+    startup.import_tensorflow(lean=True)
     import tfppo.agent  # noqa: F401
 
     for kind in kinds:

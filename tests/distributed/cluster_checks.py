@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tfppo
+from tests.backend.compiling import compilations
 from tests.parts import own
 from tests.training.playground import STEPS, Tasks, Walk, column, rows, tiny, weights
 from tfppo.distributed.topology import Topology
@@ -36,7 +37,7 @@ def gradient():
     """Adam's first moment after one step is a tenth of the gradient that the update applied."""
     weight = (1.0, 3.0, 0.5)[RANK]
     config = tiny(**SHORT, nminibatches=1, rank_weight=weight, microbatch_size=7 + RANK)
-    config = config.replace(lr=0, ent_coef=0.1, max_grad_norm=0.1, eager=SIZE > 2)
+    config = config.replace(lr=0, ent_coef=0.1, max_grad_norm=0.1)
     agent = tfppo.PPO("CartPole-v1", config.replace(normalize_observations=False))
     agent.collector.collect(num_episodes=2 + RANK)
     buffer, variables = agent.buffer, agent.policy.trainable_variables
@@ -91,7 +92,7 @@ def variants():
         (Tasks, {"num_experts": 2, "value_normalizer": "popart"}),
         ("classic/tictactoe-v3", {"network": "mlp", "chunk_length": None}),
     ]:
-        agent = tfppo.PPO(env, tiny(rank_weight=(1, 2, 0), num_timesteps=1e6, **settings))
+        agent = tfppo.PPO(env, tiny(rank_weight=(1, 2), num_timesteps=1e6, **settings))
         before = agent.policy.trainable_variables[0].numpy()
         agent.learn(1).learn(1)  # Only the first update is followed by a check of the weights.
         assert_same_everywhere(agent)
@@ -105,7 +106,6 @@ def own_parts():
         config = tiny(nsteps=4, num_timesteps=16 * SIZE, log_path=FOLDER / run, resume=True)
         return tfppo.PPO("Pendulum-v1", config.replace(**settings), **own.everything())
 
-    export.export_next = lambda *_: None
     whole = agent("whole").learn()
     assert_same_everywhere(whole)
     agent("halves").learn(8 * SIZE)
@@ -125,10 +125,11 @@ def own_parts():
 def compiled_with_unequal_rows():
     settings = {"minibatch_size": 16, "noptepochs": 2, "recompute_advantages": True}
     agent = tfppo.PPO("CartPole-v1", tiny(nepisodes=2, eager=False, num_timesteps=1e6, **settings))
-    for episodes in 1 + RANK, 2 + 30 * RANK:
-        agent.collector.collect(num_episodes=episodes)
-        assert agent.learner.update()["misc/optimizer_steps"] >= 2
-        assert_same_everywhere(agent)
+    agent.collector.collect(num_episodes=1 + 3 * RANK)
+    before = compilations()
+    assert agent.learner.update()["misc/optimizer_steps"] >= 6
+    assert 0 < compilations() - before <= 8  # One for each part, and none for each step.
+    assert_same_everywhere(agent)
 
 
 def idle_worker():
@@ -177,7 +178,6 @@ def separate_disks():
         if agent.updates == 4:
             raise tfppo.NonFiniteError  # One that every worker has, so the cluster stays up.
 
-    export.export_next = lambda *_: None
     config = tiny(num_timesteps=4 * SIZE * STEPS, save_interval=2, eval_interval=3, eval_episodes=1)
     whole = tfppo.PPO("CartPole-v1", config.replace(log_path=FOLDER / "whole")).learn()
     with pytest.raises(tfppo.NonFiniteError):
@@ -212,6 +212,8 @@ def death_within_an_update():
         agent.learn(1)
 
 
+export.export_next = lambda *_: None
+os.environ["XDG_CACHE_HOME"] = str(FOLDER / "cache")
 for name in sys.argv[2:]:
     globals()[name]()
     print("passed", name, flush=True)

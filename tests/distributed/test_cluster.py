@@ -14,9 +14,10 @@ from tfppo.errors import ClusterError
     ("size", "checks"),
     [
         (2, "gradient normalisers refusals drift stopping own_parts separate_disks failure"),
-        (3, "large_values gradient idle_worker variants"),
-        (2, "compiled_with_unequal_rows death_within_an_update"),
+        (2, "compiled_with_unequal_rows variants death_within_an_update"),
+        (3, "large_values gradient idle_worker"),
     ],
+    ids=["pair", "compiled", "three"],
 )
 def test_workers(size, checks, tmp_path):
     addresses = free_addresses(size)

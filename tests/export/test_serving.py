@@ -127,6 +127,7 @@ def test_the_contract_of_tensorflow_serving(exported, kind):
 
 
 @pytest.mark.parametrize("kind", ["mlp", "cnn", "masked", "lstm", "experts"])
+@pytest.mark.quick("cnn", "experts")
 def test_onnx(exported, kind, tmp_path, monkeypatch):
     import onnxruntime
     from tf2onnx import convert
@@ -145,6 +146,7 @@ def test_onnx(exported, kind, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["mlp", "cnn", "masked", "lstm", "experts"])
+@pytest.mark.quick("lstm", "mlp")
 def test_litert(exported, kind):
     from ai_edge_litert.interpreter import Interpreter
 

@@ -50,6 +50,7 @@ def bar(make):
 
 
 @pytest.mark.parametrize("kind", ACTIONS)
+@pytest.mark.quick("hybrid")
 def test_each_kind_of_action(kind):
     make = functools.partial(Quiz, *ACTIONS[kind])
     assert learned(make, 6000, ratio_groups="kind") >= bar(make)
@@ -60,6 +61,7 @@ def test_each_kind_of_action(kind):
     [{"network": "lstm", "xla": None}, {"network": "gru", "memory_layers": 2, "chunk_length": 8}],
     ids=["lstm", "stacked gru in chunks"],
 )
+@pytest.mark.quick("lstm")
 def test_memory_with_masks(settings):
     assert learned(Recall, 6000, nlstm=16, **settings) >= 0.95
 

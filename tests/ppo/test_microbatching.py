@@ -77,6 +77,7 @@ def test_a_regulariser_counts_once():
 
 
 @pytest.mark.parametrize("eager", [True, False])
+@pytest.mark.quick("True")
 def test_no_forward_pass_exceeds_the_microbatch(eager):
     sizes = set()
 

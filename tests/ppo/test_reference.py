@@ -66,6 +66,7 @@ def reference_update(shapes, theta, data, orders):
     [{"eager": False}, {"eager": False, "microbatch_size": 5}, {"eager": False, "xla": False}, {}],
     ids=["xla", "xla-microbatched", "graph", "eager"],
 )
+@pytest.mark.quick("xla-microbatched", "eager")
 def test_a_whole_update(how):
     settings = {"lr": LR, "ent_coef": ENTROPY, "noptepochs": EPOCHS, "nminibatches": MINIBATCHES}
     collector, learner = parts(num_layers=1, num_hidden=4, **settings, **how)

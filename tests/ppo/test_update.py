@@ -45,6 +45,7 @@ def test_chunks_stay_in_their_lane_and_skip_padding():
 
 
 @pytest.mark.parametrize("eager", [True, False])
+@pytest.mark.quick("True")
 def test_a_non_finite_term_is_named_and_the_update_undone(eager):
     settings = {"normalize_observations": True, "value_normalizer": "popart", "nminibatches": 4}
     collector, learner = parts(eager=eager, noptepochs=1, **settings)
@@ -66,6 +67,7 @@ def test_an_overflowing_value_loss_is_named():
 
 
 @pytest.mark.parametrize("eager", [True, False])
+@pytest.mark.quick("False")
 def test_target_kl_stops_before_the_offending_step(eager):
     _, learner = parts(target_kl=1e-7, lr=0.01, noptepochs=5, eager=eager)
     _, once = parts(lr=0.01, noptepochs=1)
@@ -89,6 +91,7 @@ def test_schedules_and_varying_episodes_do_not_retrace():
 
 
 @pytest.mark.parametrize("normalizer", ["none", "valuenorm", "popart"])
+@pytest.mark.quick("popart")
 def test_the_value_under_a_time_limit_tends_to_the_endless_sum(normalizer):
     settings = {"gamma": 0.9, "lr": "lambda f: 0.02*f", "noptepochs": 10, "clip_value": False}
     collector, learner = parts(Constant, value_normalizer=normalizer, eager=False, **settings)
@@ -130,6 +133,7 @@ def test_rewards_are_divided_by_the_deviation_of_the_running_return():
 
 
 @pytest.mark.parametrize("eager", [True, False])
+@pytest.mark.quick("True")
 def test_experts_without_rows_or_permission_do_not_move(eager):
     collector, learner = parts(normalize_observations=True, eager=eager, **THREE_TASKS)
     experts = learner.policy.experts
@@ -210,6 +214,7 @@ def test_an_own_estimator_may_branch_and_leave_xla():
 
 
 @pytest.mark.parametrize("name", ["nstep", "vtrace"])
+@pytest.mark.quick("vtrace")
 def test_the_named_estimators_compile_into_the_update(name):
     settings = {"recompute_advantages": True, "gamma": 0.8, "nstep_horizon": 2, "lr": 0}
     envs = parts(**settings)[0].envs

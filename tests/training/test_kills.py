@@ -6,6 +6,7 @@ from tests.training.playground import finish, start
 
 
 @pytest.mark.parametrize("kind", ["recurrent", "turn-based"])
+@pytest.mark.quick("turn-based")
 def test_killed_runs_end_like_uninterrupted_ones(kind):
     arguments = "--kills=3", f"--kinds={kind}", "--", "--eager"
     status, output = finish(start("tools.kill_runs", *arguments))

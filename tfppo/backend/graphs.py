@@ -3,11 +3,14 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from tfppo.backend import private
 
+#: Beyond this many multiplications in a forward pass, oneDNN's products make up for XLA's fusing.
+_LARGE_PASS = 5e8
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall", "If", "StatelessIf")
 #: XLA drops assertions and prints, draws other random numbers, and must know a loop's length.
 _UNFAITHFUL = ("Assert", "CheckNumerics", "Print", "Random", "Multinomial", "While", "TensorList")
@@ -25,13 +28,32 @@ def trace(
     return tf.function(functools.partial(function), autograph=False).get_concrete_function(*specs)
 
 
+class Workload(NamedTuple):
+    suits_xla: bool
+    #: Per row.
+    multiplications: float
+
+    @classmethod
+    def of(cls, function: Callable[[], object], rows: int) -> "Workload":
+        graph = trace(function).graph
+        return cls(_suits_xla(graph, loops=False), multiplications(graph) / rows)
+
+    def prefers_xla(self, rows: int) -> bool:
+        """For a pass over so many rows at once."""
+        return self.suits_xla and (has_gpu() or rows * self.multiplications < _LARGE_PASS)
+
+
 def suits_xla(function: Callable[[], object], *, loops: bool = False) -> bool:
     """Whether XLA can compile `function` faithfully, and would make it faster.
 
     On a CPU it makes small networks several times faster, and convolutions far slower.
     """
+    return _suits_xla(trace(function).graph, loops)
+
+
+def _suits_xla(graph: tf.Graph, loops: bool) -> bool:
     unfaithful = [word for word in _UNFAITHFUL if not (loops and word == "While")]
-    for op in _ops(trace(function).graph):
+    for op in operations(graph):
         if any(word in op.type for word in unfaithful) or ("Conv" in op.type and not has_gpu()):
             return False
         if not (op.type in _CALLS or op.type == "Placeholder" or private.has_xla_kernel(op.type)):
@@ -44,7 +66,7 @@ def suits_xla(function: Callable[[], object], *, loops: bool = False) -> bool:
 def multiplications(graph: tf.Graph) -> int:
     """About how many a run of the graph takes, in its matrix products and convolutions."""
     total = 0
-    for op in _ops(graph):
+    for op in operations(graph):
         is_product = any(word in op.type for word in ("MatMul", "Conv", "Einsum"))
         if is_product and all(map(_is_static, [*op.inputs, *op.outputs])):
             sizes = [x.shape.num_elements() for x in (*op.inputs[:2], op.outputs[0])]
@@ -59,7 +81,7 @@ def _is_static(tensor: tf.Tensor) -> bool:
     return tensor.dtype in (tf.resource, tf.variant) or tensor.shape.is_fully_defined()
 
 
-def _ops(graph: tf.Graph) -> Iterator[tf.Operation]:
+def operations(graph: tf.Graph) -> Iterator[tf.Operation]:
     """Those of the graph, and of the functions that it calls."""
     yield from graph.get_operations()
-    yield from (op for inner in private.called_graphs(graph) for op in _ops(inner))
+    yield from (op for inner in private.called_graphs(graph).values() for op in operations(inner))

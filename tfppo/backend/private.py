@@ -2,12 +2,13 @@
 
 import functools
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import keras
 import tensorflow as tf
 from tensorflow.python.eager import context
-from tensorflow.python.framework import kernels, op_def_registry
+from tensorflow.python.eager.polymorphic_function.atomic_function import AtomicFunction
+from tensorflow.python.framework import kernels, op_def_registry, ops
 
 
 def in_xla() -> bool:
@@ -65,8 +66,32 @@ def report_to_cluster(message: str) -> None:
     context.context().report_error_to_cluster(tf.errors.INTERNAL, message)
 
 
-def called_graphs(graph: tf.Graph) -> list[tf.Graph]:
-    return [function.graph for function in graph._functions.values() if function.graph is not None]
+def called_graphs(graph: tf.Graph) -> dict[str, tf.Graph]:
+    """By the names under which the graph's operations call them."""
+    functions = (each for each in graph._functions.values() if each.graph is not None)
+    return {function.name.decode(): function.graph for function in functions}
+
+
+def without_graph(
+    function: tf.types.experimental.ConcreteFunction,
+) -> Callable[..., Sequence[tf.Tensor]]:
+    """A function of the flat arguments and captures that holds on to no graph and no variable."""
+
+    def copy(atomic: AtomicFunction) -> AtomicFunction:
+        children = list(map(copy, atomic.children))
+        about = atomic.name, context.context(), atomic.function_type
+        return AtomicFunction(*about, children, atomic.call_options)
+
+    kept = copy(function.inference_fn)
+    outputs = len(function.graph.outputs)
+    return lambda *tensors: context.context().call_function(kept.name, list(tensors), outputs)
+
+
+def forget_custom_gradients(operations: Iterable[tf.Operation]) -> None:
+    """TensorFlow lists each for ever, and with it the whole graph."""
+    for op in operations:
+        if op.type == "IdentityN" and "_gradient_op_type" in (attributes := op.node_def.attr):
+            ops._gradient_registry._registry.pop(attributes["_gradient_op_type"].s.decode(), None)
 
 
 def is_stateful(op: str) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfppo.backend import private
+from tfppo.backend import compile_cache, graphs, private, sharing
 from tfppo.backend.graphs import has_gpu
 from tfppo.errors import brief
 from tfppo.resources import Layout
@@ -59,6 +59,8 @@ class Program:
     ) -> None:
         self._function, self._eager, self._xla, self._version = function, eager, xla, version
         self._compiled: tuple[Hashable, bool, Callable[..., Any]] | None = None
+        #: The traces of that version, by the shapes of their arguments.
+        self._concrete: dict[Hashable, Callable[..., Any]] = {}
         #: How often the function has been traced on its own.
         self.traces = 0
 
@@ -69,19 +71,34 @@ class Program:
         if self._compiled is None or self._compiled[0] != version:
             with tf.init_scope():
                 xla = self._xla()
-            self._compiled = version, xla, graph(self._counted, xla=xla)
+            self._compiled, self._concrete = (version, xla, graph(self._counted, xla=xla)), {}
         _, xla, compiled = self._compiled
         if tf.inside_function() and (private.in_xla() or not xla):
             return self._function(*arguments)
+        if tf.inside_function():
+            return compiled(*arguments)
         try:
-            with _in_this_thread(xla):
-                return compiled(*arguments)
+            return self._run(compiled, xla, arguments)
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
             if not (xla and "tf2xla conversion failed" in error.message):
                 raise
             warnings.warn(f"Running without XLA: {brief(error.message)}", stacklevel=2)
         self._xla, self._compiled = bool, None
         return self(*arguments)
+
+    def _run(self, compiled: Any, xla: bool, arguments: tuple[Any, ...]) -> Any:
+        tensors = list(map(tf.convert_to_tensor, tf.nest.flatten(arguments)))
+        arguments = tf.nest.pack_sequence_as(arguments, tensors)
+        shapes = tuple((*x.shape, x.dtype) for x in tensors)
+        if is_new := shapes not in self._concrete:
+            traced = compiled.get_concrete_function(*arguments)
+            private.forget_custom_gradients(graphs.operations(traced.graph))
+            self._concrete[shapes] = sharing.shared(traced) if xla else traced
+        with _in_this_thread(xla):
+            result = self._concrete[shapes](*(tensors if xla else arguments))
+        if is_new:
+            compile_cache.keep()
+        return result
 
     def _counted(self, *arguments: Any) -> Any:
         self.traces += 1

@@ -7,16 +7,22 @@ import os
 import platform
 import sys
 import tempfile
-import warnings
 from collections.abc import Iterator
 from threading import RLock
 
+from tfppo.backend import compile_cache
+
 #: Two threads that redirect stderr at once would leave it redirected.
 _STDERR = RLock()
+#: What Keras imports if it is installed, in a quarter of the time of the whole import.
+_NEEDLESS = ("matplotlib", "scipy.signal")
 
 
-def import_tensorflow() -> None:
-    """Imports TensorFlow without its start-up notices, unless TF_CPP_MIN_LOG_LEVEL wants them."""
+def import_tensorflow(lean: bool = False) -> None:
+    """Imports TensorFlow without its start-up notices, unless TF_CPP_MIN_LOG_LEVEL wants them.
+
+    If `lean`, Keras does without plots and audio, which is for commands to ask and not libraries.
+    """
     if "tensorflow" in sys.modules:
         return
     os.environ["KERAS_BACKEND"] = "tensorflow"
@@ -26,18 +32,29 @@ def import_tensorflow() -> None:
         # oneDNN speeds up convolutions, which run outside XLA. It does not touch what XLA runs.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
-    with held_stderr() if quiet else contextlib.nullcontext(), _without_collecting():
-        importlib.import_module("tensorflow")
+    hidden = [name for name in _NEEDLESS if lean and name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        with held_stderr() if quiet else contextlib.nullcontext(), _without_collecting():
+            importlib.import_module("tensorflow")
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
-def start(threads: int | None, default_threads: int, deterministic: bool) -> None:
-    """Sets TensorFlow up for a run. `threads` is the user's choice, if there is one.
+def start(threads: int, deterministic: bool, cache: str) -> int | None:
+    """Sets TensorFlow up for a run, and returns the threads that it has, if they are limited.
 
     Threads and memory growth are fixed once TensorFlow has run anything in this process.
     """
     import_tensorflow()
     import tensorflow as tf
 
+    threading = tf.config.threading
+    with contextlib.suppress(RuntimeError):
+        threading.set_intra_op_parallelism_threads(threads)
+        threading.set_inter_op_parallelism_threads(threads)
+    compile_cache.use(cache, threads)
     with contextlib.suppress(RuntimeError, ValueError):
         for gpu in tf.config.get_visible_devices("GPU"):
             if os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") != "false":
@@ -45,19 +62,7 @@ def start(threads: int | None, default_threads: int, deterministic: bool) -> Non
     if deterministic:
         tf.config.experimental.enable_tensor_float_32_execution(False)
         tf.config.experimental.enable_op_determinism()
-
-    threading = tf.config.threading
-    with contextlib.suppress(RuntimeError):
-        if threads or not threading.get_intra_op_parallelism_threads():
-            threading.set_intra_op_parallelism_threads(threads or default_threads)
-        if threads:
-            threading.set_inter_op_parallelism_threads(threads)
-    if threads and threads != (current := threading.get_intra_op_parallelism_threads()):
-        warnings.warn(
-            f"threads={threads} has no effect: TensorFlow is already running in this process with "
-            f"{current or 'its default number of'} thread(s). Set it for the first agent.",
-            stacklevel=2,
-        )
+    return threading.get_intra_op_parallelism_threads() or None
 
 
 @contextlib.contextmanager

@@ -33,7 +33,7 @@ def main(arguments: list[str]) -> None:
     given = _read(arguments)
     asked = settings.given(given)
 
-    startup.import_tensorflow()
+    startup.import_tensorflow(lean=True)
     from tfppo.evaluation import rendering
     from tfppo.evaluation.copies import separate_envs
     from tfppo.evaluation.episodes import Evaluation, evaluate

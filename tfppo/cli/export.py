@@ -28,7 +28,7 @@ def main(arguments: list[str]) -> None:
         raise UsageError("Give both --load_path=RUN and --export_path=BASE.")
     state = store.read(given.load_path)
 
-    startup.import_tensorflow()
+    startup.import_tensorflow(lean=True)
     from tfppo.export.saved_model import export_next
     from tfppo.training.loading import read_policies
 

@@ -8,14 +8,15 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Sequence
 
+from tfppo import resources
+from tfppo.distributed.local import PIPES
 from tfppo.distributed.topology import Topology
 from tfppo.errors import ClusterError, UsageError
 from tfppo.training.signals import stop_signals
 
-#: Marks the processes that `run` starts.
-_MARK = "TFPPO_LOCAL_WORKER"
 #: Once a worker has failed, the others get this long to say what they know.
 _GRACE_SECONDS = 10.0
 
@@ -24,6 +25,9 @@ def run(arguments: Sequence[str], count: int) -> int:
     """Starts the workers, passes signals on to them, and returns their exit status."""
     if os.name != "posix":  # Elsewhere, no signal could ask them for a checkpoint.
         raise UsageError("--num_workers needs Linux or macOS. On Windows, use WSL.")
+    if count > (cores := resources.cores()):
+        problem = f"{count} workers share {cores} core(s), so fewer would be faster."
+        warnings.warn(f"{problem} Lower --num_workers.", stacklevel=2)
     addresses, gpus = free_addresses(count), _gpus()
     command = [sys.executable, "-m", "tfppo.cli.train", *arguments]
     workers: list[subprocess.Popen[bytes]] = []
@@ -36,12 +40,19 @@ def run(arguments: Sequence[str], count: int) -> int:
 
     usual = {number: signal.signal(number, pass_on) for number in stop_signals()}
     try:
-        for rank in range(count):
-            own = {"TF_CONFIG": Topology(addresses, rank).text(), _MARK: "1"}
-            own["no_grpc_proxy"] = "127.0.0.1"
+        chiefs, others = zip(*(socket.socketpair() for _ in range(1, count)), strict=True)
+        for rank, ends in enumerate([chiefs, *zip(others)]):
+            pipes = [end.fileno() for end in ends]
+            own = {"TF_CONFIG": Topology(addresses, rank).text(), PIPES: ",".join(map(str, pipes))}
             if gpus:
                 own["CUDA_VISIBLE_DEVICES"] = gpus[rank % len(gpus)]
-            workers.append(subprocess.Popen(command, stdin=subprocess.PIPE, env=os.environ | own))
+            workers.append(
+                subprocess.Popen(
+                    command, stdin=subprocess.PIPE, env=os.environ | own, pass_fds=pipes
+                )
+            )
+            for end in ends:
+                end.close()
         return _outcome(workers, passed_on)
     finally:
         for worker in workers:
@@ -58,7 +69,7 @@ def follow_launcher() -> None:
         os.read(0, 1)  # The launcher holds the other end, and never writes.
         os._exit(1)
 
-    if os.environ.pop(_MARK, None):
+    if PIPES in os.environ:
         threading.Thread(target=watch, daemon=True).start()
 
 

@@ -43,7 +43,7 @@ def main(arguments: list[str]) -> int:
 
 
 def train(launch: Launch) -> None:
-    startup.import_tensorflow()
+    startup.import_tensorflow(lean=True)
     from tfppo.agent import PPO
     from tfppo.evaluation import rendering
 

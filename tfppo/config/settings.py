@@ -173,8 +173,9 @@ class Config:
     vectorizer: str = setting("auto", read.choice("auto", "sync", "process", "native", "envpool"), "How the copies are stepped: auto (the faster of sync and process), sync, process, native or envpool.", resumable=True, local=True, shapes_inputs=True)
     env_workers: int | None = setting(None, _count, "Processes or native threads that step environments. One per core if unset.", resumable=True, local=True, limit=1024)
     env_timeout: float = setting(300.0, _positive, "Seconds after which a silent environment process counts as stalled.", resumable=True, local=True, bookkeeping=True)
-    threads: int | None = setting(None, _count, "TensorFlow's threads per operation. Chosen per model if unset.", resumable=True, local=True, limit=1024)
-    xla: bool | None = setting(None, read.boolean, "Compile with XLA. If unset: on, unless the model has convolutions on a CPU or ops that XLA lacks.", resumable=True)
+    threads: int | None = setting(None, _count, "TensorFlow's threads per operation. Chosen per model, and recorded, if unset.", resumable=True, local=True, limit=1024)
+    xla: bool | None = setting(None, read.boolean, "Compile with XLA. If unset: on, unless the model has ops that XLA lacks or, on a CPU, convolutions or very large products. The run then records it as off.", resumable=True)
+    compile_cache: str = setting("auto", read.folder, "Where compiled programs are kept between launches. auto is under the user's cache directory, and empty is nowhere.", resumable=True, local=True, per_launch=True, bookkeeping=True)
     host_actor: bool = setting(True, read.boolean, "Act through LiteRT, which is far faster than a TensorFlow call for small networks.", resumable=True, local=True)
     buffer_on_host: bool = setting(False, read.boolean, "Keep the buffer in main memory when there is a GPU.", resumable=True, local=True)
     deterministic_ops: bool = setting(False, read.boolean, "On a GPU: no TF32 and only deterministic kernels, so that microbatching and resuming are exact.", resumable=True)
@@ -250,6 +251,13 @@ class Config:
         """The name of the recurrent cell, or None for a feed-forward policy."""
         named = self.network.removeprefix("cnn_")
         return named if named in ("lstm", "gru") else self.memory_cell
+
+    @property
+    def rows_per_pass(self) -> int:
+        """About how many rows the update takes through the networks at once."""
+        rollout = self.num_env * (self.nsteps or 1)
+        minibatch = self.minibatch_size or rollout // (self.nminibatches or 1)
+        return min(minibatch, self.microbatch_size or minibatch)
 
     @property
     def convolves(self) -> bool:

@@ -152,6 +152,11 @@ def grouping(value: object) -> str | dict[str, Any]:
     return {name: list(several(str)(agents)) for name, agents in json_object(value).items()}
 
 
+def folder(value: object) -> str:
+    """A path, or empty for none."""
+    return "" if value in (None, "") else path(value)
+
+
 def index_or_key(value: object) -> int | str:
     return int(str(value)) if re.fullmatch(r"-?\d+", str(value)) else text(value)
 

@@ -254,9 +254,13 @@ class Policy(keras.Model):
         sample = functools.partial(self.decide, tf.nest.map_structure(tf.constant, examples))
         return NoiseLayout.of(sample, PROBE_ROWS, actions.heads, actions.width, actions.size)
 
-    @functools.cached_property
+    @property
     def suits_xla(self) -> bool:
-        """Judged by the ops of the networks and the distribution, whoever wrote them."""
+        return self.workload.suits_xla
+
+    @functools.cached_property
+    def workload(self) -> graphs.Workload:
+        """Of one row, judged by the ops of the networks and the distribution."""
 
         def everything() -> object:
             inputs = tf.nest.map_structure(tf.constant, self.examples(PROBE_ROWS))
@@ -265,7 +269,7 @@ class Policy(keras.Model):
             distribution = self.distribution(outputs.parameters, inputs.get(MASK))
             return outputs.value, distribution.log_prob(distribution.mode()), distribution.entropy()
 
-        return graphs.suits_xla(everything)
+        return graphs.Workload.of(everything, PROBE_ROWS)
 
     @property
     def values_drift(self) -> bool:

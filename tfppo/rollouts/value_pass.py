@@ -85,12 +85,12 @@ class ValuePass:
                 self._known[key] = self.buffer.writes[key], self.buffer[key].numpy()
 
     def estimator_uses_xla(self) -> bool:
+        return self._execution.uses_xla(lambda: self._estimator_suits_xla)
+
+    @functools.cached_property
+    def _estimator_suits_xla(self) -> bool:
         """A user's estimator may have ops that XLA lacks."""
-
-        def estimate() -> object:
-            return self._estimator(self.buffer.rollout())
-
-        return self._execution.uses_xla(lambda: graphs.suits_xla(estimate, loops=True))
+        return graphs.suits_xla(lambda: self._estimator(self.buffer.rollout()), loops=True)
 
     def _networks_use_xla(self) -> bool:
         return self._execution.uses_xla(lambda: self.policy.suits_xla)

@@ -4,8 +4,10 @@ Unless there is a cluster to join, this does without TensorFlow, so mistakes sho
 """
 
 import dataclasses
+import os
 import secrets
 import sys
+import warnings
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ from tfppo.checkpoint.state import TrainState
 from tfppo.config import Config, stored
 from tfppo.config.imports import PYTHON_OBJECT
 from tfppo.config.settings import SETTINGS
-from tfppo.distributed import agreement
+from tfppo.distributed import agreement, local
 from tfppo.distributed.topology import Topology
 from tfppo.envs.make import make_envs
 from tfppo.envs.recipe import EnvLike
@@ -45,6 +47,8 @@ class Launch:
     weights: TrainState | None = None
     #: Whether `resumed` is the directory's own, so that its logs go on too.
     continues: bool = False
+    #: Whether the user, and not a stored run, chose the threads.
+    chose_threads: bool = False
 
     def close(self) -> None:
         if isinstance(self.envs, VecEnv):
@@ -67,6 +71,7 @@ def from_file(
     """For `PPO.load`, which writes to no stored path, and can do without the environment."""
     state = _with_history(store.read(path), Path(path).expanduser())
     nowhere = Config(log_path=None, save_path=None, resume=False, safe_mode=False)
+    nowhere = nowhere.replace(compile_cache="auto")
     asked = nowhere.replace(**asked.given).replace(num_workers=1, rank_weight=1)
     config = stored.continued(state.config, asked, state.initial_settings).replace(load_path=None)
     given = {*asked.given, *replaced, *(["env"] if env is not None else [])}
@@ -77,7 +82,7 @@ def from_file(
         if env is not None:
             raise
         launch = Launch(config, error)
-    launch.resumed = launch.resumed or state
+    launch.resumed, launch.chose_threads = launch.resumed or state, bool(asked.threads)
     return launch
 
 
@@ -90,22 +95,34 @@ def join(config: Config) -> Cluster:
             f"--num_workers={config.num_workers} starts local workers, but TF_CONFIG already names "
             f"{len(topology.addresses)}. Drop one of the two."
         )
+    if pipes := os.environ.pop(local.PIPES, None):
+        descriptors, size = list(map(int, pipes.split(","))), len(topology.addresses)
+        return local.LocalCluster(topology.rank, size, descriptors, config.worker_timeout)
     # Threads are fixed on joining, when the environment and its preset are not known yet.
     share = max(1, resources.cores() // config.num_workers)
-    startup.start(config.threads, share, config.deterministic_ops)
+    startup.start(config.threads or share, config.deterministic_ops, config.compile_cache)
     from tfppo.distributed.collective import Collective
 
     return Collective(topology, config.worker_timeout)
 
 
-def start_tensorflow(config: Config) -> None:
-    """With one thread for a small MLP, and every core for anything else."""
-    rows = config.minibatch_size or config.num_env * (config.nsteps or 0) // (
-        config.nminibatches or 1
-    )
+def start_tensorflow(config: Config, insists: bool) -> int | None:
+    """Returns the threads to record: one for a small network, and else this worker's cores.
+
+    The user `insists` on the config's threads unless they only come from a stored run.
+    """
     width = max(config.hidden_sizes or (config.num_hidden,))
-    small = config.network in ("mlp", "lstm", "gru") and rows * width**2 < _SMALL_PRODUCT
-    startup.start(config.threads, 1 if small else resources.cores(), config.deterministic_ops)
+    dense = config.network in ("mlp", "lstm", "gru")
+    small = dense and config.rows_per_pass * width**2 < _SMALL_PRODUCT
+    wanted = config.threads or (1 if small else max(1, resources.cores() // config.num_workers))
+    threads = startup.start(wanted, config.deterministic_ops, config.compile_cache)
+    if insists and threads != wanted:
+        warnings.warn(
+            f"threads={wanted} has no effect: TensorFlow is already running in this process with "
+            f"{threads or 'its default number of'} thread(s). Set it for the first agent.",
+            stacklevel=2,
+        )
+    return config.threads or threads
 
 
 def prepare(
@@ -145,8 +162,9 @@ def prepare(
             envs.close()
         raise
     cluster.weight = ranks[cluster.rank] if cluster.size > 1 else 1.0
+    chose_threads = bool(config.threads)
     config = envs.config.replace(rank_weight=ranks if len(set(ranks)) > 1 else ranks[0])
-    return Launch(config, envs, cluster, directory, resumed, weights, bool(resumed))
+    return Launch(config, envs, cluster, directory, resumed, weights, bool(resumed), chose_threads)
 
 
 def announce_differences(config: Config, source: TrainState) -> None:
@@ -196,6 +214,7 @@ def _settled(
     if past["settings"]:
         saved = stored.completed(past["settings"]).replace(safe_mode=False)
         saved = saved.replace(save_path=None) if safe_mode else saved
+        saved = saved.replace(compile_cache="auto")  # A file must not say where programs come from.
         config = stored.continued(saved, config, resumed.initial_settings if resumed else None)
         stored.vet_code(config, SETTINGS.keys() - given, config.log_path, safe_mode)
         return config

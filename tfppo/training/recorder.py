@@ -74,6 +74,7 @@ class Recorder(Callback):
         with self._cluster.together(), files.storing(path):
             if self._chief:
                 self._directory.claim()
+                files.remove_partials(path)  # Before any other worker writes.
         with self._cluster.together(), files.storing(path):
             if not self._rewound:
                 self._rewind()
@@ -149,7 +150,6 @@ class Recorder(Callback):
         self._logs.rewind(self._marks, self._counters.elapsed, formats, self._cluster.size)
         if self._chief:
             store.tidy(path, self._counters.updates)
-            files.remove_partials(path)
             for partial in list(path.glob("export/**/.partial-*")):
                 shutil.rmtree(partial, ignore_errors=True)
         self._rewound = True

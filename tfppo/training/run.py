@@ -30,6 +30,7 @@ from tfppo.training.progress import PrintTable, ProgressBar
 from tfppo.training.recorder import Recorder, SaveAtEnd
 from tfppo.training.session import Session
 from tfppo.training.trainer import Trainer
+from tfppo.training.workers_advice import WorkersAdvice
 
 
 class Run:
@@ -44,7 +45,8 @@ class Run:
         self._initial_settings = dict(start.resumed.initial_settings) if start.resumed else {}
         self._trainer: Trainer | None = None
         self._recorder: Recorder | None = None
-        launch.start_tensorflow(self.config)
+        threads = launch.start_tensorflow(self.config, start.chose_threads)
+        self.config = self.config.replace(threads=threads)
         with self.cluster.together():
             self._build(parts)
         if self.cluster.size > 1:
@@ -121,6 +123,8 @@ class Run:
             observers += [video, self._health]
             observers += [PrintTable(counters)] * ("stdout" in self.config.log_format)
             observers += [ProgressBar(counters)] * self.config.progress
+        if self.cluster.size > 1:
+            observers.append(self._advice)
         observers.append(SaveAtEnd(envs, self.cluster, self.save))
         shown = self.trainer.collector, self.policies, counters, self.cluster
         return Session(agent, *shown, evaluation, self._callbacks.active, observers, self._recorder)
@@ -146,6 +150,10 @@ class Run:
     @functools.cached_property
     def _health(self) -> HealthCheck:
         return HealthCheck(self.trainer.envs, self.trainer.collector.buffers, self.counters)
+
+    @functools.cached_property
+    def _advice(self) -> WorkersAdvice:
+        return WorkersAdvice(self.cluster, max(x.count_params() for x in self.policies.values()))
 
     @functools.cached_property
     def _allows_another_copy(self) -> bool:

@@ -33,6 +33,8 @@ class Trainer:
     ) -> None:
         self.envs, self._cluster = envs, cluster
         losses = losses_by_policy(policies, config)
+        if config.xla is None and not config.eager and not _prefers_xla(policies, config):
+            config = config.replace(xla=False)  # So the run records it.
         if config.memory_budget and config.microbatch_size is None:
             config, report = memory_budget.fit(policies, envs, config, losses)
             print(report, file=sys.stderr)
@@ -78,3 +80,7 @@ class Trainer:
                 "episodes. The run will differ from an uninterrupted one.",
                 stacklevel=2,
             )
+
+
+def _prefers_xla(policies: Mapping[str, Policy], config: Config) -> bool:
+    return any(each.workload.prefers_xla(config.rows_per_pass) for each in policies.values())

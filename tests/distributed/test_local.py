@@ -1,0 +1,50 @@
+"""The cluster over pipes, with threads for workers."""
+
+import concurrent.futures
+import socket
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfppo
+from tfppo.distributed.local import LocalCluster
+from tfppo.ppo.cluster import Cluster
+from tfppo.training.workers_advice import WorkersAdvice
+
+
+def on_three_workers(work):
+    chiefs, others = zip(*(socket.socketpair() for _ in range(2)), strict=True)
+    ends = [[end.detach() for end in each] for each in (chiefs, *zip(others))]
+    clusters = [LocalCluster(rank, 3, each, 60) for rank, each in enumerate(ends)]
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        return list(pool.map(work, clusters))
+
+
+def test_sums_and_gathers_beyond_a_pipes_size():
+    def work(cluster):
+        total = cluster.sum({"a": tf.fill((1000, 300), 1.0 + cluster.rank), "b": tf.constant(0.5)})
+        return total["a"].numpy(), float(total["b"]), cluster.gather(np.arange(cluster.rank))
+
+    expected = np.full((1000, 300), 6), 1.5, [np.arange(rank) for rank in range(3)]
+    np.testing.assert_equal(on_three_workers(work), [expected] * 3)
+
+
+def test_one_workers_failure_reaches_all():
+    def work(cluster):
+        if cluster.rank == 1:
+            cluster.abandon("out of luck")
+        with pytest.raises(tfppo.ClusterError) as caught, cluster.exchanging():
+            cluster.sum(tf.ones(2))
+        return str(caught.value)
+
+    assert on_three_workers(work) == ["Worker 1 failed: out of luck"] * 3
+
+
+@pytest.mark.parametrize(("seconds", "warnings"), [(1e3, 1), (0, 0)])
+def test_sums_that_cannot_pay_are_named(seconds, warnings, monkeypatch, recwarn):
+    monkeypatch.setattr(WorkersAdvice, "_sum_seconds", lambda self: seconds)
+    advice = WorkersAdvice(Cluster(), 10)
+    for _ in range(20):
+        advice.on_update(None, {"misc/optimizer_steps": 80})
+    assert ["--minibatch_size" in str(each.message) for each in recwarn] == [True] * warnings

@@ -1,0 +1,137 @@
+"""A cluster of the workers that `--num_workers` starts, over the pipes that they inherit.
+
+Each is joined to the chief, which adds up in the order of the ranks. A sum then takes a fraction of
+the time of TensorFlow's collectives, and nothing listens on a port.
+"""
+
+import contextlib
+import io
+import os
+import select
+import time
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+import psutil
+
+from tfppo import resources
+from tfppo.errors import ClusterError
+from tfppo.ppo.cluster import Cluster, Nest, Value
+from tfppo.storage import archive
+
+#: Holds a local worker's file descriptors: the chief's to all others, or another's to the chief.
+PIPES = "TFPPO_LOCAL_WORKER"
+#: Waking a core takes longer than a small sum, so a worker with a core of its own waits awake.
+_AWAKE_SECONDS = 0.002
+_DATA, _FAILURE = b"d", b"f"
+
+
+class LocalCluster(Cluster):
+    """A worker that has been stopped for `timeout` seconds counts as lost."""
+
+    def __init__(self, rank: int, size: int, descriptors: Sequence[int], timeout: float) -> None:
+        self.rank, self.size, self._timeout = rank, size, timeout
+        peers = [0] if rank else range(1, size)
+        self._pipes = dict(zip(peers, map(Connection, descriptors), strict=True))
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        self._awake = _AWAKE_SECONDS * (size <= resources.cores())
+        self._error: ClusterError | None = None
+
+    def sum(self, tensors: Nest) -> Nest:
+        import tensorflow as tf
+
+        parts = tf.nest.flatten(tensors)
+        flat = tf.concat([tf.reshape(part, [-1]) for part in parts], axis=0)
+        total = tf.ensure_shape(tf.numpy_function(self._sum, [flat], flat.dtype), flat.shape)
+        pieces = tf.split(total, [part.shape.num_elements() for part in parts])
+        shaped = [tf.reshape(x, part.shape) for x, part in zip(pieces, parts, strict=True)]
+        return tf.nest.pack_sequence_as(tensors, shaped)
+
+    @contextlib.contextmanager
+    def exchanging(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:  # TensorFlow passes ours on as an error of its own.
+            if self._error:
+                raise self._error from None
+            raise
+
+    def gather(self, value: Value) -> list[Value]:
+        return _unpack(self._exchange(_pack(value), lambda parts: _pack(list(map(_unpack, parts)))))
+
+    def abandon(self, reason: str) -> None:
+        self._fail(f"Worker {self.rank} failed: {reason}")
+
+    def _sum(self, flat: np.ndarray) -> np.ndarray:
+        def add(parts: list[bytes]) -> bytes:
+            first, *others = (np.frombuffer(part, flat.dtype) for part in parts)
+            return sum(others, first).tobytes()
+
+        return np.frombuffer(self._exchange(flat.tobytes(), add), flat.dtype)
+
+    def _exchange(self, own: bytes, combine: Callable[[list[bytes]], bytes]) -> bytes:
+        """What the chief makes of every worker's bytes."""
+        if self._error:
+            raise self._error
+        if self.rank:
+            self._send(0, own)
+            return self._receive(0)
+        result = combine([own, *map(self._receive, self._pipes)])
+        for peer in self._pipes:
+            self._send(peer, result)
+        return result
+
+    def _send(self, peer: int, data: bytes) -> None:
+        with contextlib.suppress(OSError):  # The next reading says why, or that it is gone.
+            self._pipes[peer].send_bytes(data + _DATA)
+
+    def _receive(self, peer: int) -> bytes:
+        pipe, now = self._pipes[peer], time.monotonic
+        readable, sleepy, running = select.poll(), now() + self._awake, now()
+        readable.register(pipe, select.POLLIN)
+        while not readable.poll(0 if now() < sleepy else 500):
+            if now() - running > 0.5 and not _a_sibling_is_stopped():
+                running = now()
+            if now() - running > self._timeout + 1:
+                raise self._lost(peer)
+        try:
+            message = pipe.recv_bytes()
+        except (EOFError, OSError):
+            raise self._lost(peer) from None
+        if message.endswith(_FAILURE):
+            raise self._fail(message[:-1].decode())
+        return message[:-1]
+
+    def _lost(self, peer: int) -> ClusterError:
+        return self._fail(
+            f"Worker {self.rank} lost its connection to worker {peer}: a worker died, or stood "
+            f"still for {self._timeout:g} s. Start again with --resume to go on from the last "
+            "checkpoint."
+        )
+
+    def _fail(self, message: str) -> ClusterError:
+        """Tells the others, and closes the pipes so that none of them waits."""
+        for pipe in self._pipes.values():
+            with contextlib.suppress(OSError), pipe:
+                pipe.send_bytes(message.encode(errors="replace") + _FAILURE)
+        self._error = self._error or ClusterError(message)
+        return self._error
+
+
+def _a_sibling_is_stopped() -> bool:
+    with contextlib.suppress(psutil.Error):
+        siblings = psutil.Process(os.getppid()).children()
+        return any(each.status() == psutil.STATUS_STOPPED for each in siblings)
+    return False
+
+
+def _pack(value: object) -> bytes:
+    archive.write(file := io.BytesIO(), value)
+    return file.getvalue()
+
+
+def _unpack(data: bytes) -> Any:
+    return archive.read(io.BytesIO(data))
