@@ -20,9 +20,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--all_cases", action="store_true", help="also those beyond a test's quick ones"
-    )
+    parser.addoption("--all_cases", action="store_true", help="not only a test's quick ones")
 
 
 def pytest_collection_modifyitems(config, items):

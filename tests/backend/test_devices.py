@@ -50,8 +50,9 @@ def unplaceable(run):
     def note(op, inputs, attributes, outputs, op_name=None, graph=None):
         if any(getattr(x, "dtype", None) == tf.resource for x in inputs):
             named = dict(zip(attributes[::2], attributes[1::2], strict=True))
-            types = ("dtype", "T", "Tindices", "out_type")
-            seen.add((op, *((name, named[name]) for name in types if name in named)))
+            names = (name for name in ("dtype", "T", "Tindices", "out_type") if name in named)
+            types = ((name, getattr(named[name], "type", named[name])) for name in names)
+            seen.add((tf.compat.as_str(op), *(x for x in types if not isinstance(x[1], list))))
 
     op_callbacks.add_op_callback(note)
     try:
@@ -80,7 +81,9 @@ class TestKernels:
         assert unplaceable(lambda: tfppo.PPO(env, config).learn(1)) == set()
 
 
-def test_a_run_on_a_second_device_is_placed_there_is_exact_and_resumes():
-    status, output = finish(start("tests.backend.two_devices"))
-    assert (status, output.count("ok  ")) == (0, 6), output
-    assert "gradient on CPU:1, buffer on CPU:0" in output
+@pytest.mark.parametrize(("run", "buffer"), [("mlp", 1), ("buffer_on_host", 0)])
+@pytest.mark.quick("buffer_on_host-0")
+def test_a_run_on_a_second_device_is_placed_there_is_exact_and_resumes(run, buffer):
+    status, output = finish(start("tests.backend.two_devices", run))
+    assert (status, output.count("ok  ")) == (0, 3), output
+    assert f"gradient on CPU:1, buffer on CPU:{buffer}" in output

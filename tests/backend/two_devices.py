@@ -10,4 +10,4 @@ from tools import check_device
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 graphs.has_gpu = programs.has_gpu = lambda: True
-sys.exit(check_device.main(["--device=CPU:1", "--runs", "mlp", "buffer_on_host"]))
+sys.exit(check_device.main(["--device=CPU:1", "--runs", *sys.argv[1:]]))

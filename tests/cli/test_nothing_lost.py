@@ -70,13 +70,12 @@ def test_a_repeat_keeps_the_first_runs_model(tmp_path):
 
 
 @pytest.mark.usefixtures("empty_exports")
-@pytest.mark.parametrize("resave", [("\n", "\r\n"), (",", ";")])
-def test_logs_that_were_saved_again_keep_every_row(resave, tmp_path):
+def test_logs_that_were_saved_again_keep_every_row(tmp_path):
     flags = [*CARTPOLE, "--log_interval=1", "--max_episode_steps=3", "--lr=1e-3"]
     for run in ("whole", "run"):
         assert train.main([*flags, f"--log_path={run}"]) == 0
     for path in (tmp_path / "run").glob("*.csv"):
-        path.write_bytes(path.read_text().replace(*resave).encode("utf-8-sig"))
+        path.write_bytes(path.read_text().replace(",", ";").replace("\n", "\r\n").encode("utf-16"))
     for run in ("whole", "run"):
         assert train.main(["--resume", f"--log_path={run}", f"--num_timesteps={3 * STEPS}"]) == 0
     for name, key in (("progress.csv", "misc/episodes"), ("0.0.monitor.csv", "l")):
@@ -88,7 +87,7 @@ def test_any_legal_path_works(capsys):
     run = "old[1]/a\\b *?é"
     assert train.main([*CARTPOLE, f"--log_path={run}"]) == 0
     for path in (run, f"{run}/export/1"):
-        assert evaluate.main([f"--load_path={path}", "--episodes=1"]) == 0
+        assert evaluate.main([f"--load_path={path}", "--episodes=1", "--seed=0"]) == 0
     first, second = capsys.readouterr().out.splitlines()
     assert first == second
 

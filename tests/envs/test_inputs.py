@@ -80,7 +80,7 @@ def test_one_time_limit_holds_in_training_and_evaluation(env, eager):
     config = playground.tiny(max_episode_steps=4, eager=eager, xla=False)
     agent = tfppo.PPO(env, config).learn(STEPS)
     assert agent.history[0]["eplenmean"] == agent.evaluate(2).mean_length == 4
-    assert not agent.buffer.read("terminated").any()
+    assert not agent.buffer.read("terminated").numpy().any()
 
 
 def test_eval_env_kwargs_change_only_the_evaluation():

@@ -75,7 +75,8 @@ def test_a_term_adds_the_gradient_of_its_mean():
     with tf.GradientTape() as tape:
         seen = tf.reshape(agent.buffer["observation/observation"], (16, 3))
         mean = tf.reduce_mean(agent.policy(seen).value ** 2)
-    expected = tape.gradient(mean, agent.policy.trainable_variables, unconnected_gradients="zero")
+    variables = [each.value for each in agent.policy.trainable_variables]
+    expected = tape.gradient(mean, variables, unconnected_gradients="zero")
     np.testing.assert_allclose(flat(with_term) - flat(without), flat(expected), atol=1e-5)
     assert statistics["loss/size"] == pytest.approx(float(mean), rel=1e-5)
 
@@ -92,7 +93,7 @@ def test_a_policy_subclass_has_one_distribution_everywhere(tmp_path):
     seen = np.random.default_rng(0).normal(size=(20, 4)).astype("f4")
     agent.export(tmp_path / "1")
     model = tf.saved_model.load(str(tmp_path / "1"))
-    assert agent.buffer.read("action/discrete").min() == 1
+    assert agent.buffer.read("action/discrete").numpy().min() == 1
     assert agent.act(seen, deterministic=False)[0].min() == 1
     assert model.signatures["serving_default"](observation=seen)["action"].numpy().min() == 1
 

@@ -37,8 +37,8 @@ class Endless(Walk):
 
 
 def test_a_wild_rate_is_named_once():
-    agent = tfppo.PPO("Pendulum-v1", tiny(lr=0.5, noptepochs=4))
-    (message,) = said(lambda: agent.learn(3 * STEPS))
+    agent = tfppo.PPO("Pendulum-v1", tiny(lr=1, noptepochs=3, normalize_observations=False))
+    (message,) = said(lambda: agent.learn(2 * STEPS))
     assert "lower --lr" in message
 
 

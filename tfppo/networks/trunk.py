@@ -34,7 +34,8 @@ class Trunk(Layer):
         outputs = encoder({key: preprocessor.blank() for key, preprocessor in inputs.items()})
         self._before_memory = set(outputs)
         self.memory, self.cores = [], []
-        for cell in cells:
+        feeds_forward = name == "critic" and "features" not in outputs  # It gives the value itself.
+        for cell in () if feeds_forward else cells:
             self._require_features(outputs, "its memory")
             self.memory.append(cell)
             self.cores.append(RecurrentCore(cell, outputs["features"].shape[-1]))

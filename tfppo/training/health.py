@@ -87,7 +87,7 @@ class HealthCheck(Callback):
                 "step()'s reward. If it is only rare, shape it, start nearer the goal, or raise "
                 "--ent_coef.",
             )
-        length = int(self._envs.lengths.min()) or counters.timesteps // self._envs.num_env
+        length = counters.timesteps // self._envs.num_env
         if not (counters.episodes or self._envs.time_limit) and length >= _ENDLESS_STEPS[over]:
             self._warn(
                 "episode",

@@ -6,17 +6,20 @@ Run it from the checkout, on an otherwise idle machine. Only the ratios carry ov
 
 import argparse
 import functools
+import os
 import sys
 from pathlib import Path
 
 from tools.benchmark import peers, tables
 from tools.benchmark.bench import Bench, ProbeError
 from tools.benchmark.results import Results
-from tools.benchmark.studies import memory, microbatch, scaling, speed, workers
+from tools.benchmark.studies import launch, memory, microbatch, scaling, speed, workers
 from tools.benchmark.workloads import WORKLOADS
 
 STUDIES = {
     **{name: functools.partial(speed.study, name) for name in WORKLOADS},
+    "launch": launch.study,
+    "closing": launch.closing,
     "memory": memory.study,
     "microbatch": microbatch.study,
     "scaling": scaling.study,
@@ -30,6 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     add("names", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(STUDIES)} (default: all)")
     add("--only_tfppo", action="store_true", help="for tuning: no peers, and one run by default")
     add("--repeats", type=int, help="interleaved runs per contender (default: 3)")
+    add("--release", type=os.path.abspath, metavar="DIR", help="a checkout to measure as well")
     add("--seconds", type=float, default=4, help="time measured in a run (default: 4)")
     add(
         "--peers",
@@ -63,7 +67,7 @@ def main() -> int:
     has_peers = any(WORKLOADS[name].peers for name in arguments.names if name in WORKLOADS)
     python = peers.install(arguments.peers) if has_peers and not arguments.only_tfppo else None
     results = Results(arguments.out)
-    bench = Bench(results, arguments.seconds, arguments.repeats, python)
+    bench = Bench(results, arguments.seconds, arguments.repeats, python, arguments.release)
 
     try:
         for name in arguments.names:

@@ -34,6 +34,7 @@ class Bench:
     seconds: float
     repeats: int
     peers_python: Path | None  # None leaves the peers out.
+    release: Path | None = None  # A checkout of an earlier tfppo, to measure beside this one.
 
     def turns(
         self,

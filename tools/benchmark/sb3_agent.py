@@ -4,6 +4,7 @@
 """
 
 import functools
+import importlib
 import itertools
 import json
 import math
@@ -67,7 +68,7 @@ def build(
         vf_coef=recipe.vf_coef / 2,  # tfppo's value loss is half the squared error, SB3's all.
         max_grad_norm=recipe.max_grad_norm or math.inf,
         target_kl=recipe.target_kl,
-        policy_kwargs=None if sbx else _architecture(recipe),  # SBX: 2×64 tanh or Nature CNN.
+        policy_kwargs=_sbx_architecture(recipe) if sbx else _architecture(recipe),
         seed=recipe.seed,
     )
     envs.seed(recipe.seed * recipe.num_env)  # Or neighbouring seeds would share environments.
@@ -128,12 +129,19 @@ def _make_env(recipe: Recipe, monitor_path: Path) -> gymnasium.Env:
             terminal_on_life_loss=recipe.episodic_life,
             clip_reward=recipe.clip_rewards,
         )
+    if recipe.env.startswith("MinAtar/") and recipe.env not in gymnasium.registry:
+        importlib.import_module("minatar.gym").register_envs()
     env = Monitor(gymnasium.make(recipe.env, **recipe.env_kwargs), str(monitor_path))
     return ClipRewardEnv(env) if recipe.clip_rewards else env
 
 
 def _is_atari(recipe: Recipe) -> bool:
     return recipe.env.startswith("ALE/") or "NoFrameskip" in recipe.env
+
+
+def _sbx_architecture(recipe: Recipe) -> dict[str, Any] | None:
+    """Its own default is 2 × 64 tanh, or the Nature CNN."""
+    return {"net_arch": recipe.hidden_sizes} if recipe.hidden_sizes else None
 
 
 def _architecture(recipe: Recipe) -> dict[str, Any]:
@@ -152,6 +160,8 @@ def _architecture(recipe: Recipe) -> dict[str, Any]:
             shared_lstm=shared,
             enable_critic_lstm=not shared,
         )
+    if recipe.env.startswith("MinAtar/"):
+        return options | {"features_extractor_class": _GridTrunk}
     if recipe.network.startswith("cnn"):
         return options
     return options | {
@@ -174,6 +184,22 @@ class _Trunk(BaseFeaturesExtractor):
 
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
         return self.layers(observations)
+
+
+class _GridTrunk(BaseFeaturesExtractor):
+    """tfppo's CNN for a small grid, which comes with its channels last."""
+
+    def __init__(self, space: gymnasium.Space) -> None:
+        super().__init__(space, 128)
+        height, width, channels = space.shape
+        self.layers = nn.Sequential(
+            *(nn.Conv2d(channels, 16, 3, padding=1), nn.ReLU()),
+            *(nn.Conv2d(16, 32, 3, padding=1), nn.ReLU()),
+            *(nn.Flatten(), nn.Linear(32 * height * width, 128), nn.ReLU()),
+        )
+
+    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+        return self.layers(observations.permute(0, 3, 1, 2))
 
 
 def _schedule(values: Scheduled, recipe: Recipe) -> float | Callable[[float], float]:

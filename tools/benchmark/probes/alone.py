@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numpy as np
 
+from tfppo.envs.adapters.suites import register
 from tools.benchmark.probes.stopwatch import Stopwatch
 
 
 def single_agent(_: Path, env: str, num_env: int, seconds: float) -> dict[str, float]:
+    register(env)
     copies = [gymnasium.make(env) for _ in range(num_env)]
     for seed, copy in enumerate(copies):
         copy.reset(seed=seed)
@@ -52,6 +55,15 @@ def particles(_: Path, env: str, num_env: int, seconds: float) -> dict[str, floa
                 world.reset()
 
     return _time(step, draw, num_env, seconds)
+
+
+def product(_: Path, seconds: float) -> dict[str, float]:
+    """GFLOP/s of a large matrix product in float32, by NumPy on every core."""
+    matrix, stopwatch, operations = np.ones((2048, 2048), np.float32), Stopwatch(seconds, 1), 0
+    while not stopwatch.finished:
+        np.matmul(matrix, matrix)
+        stopwatch.lap(operations := operations + 2 * 2048**3)
+    return {"speed": stopwatch.reading()["speed"] / 1e9}
 
 
 def _time(

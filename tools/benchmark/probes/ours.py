@@ -12,22 +12,41 @@ from tools.benchmark.probes.stopwatch import Stopwatch
 _ENDLESS = 10**9
 
 
+class _Measured(Exception):
+    pass
+
+
 def speed(
     log_path: Path, env: str, settings: dict[str, Any], seconds: float, warmup: int
 ) -> dict[str, Any]:
     """Steps per second of the whole loop, with logging, and the peak memory up to then."""
     stopwatch = Stopwatch(seconds, warmup)
-    sample: dict[str, Any] = {}
 
     def after_update(agent: tfppo.PPO, _: object) -> None:
         stopwatch.lap(agent.timesteps)
-        if stopwatch.finished:  # Read now: `learn` goes on to checkpoint and export.
-            sample.update(stopwatch.reading(), peak=resident.peak())
-            agent.stop()
+        if stopwatch.finished:
+            raise _Measured  # `stop` would go on to a checkpoint and an export.
 
-    with _agent(log_path, env, settings, after_update) as agent:
+    with _agent(log_path, env, settings, after_update) as agent, contextlib.suppress(_Measured):
         agent.learn(_ENDLESS)
+    sample = stopwatch.reading() | {"peak": resident.peak()}
+    if workload := getattr(next(iter(agent.policies.values())), "workload", None):
+        # An epoch takes a row forwards and twice as far back. Acting and its value are one pass.
+        passes = 3 * agent.config.noptepochs + 1
+        sample["gflops"] = 2 * workload.multiplications * passes * sample["speed"] / 1e9
     return sample
+
+
+def closing(log_path: Path, env: str, widths: list[int]) -> dict[str, Any]:
+    """Resident memory after each of some agents has learned and been closed."""
+    sizes = []
+    for seed, width in enumerate(widths):
+        with tfppo.PPO(env, tfppo.Config(num_hidden=width, seed=seed, progress=False)) as agent:
+            agent.learn(1)
+        del agent
+        resident.release_unused()
+        sizes.append(resident.current())
+    return {"resident": sizes}
 
 
 def memory(log_path: Path, env: str, settings: dict[str, Any], updates: int) -> dict[str, Any]:

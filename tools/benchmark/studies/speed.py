@@ -1,11 +1,12 @@
 """Steps per second of the whole loop, against the fastest peer and the environment alone."""
 
+import functools
 from collections.abc import Iterator
 
 from tools.benchmark.bench import Bench, Sample, Turns, median
 from tools.benchmark.studies import screening
 from tools.benchmark.tables import Row, at_least, at_most
-from tools.benchmark.workloads import WORKLOADS
+from tools.benchmark.workloads import OWN_NETWORK_TARGET, WORKLOADS
 
 
 def study(name: str, bench: Bench) -> Iterator[tuple[str, Row]]:
@@ -16,6 +17,13 @@ def study(name: str, bench: Bench) -> Iterator[tuple[str, Row]]:
     contenders = {"tfppo": lambda: _train(name, bench)}
     if rival:
         contenders["peer"] = lambda: rival.turns(name, bench)
+    for network in workload.own_networks:
+        own = {"network": f"tools.benchmark.probes.parts:{network}"}
+        contenders[network] = functools.partial(_train, name, bench, own)
+    if bench.release and "MinAtar" not in workload.env:
+        contenders["release"] = lambda: _train(name, bench, source=str(bench.release))
+    if workload.is_arithmetic:
+        contenders["product"] = lambda: bench.turns("product", "alone.product", seconds=2)
     if not workload.env.startswith("tensor/"):
         contenders["alone"] = lambda: _step_alone(name, bench)
     runs = dict(zip(contenders, bench.interleave(*contenders.values()), strict=True))
@@ -30,8 +38,12 @@ def study(name: str, bench: Bench) -> Iterator[tuple[str, Row]]:
         versus["Fastest peer"] = _with_range(runs["peer"])
         versus["Its setup"] = str(rival)
         versus["Ratio"] = at_least(speed / median(runs["peer"]), workload.target_ratio)
-        rounds = zip(runs["tfppo"], runs["peer"], strict=True)
-        versus["By round"] = ", ".join(f"{a['speed'] / b['speed']:.2f}" for a, b in rounds)
+        versus["By round"] = _by_round(runs["tfppo"], runs["peer"])
+    if "release" in runs:
+        versus["Beside the release"] = f"{speed / median(runs['release']):.2f}"
+    if "product" in runs:
+        ours, limit = median(runs["tfppo"], "gflops"), median(runs["product"])
+        versus["GFLOP/s"] = f"{ours:.0f} of {limit:.0f}: {ours / limit:.0%}"
     if "alone" in runs:
         versus["Environment alone"] = f"{median(runs['alone']):,.0f}"
         versus["Share"] = at_least(speed / median(runs["alone"]), workload.target_share, ".0%")
@@ -40,21 +52,31 @@ def study(name: str, bench: Bench) -> Iterator[tuple[str, Row]]:
         launch[library] = f"{min(launches):.1f}"
 
     yield "Steps per second", versus
+    for network in workload.own_networks:
+        row = {"Workload": f"{name}, {network}", "tfppo": _with_range(runs[network])}
+        if rival:
+            row["Ratio"] = at_least(
+                median(runs[network]) / median(runs["peer"]), OWN_NETWORK_TARGET
+            )
+            row["By round"] = _by_round(runs[network], runs["peer"])
+        row["Share"] = f"{median(runs[network]) / median(runs['alone']):.0%}"
+        yield "Steps per second", row
     yield "Seconds from launch to the first update (peers: their best run)", launch
     for setup, run in screened.items():
         row = {"Workload": name, "Setup": str(setup), "Steps per second": f"{run['speed']:,.0f}"}
         yield "Peer setups tried (one run each)", row
 
 
-def _train(name: str, bench: Bench) -> Turns:
+def _train(name: str, bench: Bench, changes: dict[str, str] | None = None, **how: str) -> Turns:
     workload = WORKLOADS[name]
     return bench.turns(
         f"{name}, tfppo",
         "ours.speed",
         env=workload.env,
-        settings=workload.settings,
+        settings=workload.settings | (changes or {}),
         seconds=bench.seconds,
         warmup=workload.warmup,
+        **how,
     )
 
 
@@ -70,6 +92,10 @@ def _step_alone(name: str, bench: Bench) -> Turns:
         num_env=workload.settings.get("num_env", 1),
         seconds=bench.seconds / 2,
     )
+
+
+def _by_round(ours: list[Sample], theirs: list[Sample]) -> str:
+    return ", ".join(f"{a['speed'] / b['speed']:.2f}" for a, b in zip(ours, theirs, strict=True))
 
 
 def _with_range(runs: list[Sample]) -> str:
