@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import tfppo
+from tests.training.playground import tiny
 from tools import settings_page
 
 ROOT = Path(__file__).parents[1]
@@ -33,3 +34,20 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [page for page in PAGES[1:] if page.name not in text(ROOT / "README.md")] == []
+
+
+EXAMPLES = re.findall(r"(?s)```python\n(.*?)```", text(ROOT / "docs/extending.md"))
+
+
+@pytest.mark.parametrize("number", range(len(EXAMPLES)))
+def test_an_example_of_a_part_learns_for_an_update(number, monkeypatch):
+    learn, rows = tfppo.PPO.learn, []
+
+    def once(agent, steps):
+        rows.extend(learn(agent, 1).history)
+        return agent
+
+    monkeypatch.setattr("tfppo.config.presets.load", lambda name: tiny(nsteps=4, nminibatches=1))
+    monkeypatch.setattr(tfppo.PPO, "learn", once)
+    exec(EXAMPLES[number], {"__name__": "__main__"})
+    assert rows[-1]["loss/grad_norm"] > 0

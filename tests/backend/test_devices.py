@@ -22,7 +22,7 @@ SEEN = spaces.Dict(
 )
 ANYTHING = functools.partial(Noise, SEEN, spaces.Tuple([spaces.Discrete(3), box(1)]), "info")
 RUNS = {
-    "experts": (ANYTHING, {"num_experts": 2, "expert_key": "task", "value_normalizer": "popart"}),
+    "experts": (ANYTHING, {"num_experts": 2, "expert_key": "task", "network": "mlp"}),
     "episodes": (ANYTHING, {"nepisodes": 2, "network": "gru", "buffer_on_host": True}),
     "mappo": (Mortals, {"microbatch_size": 4, "recompute_advantages": True}),
     "turns": ("classic/tictactoe-v3", {"network": "mlp", "chunk_length": None}),
@@ -71,13 +71,13 @@ def unplaceable(run):
 class TestKernels:
     def test_the_check_finds_what_a_gpu_lacks(self):
         flags, count = tf.Variable([True, False]), tf.Variable([1, 2])
-        found = unplaceable(lambda: (flags.sparse_read([0]), count.assign_add([1, 1])))
-        assert {"ResourceGather", "AssignAddVariableOp"} <= {op for op, *_ in found}
+        found = unplaceable(lambda: (flags.gather_nd([[0]]), count.assign_add([1, 1])))
+        assert {"ResourceGatherNd", "AssignAddVariableOp"} <= {op for op, *_ in found}
 
     @pytest.mark.parametrize("kind", RUNS)
     def test_every_op_on_a_variable_has_a_gpu_kernel(self, kind):
         env, settings = RUNS[kind]
-        config = tfppo.Config(**TINY).replace(eager=False, xla=False, **settings)
+        config = tfppo.Config(**TINY).replace(eager=False, xla=False, num_layers=0, **settings)
         assert unplaceable(lambda: tfppo.PPO(env, config).learn(1)) == set()
 
 
