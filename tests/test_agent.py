@@ -123,6 +123,9 @@ def test_mistakes(mistake, message):
         ("tensor/CartPole-v1", {"eager": False, "xla": False}),
     ],
 )
+@pytest.mark.quick(
+    "Pendulum-v1-settings1", "CartPole-v1-settings3", "classic/tictactoe-v3-settings5"
+)
 def test_two_updates_a_restore_and_two_more_equal_four(env, settings, tmp_path):
     agent = tfppo.PPO(env, tiny(num_timesteps=1000, **settings))
     agent.learn(1).learn(1).save(tmp_path / "half")

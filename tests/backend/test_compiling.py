@@ -87,7 +87,7 @@ def test_a_second_agent_compiles_nothing_repeats_the_first_and_is_freed():
 
 def test_a_large_pass_leaves_xla_and_the_run_records_it():
     def recorded(**settings):
-        return tfppo.PPO(Walk, tiny(eager=False, num_hidden=256, **settings)).config.xla
+        return tfppo.PPO(Walk, tiny(eager=False, hidden_sizes=(256, 256), **settings)).config.xla
 
     assert recorded() is None
     assert recorded(nsteps=4096, nminibatches=1) is False

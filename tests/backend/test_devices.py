@@ -75,6 +75,7 @@ class TestKernels:
         assert {"ResourceGatherNd", "AssignAddVariableOp"} <= {op for op, *_ in found}
 
     @pytest.mark.parametrize("kind", RUNS)
+    @pytest.mark.quick("episodes", "mappo", "tensor")
     def test_every_op_on_a_variable_has_a_gpu_kernel(self, kind):
         env, settings = RUNS[kind]
         config = tfppo.Config(**TINY).replace(eager=False, xla=False, num_layers=0, **settings)

@@ -92,7 +92,7 @@ def variants():
         (Tasks, {"num_experts": 2, "value_normalizer": "popart"}),
         ("classic/tictactoe-v3", {"network": "mlp", "chunk_length": None}),
     ]:
-        agent = tfppo.PPO(env, tiny(rank_weight=(1, 2), num_timesteps=1e6, **settings))
+        agent = tfppo.PPO(env, tiny(rank_weight=(1, 2, 0), num_timesteps=1e6, **settings))
         before = agent.policy.trainable_variables[0].numpy()
         agent.learn(1).learn(1)  # Only the first update is followed by a check of the weights.
         assert_same_everywhere(agent)

@@ -14,11 +14,12 @@ from tfppo.errors import ClusterError
     ("size", "checks"),
     [
         (2, "gradient normalisers refusals drift stopping own_parts separate_disks failure"),
-        (2, "compiled_with_unequal_rows variants death_within_an_update"),
-        (3, "large_values gradient idle_worker"),
+        (2, "large_values compiled_with_unequal_rows death_within_an_update"),
+        (3, "large_values gradient idle_worker variants"),
     ],
     ids=["pair", "compiled", "three"],
 )
+@pytest.mark.quick("pair", "compiled")
 def test_workers(size, checks, tmp_path):
     addresses = free_addresses(size)
     texts = [Topology(addresses, rank).text() for rank in range(size)]

@@ -30,6 +30,7 @@ class WithState(Noise):
         (box(3), {"critic_inputs": "state"}, "critic_state"),
     ],
 )
+@pytest.mark.quick("seen0-settings0-observation_friction", "seen2-settings2-critic_state")
 def test_only_the_critic_reads_its_inputs(seen, settings, hidden, tmp_path):
     agent = tiny(functools.partial(WithState, seen, box(2)), **settings).learn(16)
     inputs = agent.policy.examples(4)

@@ -32,6 +32,12 @@ GAMES = {
 
 
 @pytest.mark.parametrize("game", GAMES)
+@pytest.mark.quick(
+    "mpe/simple_adversary-v3",
+    "mpe/simple_spread-v4",
+    "classic/connect_four-v3",
+    "classic/hanabi-v5",
+)
 def test_a_real_game_plays_and_replays(game):
     with closing(make_envs(game, Config(seed=0, num_env=1))) as envs:
         assert list(envs.specs) == GAMES[game]

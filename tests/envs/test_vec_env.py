@@ -78,7 +78,7 @@ def test_neighbouring_seeds_ranks_and_copies_share_no_episode():
         ("classic/tictactoe-v3", {}),
     ],
 )
-def test_a_new_pool_goes_on_exactly_from_a_saved_state(env, settings):
+def test_a_new_vec_env_goes_on_exactly_from_a_saved_state(env, settings):
     original, copy = started(env, **settings), make_envs(env, SYNC.replace(**settings))
     play(original, 1100 if settings.get("num_env") else 37)
     assert copy.restore(original.state())

@@ -102,6 +102,7 @@ def test_a_process_with_only_tensorflow_gives_the_agents_actions(exported, tmp_p
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.quick("masked", "experts")
 def test_the_contract_of_tensorflow_serving(exported, kind):
     from tensorflow_serving.apis import prediction_log_pb2
 
@@ -197,6 +198,7 @@ def test_a_rows_sample_does_not_depend_on_its_batch(exported):
 
 
 @pytest.mark.parametrize("kind", ["mlp", "lstm", "experts"])
+@pytest.mark.quick("experts")
 def test_value_repeats_the_values_of_a_rollout(exported, kind):
     agent, _, path = exported(kind)
     agent.collector.collect(16)

@@ -16,6 +16,7 @@ TINY = {
     "nminibatches": 1,
     "noptepochs": 1,
     "num_hidden": 8,
+    "num_layers": 1,
     "nlstm": 4,
     "eager": True,
     "progress": False,

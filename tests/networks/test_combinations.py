@@ -69,7 +69,7 @@ def draw_case(seed):
 
 
 @pytest.mark.parametrize("seed", range(12))
-@pytest.mark.quick("0", "2", "9")
+@pytest.mark.quick("0", "2")
 def test_microbatches_and_the_export_agree_with_the_agent(seed, tmp_path):
     make, settings = draw_case(seed)
     agent = tiny(make, nsteps=5, lr=0.03, ent_coef=0.1, cliprange=0.05, **settings).learn(10)

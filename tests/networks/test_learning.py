@@ -58,7 +58,10 @@ def test_each_kind_of_action(kind):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"network": "lstm", "xla": None}, {"network": "gru", "memory_layers": 2, "chunk_length": 8}],
+    [
+        {"network": "lstm", "value_network": "shared", "num_layers": 1},
+        {"network": "gru", "memory_layers": 2, "chunk_length": 8},
+    ],
     ids=["lstm", "stacked gru in chunks"],
 )
 @pytest.mark.quick("lstm")

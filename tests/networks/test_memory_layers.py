@@ -23,6 +23,7 @@ def keras_twin(kind, layer):
 
 @pytest.mark.parametrize("kind", CELLS)
 @pytest.mark.parametrize("skips", [False, True])
+@pytest.mark.quick("True-lstm", "False-gru")
 def test_states_and_gradients_equal_those_of_keras_cells(kind, skips):
     rng, layer = np.random.default_rng(0), CELLS[kind](UNITS)
     core = RecurrentCore(layer, FEATURES)

@@ -65,6 +65,9 @@ def kernels(agent):
 
 @pytest.mark.parametrize("instance", [False, True], ids=["factory", "instance"])
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.quick(
+    "Sequential of a Dict-instance", "Functional by name-factory", "subclassed-instance"
+)
 def test_every_critic_and_expert_trains_a_network_of_its_own(case, instance):
     make, network = CASES[case]
     experts = {"num_experts": 2, "expert_key": "task"} if make is NESTED else {}
@@ -101,6 +104,7 @@ def test_each_policy_of_a_game_gets_its_own_copy_of_an_instance():
 
 
 @pytest.mark.parametrize("make", [functional, sequential, Subclassed])
+@pytest.mark.quick("functional", "Subclassed")
 def test_copies_keep_pretrained_weights_and_frozen_ones_stay(make):
     network = make()
     network(np.zeros((1, 3), "f4"))
@@ -125,6 +129,7 @@ def test_a_regulariser_counts_once_whatever_the_microbatch():
 
 
 @pytest.mark.parametrize("layer", [layers.Dropout(0.5), layers.BatchNormalization()], ids=type)
+@pytest.mark.quick("Dropout")
 def test_inexact_layers_warn_and_do_not_disturb_acting(layer):
     with pytest.warns(UserWarning, match=f"{type(layer).__name__}.*microbatch_size"):
         agent = tiny(NESTED, keras.Sequential([layers.Dense(4), layer]), eager=False).learn(16)

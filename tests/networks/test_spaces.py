@@ -145,6 +145,7 @@ def test_log_std_stays_bounded_under_an_entropy_bonus():
         ("head", ["action_aim", "action_keys_0", "action_keys_1"]),
     ],
 )
+@pytest.mark.quick("head-groups2")
 def test_each_ratio_group_is_logged(mode, groups):
     action_space = spaces.Dict(aim=box(2), keys=spaces.MultiDiscrete([2, 3]))
     agent = tiny(functools.partial(Noise, box(1), action_space), ratio_groups=mode).learn(16)

@@ -32,6 +32,7 @@ def assert_same(collector, expected, **settings):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.quick("groups", "chunks", "experts", "inactive")
 def test_gradient_and_statistics_do_not_depend_on_the_microbatch(kind):
     collector, learner = parts(ent_coef=0.1, **KINDS[kind])
     drift(learner.policy)
@@ -45,6 +46,7 @@ def test_gradient_and_statistics_do_not_depend_on_the_microbatch(kind):
 
 
 @pytest.mark.parametrize("size", [1, 7])
+@pytest.mark.quick("7")
 def test_the_compiled_gradient_is_the_eager_one(size):
     collector, learner = parts(ent_coef=0.1)
     drift(learner.policy)

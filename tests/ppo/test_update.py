@@ -18,6 +18,7 @@ def values_of(policy, observation):
 @pytest.mark.parametrize(
     "settings", [{}, {"network": "gru", "chunk_length": 5, "memory_layers": 2}]
 )
+@pytest.mark.quick("settings1")
 def test_the_first_ratio_is_one_although_normalisers_move(settings):
     collector, learner = parts(normalize_observations=True, noptepochs=1, lr=0.01, **settings)
     for _ in range(2):

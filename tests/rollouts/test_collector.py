@@ -52,6 +52,12 @@ VECTORS = {
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("kind", VECTORS)
+@pytest.mark.quick(
+    "plain-AutoresetMode.NEXT_STEP",
+    "wrapped-AutoresetMode.NEXT_STEP",
+    "wrapped-AutoresetMode.DISABLED",
+    "async-AutoresetMode.SAME_STEP",
+)
 def test_every_autoreset_mode_gives_the_same_transitions(kind, mode):
     envs = VECTORS[kind](mode)
     collector, policy = collector_for(envs, nsteps=7, extra_keys="cost", info_keys="cost")

@@ -102,6 +102,12 @@ def collect_in_pieces(collector, rng, between=lambda: None, rollouts=5):
         (5, {"network": "lstm", "centralized_critic": False, "chunk_length": 2}),  # One trunk.
     ],
 )
+@pytest.mark.quick(
+    "0-settings0-ParallelChaos-False",
+    "1-settings1-TurnChaos-True",
+    "2-settings2-ParallelChaos-True",
+    "2-settings2-TurnChaos-False",
+)
 def test_every_decision_is_stored_once_with_the_oracles_advantage(game, team, seed, settings):
     if team and seed == 5:  # A shared trunk's memory stands still for a ghost's critic too.
         settings = settings | {"value_network": "copy"}
@@ -157,6 +163,7 @@ def settle(collector):
 
 @pytest.mark.parametrize("team", [False, True])
 @pytest.mark.parametrize("game", [ParallelChaos, TurnChaos])
+@pytest.mark.quick("TurnChaos-True")
 def test_the_compiled_path_stores_every_decision_once_over_many_rollouts(game, team):
     collector, _ = collector_for(
         lambda: game(team), team_reward=team, num_env=6, nsteps=8, eager=False, xla=team
@@ -279,6 +286,7 @@ def test_a_policy_whose_agent_has_not_moved_yet_sits_the_update_out():
 
 
 @pytest.mark.parametrize("amount", [{"nsteps": 7}, {"nepisodes": 3}])
+@pytest.mark.quick("amount0")
 def test_a_saved_agent_goes_on_exactly_with_open_rows_ghosts_and_memory(
     tmp_path, monkeypatch, amount
 ):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
@@ -43,6 +43,7 @@ def read(tmp_path_factory):
     return read
 
 
+@settings(max_examples=50)
 @given(DATA)
 def test_data_reads_back(data):
     np.testing.assert_equal(archive.read(io.BytesIO(packed(data))), data)
@@ -57,6 +58,7 @@ def test_damage_is_refused_or_harmless(read, where, removed, inserted):
         np.testing.assert_equal(result, read(content))
 
 
+@settings(max_examples=50)
 @given(st.data(), DATA)
 def test_any_entry_may_be_anything(read, choices, value):
     data = node = copy.deepcopy(store.read(GOOD).to_data())

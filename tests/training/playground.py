@@ -23,6 +23,7 @@ _TINY = {
     "nminibatches": 2,
     "noptepochs": 1,
     "num_hidden": 8,
+    "num_layers": 1,
     "eager": True,
     "progress": False,
 }

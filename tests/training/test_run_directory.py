@@ -101,6 +101,7 @@ def whole(tmp_path):
 
 
 @pytest.mark.parametrize("update", [2, 4])
+@pytest.mark.quick("4")
 def test_a_crash_before_or_after_the_first_checkpoint_leaves_no_trace(tmp_path, whole, update):
     run = tmp_path / "run"
     with pytest.raises(Crash):
@@ -114,6 +115,7 @@ def test_a_crash_before_or_after_the_first_checkpoint_leaves_no_trace(tmp_path, 
 @pytest.mark.parametrize(
     "damage", [lambda data: data[:-99], lambda data: data[:200] + b"oops" + data[204:]]
 )
+@pytest.mark.quick("<lambda>0")
 def test_a_damaged_checkpoint_falls_back_on_the_one_before(tmp_path, whole, damage):
     expected = weights(tfppo.PPO.load(whole))
     newest = whole / "checkpoints" / "00000004.ckpt"

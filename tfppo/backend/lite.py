@@ -16,7 +16,7 @@ from tfppo.backend.programs import Arrays, TensorFunction
 from tfppo.backend.startup import held_stderr
 
 #: Beyond this many multiplications in a call, TensorFlow's own kernels and threads are faster.
-_MOST_MULTIPLICATIONS = 3e7
+_MOST_MULTIPLICATIONS = 1e7
 
 
 class TooLarge(Exception):

@@ -34,6 +34,7 @@ class LocalCluster(Cluster):
     def __init__(self, rank: int, size: int, descriptors: Sequence[int], timeout: float) -> None:
         self.rank, self.size, self._timeout = rank, size, timeout
         peers = [0] if rank else range(1, size)
+        self._pipes: dict[int, Connection]
         self._pipes = dict(zip(peers, map(Connection, descriptors), strict=True))
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
