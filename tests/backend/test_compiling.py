@@ -5,6 +5,7 @@ import os
 import weakref
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import tfppo
@@ -15,15 +16,14 @@ from tfppo.backend.programs import Program
 
 
 def compiled(shared, name, machine="here", size=10):
-    cache = CompileCache(shared, machine)
+    (cache := CompileCache(shared)).offer(machine)
     (cache.private / f"xla_{name}.pb").write_bytes(name.encode() * size)
     cache.keep()
 
 
 def offered(shared, machine="here"):
-    return {
-        path.name: path.read_bytes() for path in CompileCache(shared, machine).private.iterdir()
-    }
+    (cache := CompileCache(shared)).offer(machine)
+    return {path.name: path.read_bytes() for path in cache.private.iterdir()}
 
 
 def test_an_entry_reaches_later_launches_on_the_same_kind_of_machine(tmp_path):
@@ -92,3 +92,14 @@ def test_a_large_pass_leaves_xla_and_the_run_records_it():
     assert recorded() is None
     assert recorded(nsteps=4096, nminibatches=1) is False
     assert recorded(nsteps=4096, nminibatches=1, microbatch_size=64) is None
+
+
+def test_what_xla_cannot_compile_runs_without_it_down_to_the_parts():
+    def double(x):
+        return tf.numpy_function(lambda x: 2 * x, [x], tf.float32)
+
+    part = Program(double, xla=lambda: True)
+    with pytest.warns(UserWarning, match="Running without XLA"):
+        assert Program(part, xla=lambda: True)(np.float32(2)) == 4
+    with pytest.raises(tfppo.UsageError, match="--noxla"):
+        Program(part)(np.float32(2))

@@ -139,6 +139,16 @@ def test_safe_mode_refuses_the_code_that_a_file_names(tmp_path, capsys, monkeypa
     assert f"Running the code that run names: {named}" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("name", ["stranger:strangers_wrapper", "stranger.python:object"])
+def test_a_checkpoint_cannot_switch_safe_mode_off_or_hide_a_name(name, tmp_path):
+    state = tfppo.PPO("CartPole-v1", tiny()).train_state()
+    state.settings["wrappers"] = name
+    state.initial_settings["safe_mode"] = "true"
+    store.write(tmp_path / "theirs", state)
+    with pytest.raises(tfppo.UsageError, match="safe_mode does not run"):
+        tfppo.PPO.load("theirs", safe_mode=True)
+
+
 def test_a_flagfile_cannot_switch_safe_mode_off(tmp_path, capsys):
     (tmp_path / "theirs").write_text("--nosafe_mode\n--env=os:getcwd")
     assert train.main(["--safe_mode", "--flagfile=theirs"]) == 2

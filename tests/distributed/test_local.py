@@ -48,3 +48,10 @@ def test_sums_that_cannot_pay_are_named(seconds, warnings, monkeypatch, recwarn)
     for _ in range(20):
         advice.on_update(None, {"misc/optimizer_steps": 80})
     assert ["--minibatch_size" in str(each.message) for each in recwarn] == [True] * warnings
+
+
+def test_a_stopped_worker_is_given_up_even_in_the_middle_of_a_message(monkeypatch):
+    monkeypatch.setattr("tfppo.distributed.local._a_sibling_is_stopped", lambda: True)
+    stopped, own = socket.socketpair()
+    with stopped, pytest.raises(tfppo.ClusterError, match="lost its connection to worker 0"):
+        LocalCluster(1, 2, [own.detach()], 0.01).gather(np.zeros(10**6))

@@ -136,6 +136,15 @@ def test_a_game_and_its_opponents(duel, score, part):
     assert seats["large"]["win_rate"] == pytest.approx(10 / 27, abs=0.13)
 
 
+def plays_zero(observation, action_mask, rng):
+    return 0
+
+
+def test_a_function_as_the_opponent(duel, score):
+    result = score(duel, "--episodes=4", f"--opponent={__name__}:plays_zero")
+    assert (result["win_rate"], result["mean_return"]) == (1, 4.5)
+
+
 def test_an_agent_as_its_own_opponent():
     agent = tiny(Duel)
     assert list(agent.evaluate(4, opponent=agent).seats) == ["small", "large"]

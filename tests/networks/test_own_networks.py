@@ -1,6 +1,8 @@
 """The user's own Keras model as the encoder."""
 
 import functools
+import sys
+import types
 
 import keras
 import numpy as np
@@ -166,3 +168,17 @@ class Unconfigurable(layers.Dense):
 def test_a_network_that_cannot_work_is_explained(make, network, message):
     with pytest.raises(tfppo.UsageError, match=message):
         tiny(make, network)
+
+
+def test_a_modules_name_means_nothing(monkeypatch):
+    def seen(module):
+        def make(x):
+            shapes.append(x.shape)
+            return keras.layers.Flatten()(x)
+
+        shapes = []
+        monkeypatch.setitem(sys.modules, module, types.SimpleNamespace(make=make))
+        tiny(functools.partial(Noise, box(2, 5, 5), box(1)), network=f"{module}:make")
+        return shapes[0]
+
+    assert seen("cnn_nets") == seen("nets") == (None, 2, 5, 5)

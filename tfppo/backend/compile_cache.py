@@ -30,12 +30,18 @@ _ENTRY = re.compile(r"(?P<machine>[0-9a-f]{16})-(?P<checksum>\d+)-(?P<name>xla_\
 
 
 class CompileCache:
-    """The entries in `shared` that were compiled for this `machine`."""
+    """The cache in `shared`, as one launch sees it."""
 
-    def __init__(self, shared: Path, machine: str) -> None:
-        self.shared, self._machine = shared, hashlib.sha256(machine.encode()).hexdigest()[:16]
+    def __init__(self, shared: Path) -> None:
+        self.shared, self._machine = shared, ""
         self.private = Path(tempfile.mkdtemp(prefix="tfppo-xla-"))
         atexit.register(shutil.rmtree, self.private, ignore_errors=True)
+
+    def offer(self, machine: str) -> None:
+        """Shows XLA the entries that were compiled for this `machine`, the first time."""
+        if self._machine:
+            return
+        self._machine = hashlib.sha256(machine.encode()).hexdigest()[:16]
         for path, entry in self._entries():
             with contextlib.suppress(OSError):  # Another run may be removing it.
                 if entry["machine"] != self._machine:
@@ -73,30 +79,36 @@ class CompileCache:
 
 
 _current: CompileCache | None = None
-_settled = False
 
 
-def use(setting: str, threads: int) -> None:
-    """Points XLA at the cache that `compile_cache` names. It listens only once in a process."""
-    global _current, _settled
+def use(setting: str) -> None:
+    """Points XLA at the cache that `compile_cache` names. It listens only before it starts."""
+    global _current
     import tensorflow as tf
+
+    from tfppo.backend import private
 
     named = platformdirs.user_cache_dir("tfppo") if setting == "auto" else setting
     shared = Path(named).expanduser().absolute() if named else None
     flags = os.environ.get("TF_XLA_FLAGS", "")
-    if shared and not (_settled or _FLAG in flags):
+    if shared and not (private.has_read_xla_flags() or _FLAG in flags):
         with contextlib.suppress(OSError):
-            _current = CompileCache(shared, _machine(tf.__version__, threads))
+            _current = CompileCache(shared)
             os.environ["TF_XLA_FLAGS"] = f'{flags} {_FLAG}="{_current.private}"'
             tf.config.list_physical_devices()  # Reads the flags, which no child is to inherit.
             os.environ["TF_XLA_FLAGS"] = flags
-    _settled = True
     if setting != "auto" and shared != (_current and _current.shared):
         warnings.warn(
-            f"compile_cache={setting} has no effect: XLA's cache was chosen earlier, by the first "
-            "agent of this process or by TF_XLA_FLAGS.",
+            f"compile_cache={setting} has no effect: it must be given to the first agent of a "
+            "process, before any Keras model is built, and TF_XLA_FLAGS must name no cache.",
             stacklevel=2,
         )
+
+
+def offer(tensorflow: str) -> None:
+    """`tensorflow` says how that is set up: its version and its threads."""
+    if _current:
+        _current.offer(_machine(tensorflow))
 
 
 def keep() -> None:
@@ -104,9 +116,9 @@ def keep() -> None:
         _current.keep()
 
 
-def _machine(version: str, threads: int) -> str:
+def _machine(tensorflow: str) -> str:
     """All that compiled code depends on, and that XLA leaves out of its own key."""
-    about = [version, str(threads), os.environ.get("XLA_FLAGS", ""), platform.node()]
+    about = [tensorflow, os.environ.get("XLA_FLAGS", ""), platform.node()]
     with contextlib.suppress(OSError):  # With this, hosts of one kind can share their entries.
         pattern = r"(?m)^(?:model name|flags|Features|CPU part)\s*:.*"
         about[-1:] = sorted(set(re.findall(pattern, Path("/proc/cpuinfo").read_text())))

@@ -23,6 +23,11 @@ def has_xla_kernel(op: str) -> bool:
     return any(kernel.device_type.startswith(("XLA", "TPU")) for kernel in registered)
 
 
+def has_read_xla_flags() -> bool:
+    """TensorFlow reads them when it first looks for devices."""
+    return context.context()._physical_devices is not None
+
+
 def flat_caller(
     function: tf.types.experimental.ConcreteFunction,
 ) -> Callable[..., Sequence[tf.Tensor]]:

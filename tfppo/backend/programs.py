@@ -1,6 +1,7 @@
 """Runs functions of tensors: eagerly, as graphs or through XLA."""
 
 import contextlib
+import contextvars
 import dataclasses
 import functools
 import warnings
@@ -12,7 +13,7 @@ import tensorflow as tf
 
 from tfppo.backend import compile_cache, graphs, private, sharing
 from tfppo.backend.graphs import has_gpu
-from tfppo.errors import brief
+from tfppo.errors import UsageError, brief
 from tfppo.resources import Layout
 
 Arrays = dict[str, np.ndarray]
@@ -20,6 +21,9 @@ Tensors = dict[str, tf.Tensor]
 #: A function with named inputs and outputs, and its compiled form, which takes and gives arrays.
 TensorFunction = Callable[[Tensors], Tensors]
 ArrayFunction = Callable[[Mapping[str, np.ndarray]], Arrays]
+
+#: Set while a program that XLA failed on is traced again, so that its parts do without XLA too.
+_WITHOUT_XLA = contextvars.ContextVar("without_xla", default=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +65,7 @@ class Program:
         self._compiled: tuple[Hashable, bool, Callable[..., Any]] | None = None
         #: The traces of that version, by the shapes of their arguments.
         self._concrete: dict[Hashable, Callable[..., Any]] = {}
+        self._failed = False
         #: How often the function has been traced on its own.
         self.traces = 0
 
@@ -73,17 +78,20 @@ class Program:
                 xla = self._xla()
             self._compiled, self._concrete = (version, xla, graph(self._counted, xla=xla)), {}
         _, xla, compiled = self._compiled
-        if tf.inside_function() and (private.in_xla() or not xla):
+        if tf.inside_function() and (private.in_xla() or not xla or _WITHOUT_XLA.get()):
             return self._function(*arguments)
         if tf.inside_function():
             return compiled(*arguments)
         try:
             return self._run(compiled, xla, arguments)
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
-            if not (xla and "tf2xla conversion failed" in error.message):
+            if "tf2xla conversion failed" not in error.message:
                 raise
+            if not xla:  # One of its parts failed, after others may have run.
+                problem = f"XLA cannot compile this model. Add --noxla. ({brief(error.message)})"
+                raise UsageError(problem) from None
             warnings.warn(f"Running without XLA: {brief(error.message)}", stacklevel=2)
-        self._xla, self._compiled = bool, None
+        self._xla, self._compiled, self._failed = bool, None, True
         return self(*arguments)
 
     def _run(self, compiled: Any, xla: bool, arguments: tuple[Any, ...]) -> Any:
@@ -102,7 +110,11 @@ class Program:
 
     def _counted(self, *arguments: Any) -> Any:
         self.traces += 1
-        return self._function(*arguments)
+        token = _WITHOUT_XLA.set(self._failed)
+        try:
+            return self._function(*arguments)
+        finally:
+            _WITHOUT_XLA.reset(token)
 
 
 def graph(

@@ -48,5 +48,7 @@ def _digest(graph: tf.Graph) -> bytes:
     for op in operations:
         attributes = sorted((k, attribute(v)) for k, v in op.node_def.attr.items() if k[0] != "_")
         after = sorted(place[each] for each in op.control_inputs)
-        digest.update(repr((op.type, op.device, sources(op.inputs), after, attributes)).encode())
+        results = [(x.dtype.name, str(x.shape)) for x in op.outputs]
+        about = op.type, op.device, sources(op.inputs), after, attributes, results
+        digest.update(repr(about).encode())
     return digest.digest()

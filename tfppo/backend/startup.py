@@ -42,19 +42,23 @@ def import_tensorflow(lean: bool = False) -> None:
             del sys.modules[name]
 
 
-def start(threads: int, deterministic: bool, cache: str) -> int | None:
+def start(threads: int | None, default: int, deterministic: bool, cache: str) -> int | None:
     """Sets TensorFlow up for a run, and returns the threads that it has, if they are limited.
 
-    Threads and memory growth are fixed once TensorFlow has run anything in this process.
+    They are the user's `threads`, or else what the script has set, or else the `default`. Threads
+    and memory growth are fixed once TensorFlow has run anything in this process.
     """
     import_tensorflow()
     import tensorflow as tf
 
+    compile_cache.use(cache)  # First, since TensorFlow reads XLA's flags on any question.
     threading = tf.config.threading
     with contextlib.suppress(RuntimeError):
-        threading.set_intra_op_parallelism_threads(threads)
-        threading.set_inter_op_parallelism_threads(threads)
-    compile_cache.use(cache, threads)
+        if threads or not threading.get_intra_op_parallelism_threads():
+            threading.set_intra_op_parallelism_threads(threads or default)
+        if not threading.get_inter_op_parallelism_threads():
+            threading.set_inter_op_parallelism_threads(threading.get_intra_op_parallelism_threads())
+    compile_cache.offer(f"{tf.__version__} {threading.get_intra_op_parallelism_threads()}")
     with contextlib.suppress(RuntimeError, ValueError):
         for gpu in tf.config.get_visible_devices("GPU"):
             if os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") != "false":

@@ -5,13 +5,13 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import threading
 import time
 import warnings
 from collections.abc import Sequence
 
 from tfppo import resources
+from tfppo.config.imports import python_command
 from tfppo.distributed.local import PIPES
 from tfppo.distributed.topology import Topology
 from tfppo.errors import ClusterError, UsageError
@@ -29,7 +29,7 @@ def run(arguments: Sequence[str], count: int) -> int:
         problem = f"{count} workers share {cores} core(s), so fewer would be faster."
         warnings.warn(f"{problem} Lower --num_workers.", stacklevel=2)
     addresses, gpus = free_addresses(count), _gpus()
-    command = [sys.executable, "-m", "tfppo.cli.train", *arguments]
+    command = [*python_command("tfppo.cli.train"), *arguments]
     workers: list[subprocess.Popen[bytes]] = []
     passed_on: set[int] = set()
 

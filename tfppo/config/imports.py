@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -62,9 +63,9 @@ def load(name: str, setting: str) -> Any:
     return found
 
 
-def import_module(name: str) -> ModuleType:
-    """Imports a module, which may lie in the working directory."""
-    if os.getcwd() not in sys.path:
+def import_module(name: str, users: bool = True) -> ModuleType:
+    """Imports a module. If it is the user's, it may lie in the working directory."""
+    if users and os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
     if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name):
         raise UsageError(f"{name!r} is not a module's name. Write folder.file, without .py.")
@@ -101,3 +102,10 @@ def label(part: object) -> str:
     """What a message calls a part of the user's."""
     part = getattr(part, "func", part)
     return getattr(part, "__name__", type(part).__name__).strip("<>")
+
+
+def python_command(module: str) -> list[str]:
+    """Like `python -m module`, but no file in the working directory can stand in for a library."""
+    path = f"sys.path[:] = [*filter(None, sys.path), {str(Path(__file__).parents[2])!r}]"
+    run = f"runpy.run_module({module!r}, run_name='__main__', alter_sys=True)"
+    return [sys.executable, "-c", f"import sys; {path}; import runpy; {run}"]

@@ -254,8 +254,8 @@ class Config:
 
     @property
     def rows_per_pass(self) -> int:
-        """About how many rows the update takes through the networks at once."""
-        rollout = self.num_env * (self.nsteps or 1)
+        """About how many rows the update takes at once, at a guess of an episode's length."""
+        rollout = self.num_env * self.nsteps if self.nsteps else (self.nepisodes or 1) * 128
         minibatch = self.minibatch_size or rollout // (self.nminibatches or 1)
         return min(minibatch, self.microbatch_size or minibatch)
 
@@ -268,6 +268,9 @@ class Config:
 SETTINGS: dict[str, Setting] = {
     field.name: field.metadata["setting"] for field in dataclasses.fields(Config)
 }
+#: Those whose first value a run remembers when `configure` changes them.
+REMEMBERED = {k for k, about in SETTINGS.items() if about.live and not about.bookkeeping}
+REMEMBERED -= {"num_timesteps"}
 #: The settings that name code which a policy cannot be built without.
 POLICY_CODE = [k for k, about in SETTINGS.items() if about.names_code and about.shapes_network]
 

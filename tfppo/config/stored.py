@@ -7,7 +7,7 @@ from typing import Any
 
 from tfppo.config.imports import PYTHON_OBJECT
 from tfppo.config.schedule import Schedule
-from tfppo.config.settings import RIVALS, SETTINGS, Config
+from tfppo.config.settings import REMEMBERED, RIVALS, SETTINGS, Config
 from tfppo.errors import UsageError, brief
 
 #: These give the same run, however they step the copies.
@@ -54,9 +54,8 @@ def continued(saved: Config, asked: Config, initial: Mapping[str, str] | None = 
     for name, value in asked.given.items():
         if value is None and name in ("seed", "preset", "env", "num_timesteps"):
             continue
-        if (initial or {}).get(name) == after[name] or (
-            name == "memory_budget" and value == saved.memory_budget
-        ):
+        as_at_first = name in REMEMBERED and (initial or {}).get(name) == after[name]
+        if as_at_first or (name == "memory_budget" and value == saved.memory_budget):
             continue
         if not (
             getattr(saved, name) == value or _may_become(name, before[name], after[name], value)
@@ -67,6 +66,8 @@ def continued(saved: Config, asked: Config, initial: Mapping[str, str] | None = 
                 "To go on with other settings, start a new run with --load_path."
             )
         changes[name] = value
+    if changes.get("num_workers", saved.num_workers) != saved.num_workers:
+        changes.setdefault("threads", None)  # They were a worker's share of the cores.
     return saved.replace(**changes)
 
 
@@ -111,7 +112,7 @@ def vet_code(config: Config, names: Collection[str], origin: object, safe_mode: 
     named = [
         f"--{name}={brief(ascii(text[name])[1:-1])}"
         for name, about in SETTINGS.items()
-        if about.names_code and name in names and ":" in text[name].replace(PYTHON_OBJECT, "")
+        if about.names_code and name in names and _names_code(text[name])
     ]
     if named and safe_mode:
         raise UsageError(
@@ -120,3 +121,7 @@ def vet_code(config: Config, names: Collection[str], origin: object, safe_mode: 
         )
     if named:
         print(f"Running the code that {origin} names: {' '.join(named)}", file=sys.stderr)
+
+
+def _names_code(text: str) -> bool:
+    return any(":" in entry and entry != PYTHON_OBJECT for entry in text.split(","))

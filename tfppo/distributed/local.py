@@ -8,9 +8,9 @@ import contextlib
 import io
 import os
 import select
+import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
-from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
@@ -34,10 +34,10 @@ class LocalCluster(Cluster):
     def __init__(self, rank: int, size: int, descriptors: Sequence[int], timeout: float) -> None:
         self.rank, self.size, self._timeout = rank, size, timeout
         peers = [0] if rank else range(1, size)
-        self._pipes: dict[int, Connection]
-        self._pipes = dict(zip(peers, map(Connection, descriptors), strict=True))
-        for descriptor in descriptors:
-            os.set_inheritable(descriptor, False)
+        self._pipes = {k: socket.socket(fileno=x) for k, x in zip(peers, descriptors, strict=True)}
+        for pipe in self._pipes.values():
+            pipe.set_inheritable(False)
+            pipe.setblocking(False)
         self._awake = _AWAKE_SECONDS * (size <= resources.cores())
         self._error: ClusterError | None = None
 
@@ -86,25 +86,41 @@ class LocalCluster(Cluster):
         return result
 
     def _send(self, peer: int, data: bytes) -> None:
+        rest = memoryview(_framed(_DATA, data))
         with contextlib.suppress(OSError):  # The next reading says why, or that it is gone.
-            self._pipes[peer].send_bytes(data + _DATA)
+            while rest:
+                self._await(peer, select.POLLOUT)
+                rest = rest[self._pipes[peer].send(rest) :]
 
     def _receive(self, peer: int) -> bytes:
-        pipe, now = self._pipes[peer], time.monotonic
-        readable, sleepy, running = select.poll(), now() + self._awake, now()
-        readable.register(pipe, select.POLLIN)
-        while not readable.poll(0 if now() < sleepy else 500):
+        header = self._read(peer, 9)
+        data = self._read(peer, int.from_bytes(header[1:], "little"))
+        if header.startswith(_FAILURE):
+            raise self._fail(data.decode())
+        return data
+
+    def _read(self, peer: int, size: int) -> bytes:
+        rest = memoryview(data := bytearray(size))
+        with contextlib.suppress(OSError):
+            while rest:
+                self._await(peer, select.POLLIN)
+                if not (count := self._pipes[peer].recv_into(rest)):
+                    break
+                rest = rest[count:]
+        if rest:
+            raise self._lost(peer)
+        return bytes(data)
+
+    def _await(self, peer: int, event: int) -> None:
+        """A slow worker is waited for, however long it takes."""
+        now = time.monotonic
+        ready, sleepy, running = select.poll(), now() + self._awake, now()
+        ready.register(self._pipes[peer], event)
+        while not ready.poll(0 if now() < sleepy else 500):
             if now() - running > 0.5 and not _a_sibling_is_stopped():
                 running = now()
             if now() - running > self._timeout + 1:
                 raise self._lost(peer)
-        try:
-            message = pipe.recv_bytes()
-        except (EOFError, OSError):
-            raise self._lost(peer) from None
-        if message.endswith(_FAILURE):
-            raise self._fail(message[:-1].decode())
-        return message[:-1]
 
     def _lost(self, peer: int) -> ClusterError:
         return self._fail(
@@ -117,9 +133,13 @@ class LocalCluster(Cluster):
         """Tells the others, and closes the pipes so that none of them waits."""
         for pipe in self._pipes.values():
             with contextlib.suppress(OSError), pipe:
-                pipe.send_bytes(message.encode(errors="replace") + _FAILURE)
+                pipe.send(_framed(_FAILURE, message.encode(errors="replace")))
         self._error = self._error or ClusterError(message)
         return self._error
+
+
+def _framed(kind: bytes, data: bytes) -> bytes:
+    return kind + len(data).to_bytes(8, "little") + data
 
 
 def _a_sibling_is_stopped() -> bool:

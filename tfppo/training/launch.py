@@ -47,7 +47,7 @@ class Launch:
     weights: TrainState | None = None
     #: Whether `resumed` is the directory's own, so that its logs go on too.
     continues: bool = False
-    #: Whether the user, and not a stored run, chose the threads.
+    #: Whether the threads were chosen by the user, or by the run that goes on in its directory.
     chose_threads: bool = False
 
     def close(self) -> None:
@@ -100,7 +100,7 @@ def join(config: Config) -> Cluster:
         return local.LocalCluster(topology.rank, size, descriptors, config.worker_timeout)
     # Threads are fixed on joining, when the environment and its preset are not known yet.
     share = max(1, resources.cores() // config.num_workers)
-    startup.start(config.threads or share, config.deterministic_ops, config.compile_cache)
+    startup.start(config.threads, share, config.deterministic_ops, config.compile_cache)
     from tfppo.distributed.collective import Collective
 
     return Collective(topology, config.worker_timeout)
@@ -109,17 +109,18 @@ def join(config: Config) -> Cluster:
 def start_tensorflow(config: Config, insists: bool) -> int | None:
     """Returns the threads to record: one for a small network, and else this worker's cores.
 
-    The user `insists` on the config's threads unless they only come from a stored run.
+    If the run `insists` on the config's threads, it warns when it cannot have them.
     """
     width = max(config.hidden_sizes or (config.num_hidden,))
     dense = config.network in ("mlp", "lstm", "gru")
     small = dense and config.rows_per_pass * width**2 < _SMALL_PRODUCT
-    wanted = config.threads or (1 if small else max(1, resources.cores() // config.num_workers))
-    threads = startup.start(wanted, config.deterministic_ops, config.compile_cache)
-    if insists and threads != wanted:
+    default = 1 if small else max(1, resources.cores() // config.num_workers)
+    threads = startup.start(config.threads, default, config.deterministic_ops, config.compile_cache)
+    if insists and threads != config.threads:
         warnings.warn(
-            f"threads={wanted} has no effect: TensorFlow is already running in this process with "
-            f"{threads or 'its default number of'} thread(s). Set it for the first agent.",
+            f"threads={config.threads} has no effect: TensorFlow is already running here with "
+            f"{threads or 'its default number of'} thread(s). Give it to the first agent of a "
+            "process, and on a cluster also when resuming.",
             stacklevel=2,
         )
     return config.threads or threads
@@ -162,7 +163,7 @@ def prepare(
             envs.close()
         raise
     cluster.weight = ranks[cluster.rank] if cluster.size > 1 else 1.0
-    chose_threads = bool(config.threads)
+    chose_threads = bool(config.threads or (resumed and envs.config.threads))
     config = envs.config.replace(rank_weight=ranks if len(set(ranks)) > 1 else ranks[0])
     return Launch(config, envs, cluster, directory, resumed, weights, bool(resumed), chose_threads)
 

@@ -11,7 +11,7 @@ from gymnasium.vector import VectorEnv
 from tfppo.checkpoint import store, weights
 from tfppo.checkpoint.state import TrainState
 from tfppo.config import Config
-from tfppo.config.settings import SETTINGS
+from tfppo.config.settings import REMEMBERED
 from tfppo.distributed import agreement
 from tfppo.envs.make import open_for_evaluation
 from tfppo.envs.recipe import EnvLike, EnvRecipe, RecipeSettings
@@ -42,7 +42,8 @@ class Run:
     def __init__(self, start: launch.Launch, parts: Parts, user: Config) -> None:
         self.cluster, self._start = start.cluster, start
         self.config = parts.after_preset(start.config, user)
-        self._initial_settings = dict(start.resumed.initial_settings) if start.resumed else {}
+        initial = start.resumed.initial_settings if start.resumed else {}
+        self._initial_settings = {name: initial[name] for name in initial if name in REMEMBERED}
         self._trainer: Trainer | None = None
         self._recorder: Recorder | None = None
         threads = launch.start_tensorflow(self.config, start.chose_threads)
@@ -101,7 +102,7 @@ class Run:
             store.require_destination(Path(str(changes["save_path"])))
         if self.counters.updates:
             before = self.config.as_text()
-            for name in (name for name in changes if not SETTINGS[name].resumable):
+            for name in (name for name in changes if name in REMEMBERED):
                 self._initial_settings.setdefault(name, before[name])
         if "num_timesteps" in changes:
             self._stretch_schedules()

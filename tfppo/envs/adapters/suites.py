@@ -24,7 +24,7 @@ class Suite:
     def load(self) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # About a missing display, and others' deprecations.
-            *_, module = map(import_module, self.modules)
+            *_, module = (import_module(name, users=False) for name in self.modules)
             if self.register:
                 getattr(module, self.register)()
 

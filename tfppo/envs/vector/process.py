@@ -18,6 +18,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from tfppo.config.imports import python_command
 from tfppo.envs.episodes import Episode
 from tfppo.envs.recipe import Copies
 from tfppo.envs.spec import Spec
@@ -110,7 +111,7 @@ class ProcessVectorizer:
         files = [theirs.fileno(), memory]
         from_main_thread = threading.current_thread() is threading.main_thread()
         numbers = [len(self._processes), *files, os.getpid(), int(from_main_thread)]
-        command = [sys.executable, "-m", "tfppo.envs.vector.worker", *map(str, numbers)]
+        command = [*python_command("tfppo.envs.vector.worker"), *map(str, numbers)]
         path = {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
         with theirs:
             process = subprocess.Popen(
