@@ -6,7 +6,7 @@ import pytest
 
 from tests.compare.fakes import calls, contents
 from tfppo.compare import plan, run_grid
-from tfppo.config import Config, presets
+from tfppo.config import Config, flagfile, presets, stored
 from tfppo.errors import UsageError
 
 
@@ -19,7 +19,7 @@ def trained(grid, tmp_path):
         config = presets.resolve(Config(**{"num_timesteps": 10**6} | cell.given), "default")
         config = config.replace(**{"threads": 2, "vectorizer": "sync"} | fitted)
         cell.path.mkdir(parents=True)
-        (cell.path / "config.flags").write_text(presets.repeatable(config))
+        (cell.path / "config.flags").write_text(flagfile.render(stored.recorded(config)))
         assert not run_grid(cell.grid)
         if release:
             request = {"flags": cell.flags, "flagfiles": []}

@@ -106,7 +106,7 @@ def own_parts():
         config = tiny(nsteps=4, num_timesteps=16 * SIZE, log_path=FOLDER / run, resume=True)
         return tfppo.PPO("Pendulum-v1", config.replace(**settings), **own.everything())
 
-    whole = agent("whole").learn()
+    whole = agent("unbroken").learn()
     assert_same_everywhere(whole)
     agent("halves").learn(8 * SIZE)
     np.testing.assert_equal(weights(agent("halves").learn()), weights(whole))

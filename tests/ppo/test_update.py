@@ -56,7 +56,7 @@ def test_a_non_finite_term_is_named_and_the_update_undone(eager):
     collector.buffer.write("log_prob", log_prob)
     everything = [*learner.policy.weights, *learner.optimizer.variables]
     before = flat(everything)
-    with pytest.raises(tfppo.NonFiniteError, match="non-finite policy_loss,"):
+    with pytest.raises(tfppo.NonFiniteError, match="non-finite policy_loss and"):
         learner.update()
     np.testing.assert_array_equal(flat(everything), before)
 

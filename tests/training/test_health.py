@@ -37,7 +37,9 @@ class Endless(Walk):
 
 
 def test_a_wild_rate_is_named_once():
-    agent = tfppo.PPO("Pendulum-v1", tiny(lr=1, noptepochs=3, normalize_observations=False))
+    agent = tfppo.PPO(
+        "Pendulum-v1", tiny(lr=3, noptepochs=3, num_layers=2, normalize_observations=False)
+    )
     (message,) = said(lambda: agent.learn(2 * STEPS))
     assert "lower --lr" in message
 

@@ -87,10 +87,12 @@ class LocalCluster(Cluster):
 
     def _send(self, peer: int, data: bytes) -> None:
         rest = memoryview(_framed(_DATA, data))
-        with contextlib.suppress(OSError):  # The next reading says why, or that it is gone.
-            while rest:
-                self._await(peer, select.POLLOUT)
+        while rest:
+            self._await(peer, select.POLLOUT)
+            try:
                 rest = rest[self._pipes[peer].send(rest) :]
+            except OSError:  # The next reading says why, or that it is gone.
+                return
 
     def _receive(self, peer: int) -> bytes:
         header = self._read(peer, 9)
@@ -101,14 +103,14 @@ class LocalCluster(Cluster):
 
     def _read(self, peer: int, size: int) -> bytes:
         rest = memoryview(data := bytearray(size))
-        with contextlib.suppress(OSError):
-            while rest:
-                self._await(peer, select.POLLIN)
-                if not (count := self._pipes[peer].recv_into(rest)):
-                    break
-                rest = rest[count:]
-        if rest:
-            raise self._lost(peer)
+        while rest:
+            self._await(peer, select.POLLIN)
+            count = 0
+            with contextlib.suppress(OSError):
+                count = self._pipes[peer].recv_into(rest)
+            if not count:
+                raise self._lost(peer)
+            rest = rest[count:]
         return bytes(data)
 
     def _await(self, peer: int, event: int) -> None:
