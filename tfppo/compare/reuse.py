@@ -100,7 +100,10 @@ def _resolved_changes(
 def _is_fitted(name: str, wanted: Flags, actual: Flags, given: Flags) -> bool:
     """Whether tfppo-train may record the `actual` value when asked for the `wanted` one."""
     value, recorded = wanted[name], actual[name]
-    if name in ("network", "drop_inputs", "raw_inputs", "xla"):  # They follow the observation.
+    if name == "network":  # The observation decides whether it convolves.
+        pairs = ({"mlp", "cnn"}, {"lstm", "cnn_lstm"}, {"gru", "cnn_gru"})
+        return name not in given and {value, recorded} in pairs
+    if name in ("drop_inputs", "raw_inputs", "xla"):
         return name not in given
     if name in ("single_instance", "num_env", "nsteps"):
         return name not in given and actual["single_instance"] == "true"
