@@ -7,7 +7,6 @@ apply the same summed gradient to the same weights stay the same.
 import contextlib
 import faulthandler
 import functools
-import io
 import re
 import signal
 from collections.abc import Callable, Iterator
@@ -19,6 +18,7 @@ import tensorflow as tf
 from tfppo.backend import private
 from tfppo.distributed.topology import Topology
 from tfppo.errors import ClusterError, UsageError
+from tfppo.maths.loops import joined, split_like
 from tfppo.ppo.cluster import Cluster, Nest, Value
 from tfppo.storage import archive
 
@@ -51,9 +51,7 @@ class Collective(Cluster):
             raise self._engine.explain(error) from None
 
     def gather(self, value: Value) -> list[Value]:
-        file = io.BytesIO()
-        archive.write(file, value)
-        data = file.getvalue()
+        data = archive.to_bytes(value)
         words = np.frombuffer(data + bytes(-len(data) % 8), np.int64)
 
         first = np.zeros(1 + _SMALL_WORDS, np.int64)
@@ -65,8 +63,8 @@ class Collective(Cluster):
             whole = np.zeros(1 << int(edges[-1]).bit_length(), np.int64)  # Few sizes, few traces.
             whole[edges[self.rank] : edges[self.rank + 1]] = words
             rows = np.split(self.sum(tf.constant(whole)).numpy(), edges[1:])[:-1]
-        files = (io.BytesIO(row.tobytes()[:size]) for row, size in zip(rows, sizes, strict=True))
-        return list(map(archive.read, files))
+        contents = (row.tobytes()[:size] for row, size in zip(rows, sizes, strict=True))
+        return list(map(archive.from_bytes, contents))
 
     def abandon(self, reason: str) -> None:
         with contextlib.suppress(tf.errors.OpError):
@@ -75,7 +73,7 @@ class Collective(Cluster):
 
 def _stacked(parts: list[tf.Tensor], **group: Any) -> tf.Tensor:
     """[workers, numbers]: each worker's parts, flat."""
-    return tf.raw_ops.CollectiveGatherV2(input=_flat(parts)[None], **group)
+    return tf.raw_ops.CollectiveGatherV2(input=joined(parts)[None], **group)
 
 
 def _summed(parts: list[tf.Tensor], **group: Any) -> list[tf.Tensor]:
@@ -84,14 +82,9 @@ def _summed(parts: list[tf.Tensor], **group: Any) -> list[tf.Tensor]:
         total = tf.add(*tf.unstack(_stacked(parts, **group), 2))
     else:
         total = tf.raw_ops.CollectiveReduceV2(
-            input=_flat(parts), merge_op="Add", final_op="Id", **group
+            input=joined(parts), merge_op="Add", final_op="Id", **group
         )
-    pieces = tf.split(total, [part.shape.num_elements() for part in parts])
-    return [tf.reshape(piece, part.shape) for piece, part in zip(pieces, parts, strict=True)]
-
-
-def _flat(parts: list[tf.Tensor]) -> tf.Tensor:
-    return tf.concat([tf.reshape(part, [-1]) for part in parts], axis=0)
+    return split_like(total, parts)
 
 
 class _Engine:

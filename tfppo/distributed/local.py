@@ -5,13 +5,11 @@ the time of TensorFlow's collectives, and nothing listens on a port.
 """
 
 import contextlib
-import io
 import os
 import select
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import psutil
@@ -44,12 +42,12 @@ class LocalCluster(Cluster):
     def sum(self, tensors: Nest) -> Nest:
         import tensorflow as tf
 
+        from tfppo.maths.loops import joined, split_like
+
         parts = tf.nest.flatten(tensors)
-        flat = tf.concat([tf.reshape(part, [-1]) for part in parts], axis=0)
+        flat = joined(parts)
         total = tf.ensure_shape(tf.numpy_function(self._sum, [flat], flat.dtype), flat.shape)
-        pieces = tf.split(total, [part.shape.num_elements() for part in parts])
-        shaped = [tf.reshape(x, part.shape) for x, part in zip(pieces, parts, strict=True)]
-        return tf.nest.pack_sequence_as(tensors, shaped)
+        return tf.nest.pack_sequence_as(tensors, split_like(total, parts))
 
     @contextlib.contextmanager
     def exchanging(self) -> Iterator[None]:
@@ -61,7 +59,10 @@ class LocalCluster(Cluster):
             raise
 
     def gather(self, value: Value) -> list[Value]:
-        return _unpack(self._exchange(_pack(value), lambda parts: _pack(list(map(_unpack, parts)))))
+        def listed(parts: list[bytes]) -> bytes:
+            return archive.to_bytes(list(map(archive.from_bytes, parts)))
+
+        return archive.from_bytes(self._exchange(archive.to_bytes(value), listed))
 
     def abandon(self, reason: str) -> None:
         self._fail(f"Worker {self.rank} failed: {reason}")
@@ -149,12 +150,3 @@ def _a_sibling_is_stopped() -> bool:
         siblings = psutil.Process(os.getppid()).children()
         return any(each.status() == psutil.STATUS_STOPPED for each in siblings)
     return False
-
-
-def _pack(value: object) -> bytes:
-    archive.write(file := io.BytesIO(), value)
-    return file.getvalue()
-
-
-def _unpack(data: bytes) -> Any:
-    return archive.read(io.BytesIO(data))

@@ -1,6 +1,6 @@
 """Loops over tensors that hold the memory of one pass at a time, and run in any mode."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import tensorflow as tf
@@ -68,3 +68,14 @@ def merge_axes(x: tf.Tensor) -> tf.Tensor:
 def where_rows(rows: tf.Tensor, chosen: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
     """`chosen` in the `rows` that are true and `other` in the rest, for tensors of any rank."""
     return tf.where(tf.reshape(rows, (-1, *[1] * (len(other.shape) - 1))), chosen, other)
+
+
+def joined(parts: Sequence[tf.Tensor]) -> tf.Tensor:
+    """Tensors of one dtype as a single vector."""
+    return tf.concat([tf.reshape(part, [-1]) for part in parts], axis=0)
+
+
+def split_like(vector: tf.Tensor, parts: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """The inverse of `joined(parts)`."""
+    pieces = tf.split(vector, [part.shape.num_elements() for part in parts])
+    return [tf.reshape(piece, part.shape) for piece, part in zip(pieces, parts, strict=True)]

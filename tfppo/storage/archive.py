@@ -57,3 +57,12 @@ def _array(data: bytes) -> np.ndarray:
     if math.prod(shape) * dtype.itemsize > len(data):
         raise ValueError("an array is shorter than its header says")
     return np.load(io.BytesIO(data), allow_pickle=False)
+
+
+def to_bytes(data: object) -> bytes:
+    write(file := io.BytesIO(), data)
+    return file.getvalue()
+
+
+def from_bytes(content: bytes) -> Any:
+    return read(io.BytesIO(content))
