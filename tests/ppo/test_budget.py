@@ -23,7 +23,7 @@ def test_the_measured_size_is_used_and_reported(monkeypatch):
     envs = tfppo.make_envs(Noise, tfppo.Config(nsteps=64, nminibatches=1, memory_budget="100KB"))
     policies = {"policy": tfppo.Policy(envs.spec, envs.config)}
     monkeypatch.setattr(
-        budget, "working_memory", lambda policy, config, losses, length, n: 1024 * n
+        budget, "working_memory", lambda policy, config, losses, length, n, lanes: 1024 * n
     )
     config, report = budget.fit(policies, envs, envs.config, {"policy": ()})
     assert 80 <= config.microbatch_size <= 100

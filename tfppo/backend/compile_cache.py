@@ -19,6 +19,7 @@ from pathlib import Path
 
 import platformdirs
 
+from tfppo.backend import processor
 from tfppo.errors import StorageError
 from tfppo.storage import files
 
@@ -118,8 +119,7 @@ def keep() -> None:
 
 def _machine(tensorflow: str) -> str:
     """All that compiled code depends on, and that XLA leaves out of its own key."""
-    about = [tensorflow, os.environ.get("XLA_FLAGS", ""), platform.node()]
-    with contextlib.suppress(OSError):  # With this, hosts of one kind can share their entries.
-        pattern = r"(?m)^(?:model name|flags|Features|CPU part)\s*:.*"
-        about[-1:] = sorted(set(re.findall(pattern, Path("/proc/cpuinfo").read_text())))
+    # Where the processor is known, hosts of one kind can share their entries.
+    host = processor.description() or [platform.node()]
+    about = [tensorflow, os.environ.get("XLA_FLAGS", ""), *host]
     return "\n".join(about)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfppo.backend import private
+from tfppo.backend import private, processor
 
 #: Beyond this many multiplications in a forward pass, oneDNN's products make up for XLA's fusing.
 _LARGE_PASS = 5e8
@@ -19,6 +19,14 @@ _UNFAITHFUL = ("Assert", "CheckNumerics", "Print", "Random", "Multinomial", "Whi
 @functools.cache
 def has_gpu() -> bool:
     return bool(tf.config.get_visible_devices("GPU"))
+
+
+def bfloat16_is_slow() -> bool:
+    """Whether the device that trains is known to lack instructions for it."""
+    if not has_gpu():
+        return processor.lacks_bfloat16()
+    details = tf.config.experimental.get_device_details(tf.config.get_visible_devices("GPU")[0])
+    return details.get("compute_capability", (8, 0)) < (8, 0)
 
 
 def trace(
@@ -58,6 +66,8 @@ def _suits_xla(graph: tf.Graph, loops: bool) -> bool:
             return False
         if not (op.type in _CALLS or op.type == "Placeholder" or private.has_xla_kernel(op.type)):
             return False
+        if not has_gpu() and any(x.dtype == tf.bfloat16 for x in op.outputs):
+            return False  # On a CPU, only oneDNN has fast kernels for it.
         if any(x.dtype == tf.string or not _is_static(x) for x in op.outputs):
             return False
     return True

@@ -65,9 +65,12 @@ class LiteFunction:
         self._outputs = list(zip(names, results, strict=True))
         self.refresh()
 
-    def refresh(self) -> None:
+    def refresh(self, stand_ins: Mapping[int, tf.Variable] | None = None) -> None:
+        """Reads the variables, or else the `stand_ins` that are listed under their ids."""
         for slot, variable in self._weights:
-            self._interpreter.set_tensor(slot, variable.numpy())
+            self._interpreter.set_tensor(
+                slot, (stand_ins or {}).get(id(variable), variable).numpy()
+            )
 
     def __call__(self, arrays: Mapping[str, np.ndarray]) -> Arrays:
         interpreter = self._interpreter

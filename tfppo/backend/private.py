@@ -1,14 +1,19 @@
 """Every use of a private API of TensorFlow or Keras, so that an upgrade has one file to check."""
 
+import contextlib
+import contextvars
 import functools
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import keras
 import tensorflow as tf
+from keras.src.backend import random as keras_random
 from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function.atomic_function import AtomicFunction
 from tensorflow.python.framework import kernels, op_def_registry, ops
+
+_NOISE: contextvars.ContextVar[object] = contextvars.ContextVar("noise", default=None)
 
 
 def in_xla() -> bool:
@@ -56,6 +61,48 @@ def reseed_initializers(layer: keras.Layer) -> None:
         for value in vars(each).values():
             if isinstance(value, keras.Initializer) and getattr(value, "_init_seed", 0) is None:
                 value.seed = random.randint(1, 10**9)
+
+
+@contextlib.contextmanager
+def stored_moments(batch_norms: Sequence[keras.Layer]) -> Iterator[None]:
+    """The layers behave as if they were frozen, but their weights go on learning."""
+    before = [layer._trainable for layer in batch_norms]
+    for layer in batch_norms:
+        layer._trainable = False
+    try:
+        yield
+    finally:
+        for layer, trainable in zip(batch_norms, before, strict=True):
+            layer._trainable = trainable
+
+
+@contextlib.contextmanager
+def drawing_from(noise: object) -> Iterator[None]:
+    """In this thread, Keras first asks the methods of `noise` for its random numbers."""
+    if noise is not None:
+        _route_random_functions()
+    token = _NOISE.set(noise)
+    try:
+        yield
+    finally:
+        _NOISE.reset(token)
+
+
+@functools.cache
+def _route_random_functions() -> None:
+    """Every layer of Keras' draws through these. Outside `drawing_from`, they do as before."""
+
+    def routed(name: str, original: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+        @functools.wraps(original)
+        def draw(*arguments: object, **keywords: object) -> tf.Tensor:
+            own = getattr(_NOISE.get(), name, None)
+            result = own(*arguments, **keywords) if own else None
+            return original(*arguments, **keywords) if result is None else result
+
+        return draw
+
+    for name in ("dropout", "normal", "uniform"):
+        setattr(keras_random, name, routed(name, getattr(keras_random, name)))
 
 
 def configure_coordination(join_seconds: float, heartbeat_seconds: float) -> None:

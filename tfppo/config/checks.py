@@ -28,12 +28,29 @@ def require_one_per_expert(config: Config) -> None:
         raise UsageError(f"--train_experts must be below --num_experts={config.num_experts}.")
 
 
+def require_purpose(config: Config) -> None:
+    """Refuses a changed setting of a part that the run does not have."""
+    parts = {
+        "--memory_cell=transformer": (
+            config.cell == "transformer",
+            "memory_window",
+            "memory_heads",
+        ),
+        "--network=impala": (config.network == "impala", "impala_width"),
+    }
+    for part, (present, *names) in parts.items():
+        for name in map(str, names):
+            if not present and getattr(config, name) != SETTINGS[name].default:
+                raise UsageError(f"--{name} is for {part}. Add that, or drop it.")
+
+
 def fitted(config: Config, user: Config, agents: int) -> Config:
     """Checks resolved settings. `user` has those that the user gave, and `agents` share a policy.
 
     A preset's number of minibatches gives way to a small rollout; the user's own is an error.
     """
     require_one_per_expert(config)
+    require_purpose(config)
     if config.memory_cell not in (None, config.cell):
         warnings.warn(
             f"--network={config.network} has its own memory, so --memory_cell="

@@ -16,7 +16,7 @@ from tfppo.errors import UsageError, brief
 RIVALS = [("nsteps", "nepisodes"), ("nminibatches", "minibatch_size")]
 ALIASES = {"mpi_rank_weight": "rank_weight"}
 ACTIVATIONS = ("tanh", "relu", "leaky_relu", "elu", "selu", "gelu", "silu", "sigmoid")
-NETWORKS = ("mlp", "cnn", "lstm", "gru", "cnn_lstm", "cnn_gru")
+NETWORKS = ("mlp", "cnn", "lstm", "gru", "cnn_lstm", "cnn_gru", "impala")
 OPTIMIZERS = ("adam", "adamw", "adadelta", "adafactor", "adagrad", "adamax", "ftrl", "lamb", "lion", "nadam", "rmsprop", "sgd")  # fmt: skip
 #: The length of a run of tfppo-train that names none.
 DEFAULT_TIMESTEPS = 1_000_000
@@ -115,7 +115,7 @@ class Config:
     losses: tuple[object, ...] = setting((), _code, "Further loss terms, as module:callable.", resumable=True, names_code=True)
 
     # Networks
-    network: str = setting("mlp", read.choice(*NETWORKS, imported=True), "mlp, cnn, lstm, gru, cnn_lstm, cnn_gru or module:callable. Becomes cnn for images unless given.", shapes_network=True, names_code=True)
+    network: str = setting("mlp", read.choice(*NETWORKS, imported=True), "mlp, cnn, lstm, gru, cnn_lstm, cnn_gru, impala or module:callable. Becomes cnn for images unless given.", shapes_network=True, names_code=True)
     num_layers: int = setting(2, _whole, "Hidden layers of the MLP.", shapes_network=True, limit=1024)
     num_hidden: int = setting(64, _count, "Width of each hidden layer.", shapes_network=True, limit=2**16)
     hidden_sizes: tuple[int, ...] | None = setting(None, read.widths, "Layer widths such as 400,300, in place of num_layers and num_hidden.", shapes_network=True, limit=2**16)
@@ -130,11 +130,18 @@ class Config:
     scale_actions: bool = setting(False, read.boolean, "Measure continuous means and deviations from the centre of their bounds, in half-ranges.", shapes_network=True)
     image_layout: str = setting("auto", read.choice("auto", "channels_first", "channels_last"), "auto (the channels are the odd axis out of three, or else the shorter end), channels_first or channels_last.", shapes_network=True)
     grids_as_images: bool = setting(False, read.boolean, "Hand small grids to your own network as pictures, channels last. The built-in CNNs always take them so.", earlier=_took_grids_as_images, shapes_network=True)
+    impala_width: float = setting(1.0, _positive, "Multiplies the filters of network=impala, which are 16, 32 and 32.", shapes_network=True, limit=64)
+    embedding_size: int | None = setting(32, _count, "Width of the built-in network's embedding of large Discrete and MultiDiscrete inputs. Empty keeps them one-hot.", optional=True, earlier=lambda _: None, shapes_network=True, limit=2**14)
+    integer_inputs: bool = setting(True, read.boolean, "Hand token ids and large categories to your own network as integers.", earlier=lambda _: False, shapes_network=True)
+    exact_layers: bool = setting(True, read.boolean, "In your own network, dropout follows a seed per row and batch normalisation its stored moments, so that microbatches stay exact.", earlier=lambda _: False)
+    precision: str | None = setting(None, read.choice("float32", "bfloat16"), "What the networks compute in when they learn: float32 or bfloat16. Unset follows Keras' global policy.", earlier=lambda _: "float32", resumable=True)
 
     # Memory
-    memory_cell: str | None = setting(None, read.choice("lstm", "gru", imported=True), "Adds memory to a network whose name has none: lstm, gru, or a module:callable that makes a Keras RNN cell.", shapes_network=True, names_code=True)
+    memory_cell: str | None = setting(None, read.choice("lstm", "gru", "transformer", imported=True), "Adds memory to a network whose name has none: lstm, gru, transformer, or a module:callable that makes a Keras RNN cell.", shapes_network=True, names_code=True)
     nlstm: int = setting(128, _count, "Width of each recurrent layer.", shapes_network=True, limit=2**14)
     memory_layers: int = setting(1, _count, "Stacked recurrent layers.", shapes_network=True, limit=256)
+    memory_window: int = setting(64, _count, "Past steps that each layer of a transformer attends to.", shapes_network=True, limit=2**14)
+    memory_heads: int = setting(4, _count, "Attention heads of a transformer. nlstm must be a multiple of it.", shapes_network=True, limit=256)
     chunk_length: int | None = setting(None, _count, "Rows per recurrent training sequence. Unset means the whole rollout.")
 
     # Experts
@@ -262,7 +269,7 @@ class Config:
     @property
     def convolves(self) -> bool:
         """Whether the network is a built-in CNN."""
-        return self.network in ("cnn", "cnn_lstm", "cnn_gru")
+        return self.network in ("cnn", "cnn_lstm", "cnn_gru", "impala")
 
 
 SETTINGS: dict[str, Setting] = {

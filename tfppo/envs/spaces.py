@@ -156,6 +156,21 @@ def categories(space: Any) -> tuple[np.ndarray, np.ndarray]:
     return np.ravel(counts).astype(np.int64), np.ravel(space.start).astype(np.int64)
 
 
+def is_large(space: Space) -> bool:
+    """Whether a leaf has so many categories that an embedding suits it better than one-hot."""
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return False
+    counts = categories(space)[0].astype(float)
+    return bool(counts.sum() > 1024 and counts.mean() > 64)
+
+
+def vocabulary(space: Space) -> int:
+    """The vectors in a leaf's embedding. If all of its elements have one range, they share them."""
+    counts, starts = categories(space)
+    alike = len(set(counts)) == len(set(starts)) == 1
+    return int(counts[0]) if alike else sum(map(int, counts))
+
+
 def is_image(space: Space) -> bool:
     """Whether a leaf is clearly a picture, and not a board or a table."""
     if not isinstance(space, spaces.Box) or not 2 <= len(space.shape) <= 4:

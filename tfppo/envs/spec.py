@@ -15,7 +15,7 @@ from tfppo.errors import UsageError, brief
 from tfppo.resources import Layout
 
 _SPACES = ("observation_space", "action_space", "info_space", "critic_space")
-#: The most entries in the one-hot form of one input.
+#: The most entries in the one-hot form of one input, and vectors in its embedding.
 MAX_CATEGORIES = 2**20
 
 
@@ -166,14 +166,12 @@ class Spec:
 
     def require_within_limits(self) -> None:
         for leaf in self.leaves:
-            if not (isinstance(leaf.space, spaces.Box) or leaf.name in self.raw_inputs):
-                size = self.frame_stack * sum(map(int, nest.categories(leaf.space)[0]))
-                if size > MAX_CATEGORIES and not isinstance(leaf.space, spaces.MultiBinary):
-                    raise UsageError(
-                        f"{leaf.name} would be a one-hot input of {size:,} entries, beyond the "
-                        f"limit of {MAX_CATEGORIES:,}. Name it in --raw_inputs, for a network of "
-                        "your own."
-                    )
+            size = nest.vocabulary(leaf.space) if nest.is_large(leaf.space) else 0
+            if size > MAX_CATEGORIES and leaf.name not in self.raw_inputs:
+                raise UsageError(
+                    f"{leaf.name} has {size:,} categories, beyond the limit of {MAX_CATEGORIES:,}. "
+                    "Name it in --raw_inputs, for a network of your own."
+                )
 
     def locate(self, key: int | str) -> tuple[str, int]:
         """The input that holds an observation's element, and its flat index (newest frame)."""

@@ -35,7 +35,8 @@ def signatures(policy: Policy) -> dict[str, Signature]:
         return decision.outputs | {"log_prob": decision.distribution.log_prob(decision.sample)}
 
     def value(inputs: Tensors) -> Tensors:
-        outputs = policy.forward(inputs, numbered(inputs, "state"), actor=False)
+        with policy.precision.full():
+            outputs = policy.forward(inputs, numbered(inputs, "state"), actor=False)
         return {"value": outputs.value} | {
             f"next_state_{i}": x for i, x in enumerate(outputs.state)
         }

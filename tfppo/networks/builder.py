@@ -1,6 +1,7 @@
 """Builds a policy's networks from its settings and from the user's parts."""
 
 import dataclasses
+import functools
 import itertools
 import math
 
@@ -11,17 +12,19 @@ from tfppo.backend import private
 from tfppo.config import Config
 from tfppo.config.imports import load
 from tfppo.distributions.check import check_distribution
-from tfppo.envs.spaces import categories, shape_of
+from tfppo.envs.spaces import categories, is_large, shape_of, vocabulary
 from tfppo.envs.spec import Spec
 from tfppo.networks.actor_critic import ActorCritic
 from tfppo.networks.cells import CELLS
 from tfppo.networks.encoders import Encoder
+from tfppo.networks.integer_inputs import connect
 from tfppo.networks.layer import copies
 from tfppo.networks.preprocessor import Preprocessor
 from tfppo.networks.recurrent import CellLike, make_cell
 from tfppo.networks.settings import NetworkSettings
+from tfppo.networks.transformer import Transformer
 from tfppo.networks.trunk import Trunk
-from tfppo.networks.user_network import NetworkLike, UserNetwork
+from tfppo.networks.user_network import NetworkLike, UserNetwork, make_network
 from tfppo.resources import require_memory
 
 #: Float32 copies of each weight: itself, its gradient, two moments, and those kept for an undo.
@@ -49,7 +52,12 @@ class NetworkBuilder:
         if critic is None and config.critic_network:
             critic = load(config.critic_network, "critic_network")
         if memory is None and config.cell:
-            memory = CELLS.get(config.cell) or load(config.cell, "memory_cell")
+            window, heads = settings.memory_window, settings.memory_heads
+            cells = {
+                **CELLS,
+                "transformer": functools.partial(Transformer, window=window, heads=heads),
+            }
+            memory = cells.get(config.cell) or load(config.cell, "memory_cell")
         if distribution is None:
             name = config.distribution
             distribution = distributions.BY_NAME.get(name) or load(name, "distribution")
@@ -71,7 +79,7 @@ class NetworkBuilder:
         encoder = self._encoder(inputs, role)
         layers = range(self._settings.memory_layers if self._has_memory else 0)
         cells = (make_cell(next(self._cells), self._settings.nlstm) for _ in layers)
-        return Trunk(inputs, encoder, cells, role)
+        return Trunk(inputs, encoder, cells, role, self._settings.exact_layers)
 
     def _encoder(self, inputs: dict[str, Preprocessor], role: str) -> keras.Layer:
         """A critic with no network of its own copies the actor's, if it reads the same inputs."""
@@ -85,20 +93,23 @@ class NetworkBuilder:
             network = next(self._networks["actor"])
         if network is None:
             return Encoder(inputs, self._settings, convolve)
-        own = UserNetwork(inputs, network)
-        own.warn_if_inexact()
-        return own
+        if self._settings.integer_inputs:
+            return connect(inputs, network)
+        return UserNetwork(inputs, network, make_network(network, inputs), ())
 
     def _require_room(self, has_mlp: bool) -> None:
         """Refuses built-in layers that cannot fit, by a low estimate, before any is made."""
         spec, settings = self._spec, self._settings
-        inputs = sum(
-            math.prod(shape_of(space)) if hasattr(space, "low") else int(categories(space)[0].sum())
-            for name, space in spec.actor_inputs.items()
-            if name not in spec.raw_inputs
-        )
+        inputs = tables = 0
+        for space in (x for name, x in spec.actor_inputs.items() if name not in spec.raw_inputs):
+            elements = math.prod(shape_of(space))
+            if settings.embedding_size and is_large(space):
+                inputs += elements * settings.embedding_size
+                tables += vocabulary(space) * settings.embedding_size * has_mlp
+            else:
+                inputs += elements if hasattr(space, "low") else int(categories(space)[0].sum())
         widths = [inputs if has_mlp else 0, *settings.widths]
-        weights = sum(a * b for a, b in itertools.pairwise(widths))
+        weights = tables + sum(a * b for a, b in itertools.pairwise(widths))
         if self._has_memory:
             weights += 3 * settings.memory_layers * settings.nlstm**2
         weights *= settings.num_experts * (2 if self.separate_critic else 1)

@@ -1,23 +1,24 @@
-"""The built-in networks, from prepared inputs to features: the MLP and the CNNs."""
+"""The built-in network, from prepared inputs to features: embeddings, CNNs and the MLP."""
 
 from collections.abc import Mapping
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from tfppo.envs.spaces import categories, vocabulary
+from tfppo.networks.convolutions import make_cnn
 from tfppo.networks.layer import Layer, dense, flatten
 from tfppo.networks.preprocessor import Preprocessor
 from tfppo.networks.settings import NetworkSettings
 
-#: Filters, kernel and stride of each convolution (Mnih et al. 2015), for 36 pixels or more.
-_NATURE = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
 #: The most numbers in one convolution's input. At 3.5 times this, oneDNN's gradient of a first
 #: layer was 80 times slower per row.
 _SLICE = 2**25
 
 
 class Encoder(Layer):
-    """With `convolve`, pictures go through a CNN each. All else is flattened.
+    """With `convolve`, pictures go through a CNN each. Large categorical inputs are embedded.
 
     The MLP reads the lot, side by side. It is left out when there is nothing but one CNN's output.
     """
@@ -26,12 +27,15 @@ class Encoder(Layer):
         self, inputs: Mapping[str, Preprocessor], settings: NetworkSettings, convolve: bool
     ) -> None:
         super().__init__(name="encoder", autocast=False)
-        self.keys = list(inputs)
+        self.keys, size = list(inputs), settings.embedding_size or 0
+        #: The inputs that it takes as integers.
+        self.integer_keys = tuple(key for key, each in inputs.items() if size and each.is_large)
         self.cnns = {
-            key: _cnn(preprocessor.picture_shape, settings.hidden_gain)
+            key: make_cnn(preprocessor.picture_shape, settings)
             for key, preprocessor in inputs.items()
             if convolve and preprocessor.axes is not None
         }
+        self.embeddings = {key: _Embedding(inputs[key], size) for key in self.integer_keys}
         self._raw_pictures = {
             key: inputs[key].channels_last for key in self.cnns if inputs[key].raw
         }
@@ -40,16 +44,37 @@ class Encoder(Layer):
         self.hidden = [dense(width, settings.hidden_gain, settings.activation) for width in widths]
 
     def call(self, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        parts = []
-        for key in self.keys:
-            x = tf.cast(inputs[key], tf.float32)
-            if key in self._raw_pictures:
-                x = self._raw_pictures[key](x)
-            parts.append(_in_slices(self.cnns[key], x) if key in self.cnns else flatten(x))
+        parts = [tf.cast(self._encode(key, inputs[key]), tf.float32) for key in self.keys]
         x = tf.concat(parts, axis=-1)
         for layer in self.hidden:
             x = layer(x)
-        return {"features": x}
+        return {"features": tf.cast(x, tf.float32)}
+
+    def _encode(self, key: str, x: tf.Tensor) -> tf.Tensor:
+        if key in self.embeddings:
+            return self.embeddings[key](x)
+        x = tf.cast(x, tf.float32)
+        if key in self._raw_pictures:
+            x = self._raw_pictures[key](x)
+        return _in_slices(self.cnns[key], x) if key in self.cnns else flatten(x)
+
+
+class _Embedding(Layer):
+    """A vector for each element, side by side. Elements of one range share them, as tokens do."""
+
+    def __init__(self, preprocessor: Preprocessor, size: int) -> None:
+        super().__init__(autocast=False)
+        (counts, starts), rows = categories(preprocessor.space), vocabulary(preprocessor.space)
+        self._offsets = (np.cumsum(counts) - counts) * (rows == counts.sum()) - starts
+        self.table = self.add_weight(
+            (rows, size), keras.initializers.RandomNormal(stddev=size**-0.5), name="table"
+        )
+
+    def call(self, ids: tf.Tensor) -> tf.Tensor:
+        rows = flatten(tf.cast(ids, tf.int64)) + self._offsets
+        # An agent that is not there has zeros, which may lie outside its space.
+        rows = tf.maximum(tf.minimum(tf.cast(rows, tf.int32), self.table.shape[0] - 1), 0)
+        return flatten(tf.gather(self.table.value, rows))
 
 
 def _in_slices(cnn: keras.Sequential, x: tf.Tensor) -> tf.Tensor:
@@ -57,23 +82,3 @@ def _in_slices(cnn: keras.Sequential, x: tf.Tensor) -> tf.Tensor:
     if rows is None or rows <= size:
         return cnn(x)
     return tf.concat([cnn(x[start : start + size]) for start in range(0, rows, size)], axis=0)
-
-
-def _cnn(shape: tuple[int, ...], gain: float) -> keras.Sequential:
-    side = min(shape[:2])
-    large = side >= 36
-    small = [(16, 3, 2 if side >= 24 else 1), (32, 3, 2 if side >= 12 else 1)]
-    convolutions = [
-        keras.layers.Conv2D(
-            filters,
-            kernel,
-            stride,
-            padding="valid" if large else "same",
-            data_format="channels_last",
-            activation="relu",
-            kernel_initializer=keras.initializers.Orthogonal(gain),
-        )
-        for filters, kernel, stride in (_NATURE if large else small)
-    ]
-    flat = keras.layers.Flatten(data_format="channels_last")
-    return keras.Sequential([*convolutions, flat, dense(512 if large else 128, gain, "relu")])

@@ -96,7 +96,7 @@ class ValueHead(Layer):
         self.preserves, self._given = settings.value_normalizer == "popart", given
         self.linear = None if given else dense(1, settings.value_gain)
         if given and self.preserves:  # PopArt needs a last layer to rescale.
-            self.linear = keras.layers.Dense(1, kernel_initializer="ones")
+            self.linear = keras.layers.Dense(1, kernel_initializer="ones", dtype="float32")
         self.normalizer: Normalizer | None = None
         if settings.value_normalizer != "none":
             self.normalizer = Normalizer(memory=0.99, epsilon=1e-4, name="normalizer")

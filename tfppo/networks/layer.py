@@ -19,17 +19,23 @@ from tfppo.maths.products import matmul
 class Layer(keras.layers.Layer):
     """A layer that knows its shapes when it is made. Its sublayers build on their first call."""
 
+    def __init__(self, name: str | None = None, autocast: bool = True) -> None:
+        super().__init__(name=name, autocast=autocast, dtype="float32")  # Whatever Keras' policy.
+
     def build(self, input_shape: object = None) -> None:
         """There is nothing left to do, which Keras wants to be told."""
 
 
-class _Dense(keras.layers.Dense):
+class Dense(keras.layers.Dense):
+    """For [rows, inputs], with a gradient that XLA runs faster."""
+
     def call(self, x: tf.Tensor) -> tf.Tensor:
         return self.activation(keras.ops.add(matmul(x, self.kernel.value), self.bias))
 
 
 def dense(units: int, gain: float, activation: str | None = None) -> keras.Layer:
-    return _Dense(units, activation, kernel_initializer=keras.initializers.Orthogonal(gain))
+    initializer = keras.initializers.Orthogonal(gain)
+    return Dense(units, activation, kernel_initializer=initializer, dtype="float32")
 
 
 def flatten(x: tf.Tensor) -> tf.Tensor:

@@ -4,11 +4,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfppo.maths.loops import Nest, scan
 from tfppo.maths.moments import mean_and_variance, power_sums
 from tfppo.networks.layer import Layer
 
 #: Normalised observations and rewards are clipped to this many deviations, as in baselines.
 CLIP = 10.0
+#: More numbers than this are measured a step at a time, since the sums take copies in float64.
+_AT_ONCE = 2**22
 
 
 class Normalizer(Layer):
@@ -47,7 +50,13 @@ class Normalizer(Layer):
     def measure(self, x: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
         """What `absorb` takes, for `x` [time, lane, ...] with rows weighted by `weight`."""
         weight = tf.reshape(weight, [*weight.shape, *[1] * len(self.shift.shape)])
-        return power_sums(x, weight, axis=[0, 1])
+        if x.shape.num_elements() <= _AT_ONCE:
+            return power_sums(x, weight, axis=[0, 1])
+
+        def add(sums: tf.Tensor, step: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, Nest]:
+            return sums + power_sums(*step, axis=0), ()
+
+        return scan(add, tf.zeros_like(self.sums.value), (x, weight), ())[0]
 
     def absorb(self, sums: tf.Tensor) -> None:
         sums = tf.where(sums[0] > 0, self.memory * self.sums.value + sums, self.sums.value)

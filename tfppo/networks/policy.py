@@ -22,11 +22,13 @@ from tfppo.envs.spaces import MASK
 from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError
 from tfppo.maths.loops import Nest, where_rows
+from tfppo.networks import precision
 from tfppo.networks.builder import NetworkBuilder
 from tfppo.networks.layer import flatten, seeded
 from tfppo.networks.normalizer import Normalizer
 from tfppo.networks.preprocessor import PROBE_ROWS
 from tfppo.networks.recurrent import CellLike, State
+from tfppo.networks.row_noise import DROPOUT_SEED, draw_seeds
 from tfppo.networks.trunk import RESERVED, Trunk
 from tfppo.networks.user_network import NetworkLike
 from tfppo.resources import Layout
@@ -95,7 +97,7 @@ class Policy(keras.Model):
         distribution: type[Distribution] | None = None,
         name: str = "policy",
     ) -> None:
-        super().__init__(name=name, autocast=False)
+        super().__init__(name=name, autocast=False, dtype="float32")
         checks.require_within_limits(config)
         if type(self).call is not Policy.call:
             problem = f"Training and acting do not use {type(self).__name__}.call."
@@ -106,6 +108,11 @@ class Policy(keras.Model):
         with seeded(config.seeds(f"weights of {name}")):
             builder = NetworkBuilder(spec, self.config, network, critic, memory, distribution)
             self.experts = [builder.expert(index) for index in range(config.num_experts)]
+        self.config = self.config.replace(precision=precision.resolve(config.precision))
+        trunks = [e.actor for e in self.experts] + [e.critic for e in self.experts if e.critic]
+        self.precision = precision.Precision(trunks, str(self.config.precision))
+        #: Whether rows carry a seed for their dropout, as the input `DROPOUT_SEED`.
+        self.has_dropout = any(trunk.rowwise.draws for trunk in trunks)
         self.reward_normalizer = Normalizer(name="rewards") if config.normalize_rewards else None
         #: The loss terms that have weights, which are trained and saved with the policy.
         self.loss_layers: list[keras.Layer] = []
@@ -113,8 +120,9 @@ class Policy(keras.Model):
         self.continuous, self.separate_critic = builder.distribution, builder.separate_critic
 
         actors = [size for expert in self.experts for size in expert.actor.state_sizes]
-        critics = [size for e in self.experts if e.critic for size in e.critic.state_sizes]
-        self.state_sizes = (*actors, *critics)
+        self.state_sizes = tuple(size for trunk in trunks for size in trunk.state_sizes)
+        #: For each part of the state, the window of its cell, or 0.
+        self.state_windows = tuple(window for trunk in trunks for window in trunk.state_windows)
         #: The parts of the state that the actor and the critic read: the same, with one trunk.
         self.actor_states = slice(0, len(actors))
         self.critic_states = slice(len(actors) if self.separate_critic else 0, None)
@@ -194,6 +202,12 @@ class Policy(keras.Model):
             )
         return ForwardPass(parameters, value, after, named.get("features"), extras)
 
+    def prepare(self, observation: Mapping[str, tf.Tensor]) -> Tensors:
+        """The actor's inputs as its network gets them, by name. With experts, as the first does."""
+        return {
+            key: prepare(observation[key]) for key, prepare in self.experts[0].actor.inputs.items()
+        }
+
     def distribution(
         self, parameters: Mapping[str, tf.Tensor], mask: tf.Tensor | None = None
     ) -> ActionDistribution:
@@ -222,7 +236,8 @@ class Policy(keras.Model):
     def decide(self, inputs: Mapping[str, tf.Tensor], noise: Noise | None = None) -> Decision:
         """Acts for one step on the `actor_layout`: by sampling or, with no noise, by the mode."""
         state = [inputs[f"state_{i}"] for i in range(self.actor_states.stop)]
-        outputs = self.forward(inputs, state, critic=False)
+        with self.precision.full():
+            outputs = self.forward(inputs, state, critic=False)
         distribution = self.distribution(outputs.parameters, inputs.get(MASK))
         sample = distribution.mode() if noise is None else distribution.sample(noise)
         return Decision(sample, self._to_action(sample), outputs.state, distribution)
@@ -244,6 +259,8 @@ class Policy(keras.Model):
             values[key].reshape(rows, -1)[:, index] = start + np.arange(rows) % len(self.experts)
         for i, size in enumerate(self.state_sizes):
             values[f"state_{i}"] = rng.uniform(-1, 1, (rows, size)).astype(np.float32)
+        if self.has_dropout:
+            values[DROPOUT_SEED] = draw_seeds(rng, rows)
         return values | (
             {MASK: np.ones((rows, self.spec.mask_size), bool)} if self.spec.mask_size else {}
         )

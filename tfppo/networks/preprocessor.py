@@ -1,11 +1,15 @@
 """Turns a raw input into the numbers that a network reads."""
 
+import functools
+from collections.abc import Collection, Mapping
+
 import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from tfppo.envs.spaces import categories, is_image, picture_axes, stored_dtype
-from tfppo.envs.spec import Spec
+from tfppo.envs.spaces import categories, is_image, is_large, picture_axes, stored_dtype
+from tfppo.envs.spec import MAX_CATEGORIES, Spec
+from tfppo.errors import UsageError
 from tfppo.networks.layer import Layer
 from tfppo.networks.normalizer import CLIP, Normalizer
 from tfppo.networks.settings import NetworkSettings
@@ -23,17 +27,20 @@ class Preprocessor(Layer):
     as it is.
     """
 
-    def __init__(self, spec: Spec, name: str, settings: NetworkSettings, exempt: list[int]) -> None:
+    def __init__(
+        self, spec: Spec, name: str, settings: NetworkSettings, exempt: list[int], raw: bool = False
+    ) -> None:
         super().__init__(autocast=False, name=name)
-        space, self.raw = spec.inputs[name], name in spec.raw_inputs
+        self.space = space = spec.inputs[name]
+        self.raw = raw or name in spec.raw_inputs
+        #: Makes the preprocessor that leaves this input as it is.
+        self.as_it_is = functools.partial(Preprocessor, spec, name, settings, [], raw=True)
         paths = ["_".join(map(str, leaf.path)) for leaf in spec.leaves if leaf.name == name]
         #: Shorter names by which a user's network may ask for it.
         self.aliases = (name.partition("_")[2], *paths)
         self.factor = 1.0
         self.normalizer: Normalizer | None = None
-        #: For one-hot inputs: the element that each output looks at, and the value it looks for.
-        self.columns: np.ndarray | None = None
-        self.values: np.ndarray | None = None
+        self.one_hot = not self.raw and isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
         stacked = spec.frame_stack > 1
         self.axes = picture_axes(space, stacked, settings.grids_as_images, settings.image_layout)
         self.prepared_shape = space.shape or (1,)
@@ -45,12 +52,25 @@ class Preprocessor(Layer):
             self._choose_scaling(space, settings.normalize_observations, exempt)
         self.built = True
 
+    @property
+    def is_large(self) -> bool:
+        """Whether it has too many categories to be one-hot with any profit."""
+        return self.one_hot and is_large(self.space)
+
+    @property
+    def is_integer(self) -> bool:
+        """Whether it turns whole numbers, other than a picture's, into something else."""
+        is_box = isinstance(self.space, spaces.Box) and not self.raw and self.axes is None
+        return self.one_hot or (is_box and stored_dtype(self.space).kind in "iu")
+
+    @property
+    def is_ids(self) -> bool:
+        """Whether those are likely to be tokens, and not a few choices or a machine's bytes."""
+        return self.is_large if self.one_hot else self.is_integer and self.space.dtype != np.uint8
+
     def _choose_scaling(self, space: spaces.Space, normalize: bool, exempt: list[int]) -> None:
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            counts, starts = categories(space)
-            self.columns = np.repeat(np.arange(len(counts)), counts)
-            self.values = np.concatenate(list(map(np.arange, starts, starts + counts)))
-            self.prepared_shape = self.values.shape
+        if self.one_hot:
+            self.prepared_shape = (sum(map(int, categories(space)[0])),)
         elif isinstance(space, spaces.Box):
             bound = float(np.abs(np.array([space.low, space.high], float)).max(initial=1))
             if space.dtype == np.uint8 or (is_image(space) and bound <= 2**16):
@@ -66,9 +86,12 @@ class Preprocessor(Layer):
     def call(self, x: tf.Tensor) -> tf.Tensor:
         if self.raw:
             return tf.reshape(x, (-1, *self.prepared_shape))
-        if self.columns is not None:
-            flat = tf.reshape(tf.cast(x, tf.int64), (-1, self.columns[-1] + 1))
-            return tf.cast(tf.gather(flat, self.columns, axis=1) == self.values, tf.float32)
+        if self.one_hot:
+            counts, starts = categories(self.space)
+            columns = np.repeat(np.arange(len(counts)), counts)
+            values = np.arange(len(columns)) + (starts + counts - np.cumsum(counts))[columns]
+            flat = tf.reshape(tf.cast(x, tf.int64), (-1, len(counts)))
+            return tf.cast(tf.gather(flat, columns, axis=1) == values, tf.float32)
         if self.axes is not None and self.normalizer is None:
             x = self.channels_last(x)  # Before the cast, while it is a quarter of the size.
         x = tf.cast(x, tf.float32)
@@ -84,3 +107,17 @@ class Preprocessor(Layer):
     def blank(self) -> tf.Tensor:
         """A few prepared rows of zeros, to build a network with."""
         return tf.zeros((PROBE_ROWS, *self.prepared_shape), self.prepared_dtype)
+
+
+def integers_for(
+    keys: Collection[str], inputs: Mapping[str, Preprocessor]
+) -> dict[str, Preprocessor]:
+    """The preprocessors for a network that takes the inputs of those `keys` as they are."""
+    chosen = {key: each.as_it_is() if key in keys else each for key, each in inputs.items()}
+    for key, each in chosen.items():
+        if each.one_hot and (size := each.prepared_shape[0]) > MAX_CATEGORIES:
+            raise UsageError(
+                f"{key} would be a one-hot input of {size:,} entries, beyond the limit of "
+                f"{MAX_CATEGORIES:,}. Set --embedding_size, or give your network an Embedding."
+            )
+    return chosen

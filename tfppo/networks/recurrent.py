@@ -5,6 +5,7 @@ Keras' own `RNN` layer cannot reset in mid-sequence.
 
 import inspect
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -17,6 +18,7 @@ from tfppo.errors import UsageError
 from tfppo.maths.loops import Nest, merge_axes, scan, where_rows
 from tfppo.networks.layer import flatten
 from tfppo.networks.preprocessor import PROBE_ROWS
+from tfppo.networks.state_history import to_record
 from tfppo.networks.user_network import cause_of
 
 #: A Keras RNN cell, or a function or class that makes one, from nothing or from a width.
@@ -55,11 +57,16 @@ class RecurrentCore:
     features]. It zeroes the states before the steps in `first` [time, lanes], keeps them on steps
     that are not in `advance`, unless that is None, and returns the outputs and the states after
     every step.
+
+    A cell with `unroll` may also have a `window`. Its one state is then that many entries, oldest
+    first, and each step adds an entry. `unroll` returns each step's entry in place of its state,
+    and the buffer keeps states only where chunks begin.
     """
 
     def __init__(self, cell: keras.Layer, features: int) -> None:
         self.cell, name = cell, f"The memory {label(cell)}"
         self._has_initial = hasattr(cell, "get_initial_state")
+        self.window: int = getattr(cell, "window", 0) if hasattr(cell, "unroll") else 0
         try:
             if not cell.built:  # As keras.layers.RNN does.
                 cell.build((None, features))
@@ -82,6 +89,14 @@ class RecurrentCore:
             raise UsageError(f"{name} returned an output of {found}. Expected [rows, features].")
         self.output_size = flatten(output).shape[1]
         self.state_sizes = [math.prod(shape) for shape in self._shapes]
+        if self.window and (self.state_sizes[1:] or self.state_sizes[0] % self.window):
+            raise UsageError(
+                f"{name} has a window of {self.window}, so it must have one state, whose size is a "
+                f"multiple of that. Its sizes are {self.state_sizes}."
+            )
+        if any(map(_has_dropout, private.sublayers(cell))):
+            problem = f"{name} has dropout, which is never applied inside a memory cell."
+            warnings.warn(f"{problem} Put it in the network.", stacklevel=2)
 
     def __call__(
         self, x: tf.Tensor, state: State, first: tf.Tensor | None, advance: tf.Tensor | None
@@ -89,13 +104,16 @@ class RecurrentCore:
         """The output and the state after each row of `x` [rows, features], starting from `state`.
 
         With `first` [time, lanes], the rows are that many steps of every lane. Without, they are
-        one step. Only the rows in `advance` change the state.
+        one step. Only the rows in `advance` change the state. For sequences, the states come as
+        the records of a `StateHistory`.
         """
         if first is None:
             return self._step(x, state, advance)
         x = tf.reshape(x, (*first.shape, x.shape[-1]))
         advance = None if advance is None else tf.reshape(advance, first.shape)
         outputs, after = getattr(self.cell, "unroll", self._unroll)(x, state, first, advance)
+        if self.window:
+            after = [to_record(after[0], first, advance)]
         return merge_axes(outputs), list(map(merge_axes, after))
 
     def _step(
@@ -107,7 +125,7 @@ class RecurrentCore:
             tf.reshape(part, (-1, *shape)) + start
             for part, shape, start in zip(state, self._shapes, origin, strict=True)
         ]
-        output, after = self.cell(x, tf.nest.pack_sequence_as(self._form, shaped))
+        output, after = _in_float32(self.cell(x, tf.nest.pack_sequence_as(self._form, shaped)))
         after = [
             flatten(new - start) for new, start in zip(tf.nest.flatten(after), origin, strict=True)
         ]
@@ -128,8 +146,20 @@ class RecurrentCore:
 
     def _initial(self, rows: int | tf.Tensor) -> Nest:
         if self._has_initial:
-            return self.cell.get_initial_state(rows)
+            return _in_float32(self.cell.get_initial_state(rows))
         return _zeros(self.cell.state_size, rows, top=True)
+
+
+def _has_dropout(layer: keras.Layer) -> bool:
+    names = (
+        ("rate",) if isinstance(layer, keras.layers.Dropout) else ("dropout", "recurrent_dropout")
+    )
+    rates = (getattr(layer, name, 0.0) for name in names)
+    return any(isinstance(rate, float) and rate > 0 for rate in rates)
+
+
+def _in_float32(tensors: Nest) -> Nest:
+    return tf.nest.map_structure(lambda x: tf.cast(x, tf.float32), tensors)
 
 
 def _zeros(size: Any, rows: int | tf.Tensor, top: bool = False) -> Nest:

@@ -28,6 +28,13 @@ class NetworkSettings:
     memory_cell: str | None
     nlstm: int
     memory_layers: int
+    memory_window: int
+    memory_heads: int
+    impala_width: float
+    embedding_size: int | None
+    integer_inputs: bool
+    exact_layers: bool
+    precision: str | None
     num_experts: int
     expert_key: int | str
 

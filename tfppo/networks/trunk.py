@@ -9,8 +9,11 @@ import tensorflow as tf
 
 from tfppo.errors import UsageError
 from tfppo.networks.layer import Layer
-from tfppo.networks.preprocessor import PROBE_ROWS, Preprocessor
+from tfppo.networks.preprocessor import PROBE_ROWS, Preprocessor, integers_for
 from tfppo.networks.recurrent import RecurrentCore, State
+from tfppo.networks.row_noise import DROPOUT_SEED
+from tfppo.networks.rowwise import Rowwise
+from tfppo.networks.user_network import UserNetwork
 
 Tensors = dict[str, tf.Tensor]
 
@@ -27,11 +30,17 @@ class Trunk(Layer):
         encoder: keras.Layer,
         cells: Iterable[keras.Layer],
         name: str,
+        exact_layers: bool,
     ) -> None:
         super().__init__(name=name)
-        self.inputs, self.encoder = inputs, encoder
+        self.inputs = inputs = integers_for(encoder.integer_keys, inputs)
+        self.encoder = encoder
         self._label = f"The network {getattr(encoder, 'label', '')}".strip()
-        outputs = encoder({key: preprocessor.blank() for key, preprocessor in inputs.items()})
+        outputs = encoder(self._blank())
+        self.rowwise = Rowwise(encoder, name, exact_layers)
+        if isinstance(encoder, UserNetwork):
+            self.rowwise.probe(self._blank(), encoder.label)
+            encoder.warn_of_added_losses()
         self._before_memory = set(outputs)
         self.memory, self.cores = [], []
         feeds_forward = name == "critic" and "features" not in outputs  # It gives the value itself.
@@ -41,13 +50,13 @@ class Trunk(Layer):
             self.cores.append(RecurrentCore(cell, outputs["features"].shape[-1]))
             outputs["features"] = tf.zeros((PROBE_ROWS, self.cores[-1].output_size))
         self.state_sizes = tuple(size for core in self.cores for size in core.state_sizes)
+        self.state_windows = tuple(c.window for c in self.cores for _ in c.state_sizes)
         self.built = True
 
     def example(self) -> Tensors:
         """The outputs for a few blank rows."""
-        blank = {key: preprocessor.blank() for key, preprocessor in self.inputs.items()}
         state = [tf.zeros((PROBE_ROWS, size)) for size in self.state_sizes]
-        return self._encode(blank, state, None, None, False)[0]
+        return self._remember(self.encoder(self._blank()), state, None, None)[0]
 
     def run(
         self,
@@ -59,17 +68,20 @@ class Trunk(Layer):
     ) -> tuple[Tensors, State]:
         """Each row's outputs and the state after it. See `RecurrentCore` for the arguments."""
         prepared = {key: prepare(observation[key]) for key, prepare in self.inputs.items()}
-        return self._encode(prepared, state, first, advance, training)
+        outputs = self.rowwise(prepared, observation.get(DROPOUT_SEED), training)
+        return self._remember(outputs, state, first, advance)
 
-    def _encode(
+    def _blank(self) -> Tensors:
+        return {key: preprocessor.blank() for key, preprocessor in self.inputs.items()}
+
+    def _remember(
         self,
-        prepared: Tensors,
+        encoded: Mapping[str, tf.Tensor],
         state: Sequence[tf.Tensor],
         first: tf.Tensor | None,
         advance: tf.Tensor | None,
-        training: bool,
     ) -> tuple[Tensors, State]:
-        outputs, states, after = dict(self.encoder(prepared, training=training)), iter(state), []
+        outputs, states, after = dict(encoded), iter(state), []
         for core in self.cores:
             before = list(itertools.islice(states, len(core.state_sizes)))
             outputs["features"], new = core(outputs["features"], before, first, advance)

@@ -3,7 +3,7 @@
 import inspect
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
 import keras
@@ -20,17 +20,22 @@ NetworkLike: TypeAlias = keras.Layer | Callable[..., Any]
 Inputs = Mapping[str, Preprocessor]
 Tensors = dict[str, tf.Tensor]
 
-#: Parts of the names of layers whose output, in training, is not a function of one row.
-_INEXACT = ("Dropout", "GaussianNoise", "Random")
-
 
 class UserNetwork(Layer):
-    """Gives a `NetworkLike` its inputs in the form that it takes, and names its outputs."""
+    """Gives the `network` of a `source` its inputs in the form it takes, and names its outputs.
 
-    def __init__(self, inputs: Inputs, network: NetworkLike) -> None:
+    It takes the inputs of the `integer_keys` as they are.
+    """
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        source: NetworkLike,
+        network: keras.Layer,
+        integer_keys: Collection[str],
+    ) -> None:
         super().__init__(name="encoder", autocast=False)
-        self.label = label(network)
-        self.network = network if isinstance(network, keras.Layer) else _make(network, inputs)
+        self.label, self.network, self.integer_keys = label(source), network, tuple(integer_keys)
         self._arrange = _wire(self.network, inputs)
         try:
             self.call({key: preprocessor.blank() for key, preprocessor in inputs.items()})
@@ -59,16 +64,8 @@ class UserNetwork(Layer):
             )
         return {name: _as_output(name, x) for name, x in outputs.items()}
 
-    def warn_if_inexact(self) -> None:
-        layers = private.sublayers(self.network)
-        for name in sorted({type(layer).__name__ for layer in layers if _is_inexact(layer)}):
-            warnings.warn(
-                f"The network's {name} layer makes a row's output depend on chance or on other "
-                "rows. The update then varies with microbatch_size, and the probability ratio "
-                "does not start at 1.",
-                stacklevel=2,
-            )
-        if any(map(private.has_added_losses, layers)):
+    def warn_of_added_losses(self) -> None:
+        if any(map(private.has_added_losses, private.sublayers(self.network))):
             warnings.warn(
                 "The network's activity regularisers and add_loss terms are ignored. Return what "
                 "they need as an output, and pass a loss term in losses=.",
@@ -82,7 +79,9 @@ def cause_of(error: Exception) -> str:
     return f"{type(error).__name__}: {brief(cause, 500)}"
 
 
-def _make(function: Callable[..., Any], inputs: Inputs) -> keras.Layer:
+def make_network(function: NetworkLike, inputs: Inputs) -> keras.Layer:
+    if isinstance(function, keras.Layer):
+        return function
     if not callable(function):
         raise UsageError(
             f"The network must be a Keras model, or a function that makes one, not {function!r}."
@@ -155,13 +154,6 @@ def _unwrap(inputs: Mapping[str, Any]) -> Any:
 def _listed(inputs: Inputs) -> str:
     shapes = (f"{key} {list(map(int, each.prepared_shape))}" for key, each in inputs.items())
     return brief(", ".join(shapes), 400)
-
-
-def _is_inexact(layer: keras.Layer) -> bool:
-    if isinstance(layer, keras.layers.BatchNormalization):
-        return layer.trainable  # A frozen one uses its stored moments.
-    is_random = any(word in base.__name__ for base in type(layer).__mro__ for word in _INEXACT)
-    return is_random and getattr(layer, "rate", 1) > 0
 
 
 def _as_output(name: str, x: tf.Tensor) -> tf.Tensor:

@@ -10,16 +10,17 @@ import tensorflow as tf
 from tfppo.backend import graphs
 from tfppo.maths.loops import Nest, loop
 from tfppo.networks.policy import Policy
+from tfppo.networks.recurrent import State
+from tfppo.networks.state_history import StateHistory
 from tfppo.ppo import terms, user_terms
 from tfppo.ppo.hyperparameters import Hyperparameters
+from tfppo.ppo.recompute import Gradient, differentiate, through_time
 from tfppo.ppo.terms import LossTerm, Outputs, Tensors
 from tfppo.ppo.weights import Weighting, row_counts
 from tfppo.rollout import Rollout
-from tfppo.rollouts.batches import BatchSettings, BatchSizes
+from tfppo.rollouts.batches import BatchSettings, BatchSizes, in_segments
 from tfppo.rollouts.buffer import Buffer
-
-#: The gradient by trainable variable, and each named value's sum over the rows, [experts].
-Gradient = tuple[list[tf.Tensor], Tensors]
+from tfppo.rollouts.sweep import forward_rows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +32,7 @@ class LossSettings:
 
 
 class Loss:
-    """PPO's terms and the user's `extra_terms`, on the rows of `buffer`."""
+    """An `objective`, the entropy, the value loss and any `extra_terms`, on a buffer's rows."""
 
     def __init__(
         self,
@@ -41,7 +42,9 @@ class Loss:
         weighting: Weighting,
         settings: LossSettings,
         batches: BatchSettings,
+        objective: type[terms.Objective] = terms.Surrogate,
     ) -> None:
+        self._objective = objective
         self.policy, self.buffer, self.weighting = policy, buffer, weighting
         self._extra_terms, self._settings, self.batches = extra_terms, settings, batches
         self._known_names: list[str] = []
@@ -64,24 +67,34 @@ class Loss:
         totals: tf.Tensor,
         hyperparameters: Hyperparameters,
         any_size: bool = False,
+        variables: Sequence[keras.Variable] | None = None,
     ) -> Gradient:
         """This worker's share of the gradient and statistics of the chunks `order[start:stop]`.
 
-        Unless `any_size`, they are at most a minibatch.
+        Unless `any_size`, they are at most a minibatch. The `variables` are the trainable ones.
         """
-        sizes, variables = self.sizes, self.policy.trainable_variables
+        sizes, buffer = self.sizes, self.buffer
+        variables = self.policy.trainable_variables if variables is None else variables
+        sources = [variable.value for variable in variables]
+        nothing = list(map(_zeros_like, variables)), self.no_sums()
+        keys = [key for key in buffer if key != "valid" and not key.startswith("state/")]
+
+        def loss_of(segment: Tensors, state: State) -> tuple[tf.Tensor, Tensors, State]:
+            rows = Rollout.from_keys(buffer.take(segment["rows"], keys))
+            rows = rows.replace(valid=segment["valid"], state=tuple(state))
+            outputs, history = self._outputs(rows, sizes.segment)
+            return *self.share(rows, outputs, totals, hyperparameters), history.last()
 
         def microbatch(start: tf.Tensor) -> Gradient:
             places = start + tf.range(sizes.microbatch)
             chunks = tf.gather(order, tf.minimum(places, sizes.chunks - 1))
-            keys = self.buffer.chunks(chunks, sizes.length, list(self.buffer), fill=True)
-            keys["valid"] &= tf.tile(places < stop, [sizes.length])
-            with tf.GradientTape(watch_accessed_variables=False) as tape:
-                sources = [variable.value for variable in variables]
-                tape.watch(sources)
-                loss, sums = self.share(Rollout.from_keys(keys), totals, hyperparameters)
-            gradient = tape.gradient(loss, sources, unconnected_gradients="zero") if sources else []
-            return list(map(tf.convert_to_tensor, gradient)), sums
+            rows, valid = buffer.chunk_rows(chunks, sizes.length, fill=True)
+            state = buffer.chunk_states(chunks, rows[0])
+            whole = {"rows": rows, "valid": valid & (places < stop)}
+            segments = {key: in_segments(x, sizes.segment) for key, x in whole.items()}
+            if sizes.segment < sizes.length:
+                return through_time(loss_of, segments, state, sources, nothing)
+            return differentiate(loss_of, {k: x[0] for k, x in segments.items()}, state, sources)[0]
 
         if sizes.microbatch == sizes.minibatch and not any_size:
             return microbatch(start)
@@ -89,11 +102,10 @@ class Loss:
         def accumulate(start: tf.Tensor, total: Gradient) -> Nest:
             return start + sizes.microbatch, tf.nest.map_structure(tf.add, total, microbatch(start))
 
-        nothing = list(map(_zeros_like, variables)), self.no_sums()
         return loop(lambda start, _: start < stop, accumulate, (start, nothing))[1]
 
     def share(
-        self, rows: Rollout, totals: tf.Tensor, hyperparameters: Hyperparameters
+        self, rows: Rollout, outputs: Outputs, totals: tf.Tensor, hyperparameters: Hyperparameters
     ) -> tuple[tf.Tensor, Tensors]:
         """These rows' share of their minibatch's loss, Σ coef[expert] × mask × value / N[expert].
 
@@ -102,7 +114,7 @@ class Loss:
         rows = rows.replace(
             extras=rows.extras | {"advantage": self.weighting.advantages(rows, totals)}
         )
-        values = self._values(rows, self._outputs(rows), hyperparameters.cliprange)
+        values = self._values(rows, outputs, hyperparameters.cliprange)
         coefficients = {
             "policy_loss": hyperparameters.policy_coef,
             "policy_entropy": -hyperparameters.entropy_coef,
@@ -124,7 +136,7 @@ class Loss:
     def _names(self) -> list[str]:
         if not self._known_names:
             names = [
-                *terms.Surrogate.names(self.policy.ratio_groups),
+                *self._objective.names(self.policy.ratio_groups),
                 "policy_entropy",
                 "value_loss",
             ]
@@ -141,19 +153,15 @@ class Loss:
 
         return self.policy.suits_xla and (not self._extra_terms or graphs.suits_xla(run_terms))
 
-    def _outputs(self, rows: Rollout) -> Outputs:
-        first = tf.reshape(rows.first, (self.sizes.length, -1))
-        forward = self.policy.forward(
-            rows.observation, rows.state, first, rows.active, training=True
-        )
-        distribution = self.policy.distribution(forward.parameters, rows.action_mask)
-        return Outputs(distribution, forward.value, forward.features, forward.extras)
+    def _outputs(self, rows: Rollout, steps: int) -> tuple[Outputs, StateHistory]:
+        forward, history = forward_rows(self.policy, rows, steps, list(rows.state), training=True)
+        return Outputs.of(self.policy, forward, rows.action_mask), history
 
     def _values(self, rows: Rollout, outputs: Outputs, cliprange: tf.Tensor) -> Tensors:
         value_cliprange = cliprange if self._settings.clip_value else None
         values: Tensors = {}
         ours: list[LossTerm] = [
-            terms.Surrogate(self.policy.ratio_groups, cliprange),
+            self._objective(self.policy.ratio_groups, cliprange),
             terms.entropy,
             terms.ValueLoss(self.policy.value_units, value_cliprange, self._settings.huber_delta),
         ]

@@ -1,7 +1,7 @@
 """Chooses the largest microbatch whose working memory fits a budget, by measuring it.
 
-Working memory is what one microbatch's gradient takes beyond what the process holds anyway: the
-weights, the optimiser and the buffer are not part of it.
+Working memory is what one microbatch takes beyond what the process holds anyway: the weights, the
+optimiser and the buffer are not part of it.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ from tfppo.errors import UsageError
 from tfppo.networks.policy import Policy
 from tfppo.ppo.hyperparameters import Hyperparameters, LiveSettings
 from tfppo.ppo.learner import make_loss
-from tfppo.ppo.loss import Gradient
+from tfppo.ppo.recompute import Gradient
 from tfppo.rollouts.batches import BatchSettings, BatchSizes
 from tfppo.rollouts.collector import first_capacity
 from tfppo.rollouts.layout import make_buffers
@@ -47,15 +47,17 @@ def fit(
     for name, policy in policies.items():
         shape = first_capacity(envs, config), envs.time_steps[name].lanes
         sizes = BatchSizes.of(config.select(BatchSettings), *shape, bool(policy.state_sizes))
-        measure = functools.partial(working_memory, policy, config, losses[name], sizes.length)
-        chunks, used = largest(measure, sizes.minibatch, budget)
+        measure = functools.partial(
+            working_memory, policy, config, losses[name], sizes.length, lanes=shape[1]
+        )
+        most = sizes.minibatch * sizes.length
+        rows, used = largest(measure, most, budget, sizes.length)
         if used > budget:
-            shorter = ", or set a shorter --chunk_length" if sizes.length > 1 else ""
             raise UsageError(
-                f"--memory_budget={_megabytes(budget)} is too small: the smallest microbatch, of "
-                f"{sizes.length} row(s), needs {_megabytes(used)}. Raise it{shorter}."
+                f"--memory_budget={_megabytes(budget)} is too small: a microbatch of one row needs "
+                f"{_megabytes(used)}, most of it for the gradient. Raise it."
             )
-        choices.append((chunks == sizes.minibatch, chunks * sizes.length, used))
+        choices.append((rows == most, rows, used))
     whole = all(choice[0] for choice in choices)
     _, rows, used = max(choices) if whole else min(choices)
     report = (
@@ -65,15 +67,19 @@ def fit(
     return config.replace(microbatch_size=rows), report
 
 
-def largest(measure: Callable[[int], int], most: int, budget: int) -> tuple[int, int]:
+def largest(
+    measure: Callable[[int], int], most: int, budget: int, unit: int = 1
+) -> tuple[int, int]:
     """A size up to `most`, near the largest that `measure` finds within `budget`, and its memory.
 
-    Memory is close to linear in the size, so the last two trials say where to try next.
+    Memory is close to linear in the size, so the last two trials say where to try next. A size
+    beyond one `unit` is a multiple of it.
     """
     size, used, ceiling, slope = 1, measure(1), most, 0.0
     while used <= budget:
         room = 0.95 * (budget - used) / slope if slope > 0 else most
         trial = int(min(ceiling, max(16, _GROWTH * size), size + room))
+        trial -= trial % unit if trial > unit else 0
         if trial < min(1.1 * size, most) or trial == size:
             break
         needed = measure(trial)
@@ -86,10 +92,15 @@ def largest(measure: Callable[[int], int], most: int, budget: int) -> tuple[int,
 
 
 def working_memory(
-    policy: Policy, config: Config, losses: Sequence[object], length: int, chunks: int
+    policy: Policy, config: Config, losses: Sequence[object], length: int, rows: int, lanes: int = 1
 ) -> int:
-    """The peak bytes of the real gradient program, on a microbatch of blank rows."""
-    config = config.replace(nsteps=length, nminibatches=1, microbatch_size=chunks * length)
+    """The peak bytes of the real programs, on a microbatch of blank `rows` in chunks of `length`.
+
+    The gradient takes more than the value pass and than acting, except that acting holds the whole
+    window of each of its `lanes`.
+    """
+    chunks = max(1, rows // length)
+    config = config.replace(nsteps=length, nminibatches=1, microbatch_size=rows)
     execution = config.select(Execution)
     loss = make_loss(policy, make_buffers(policy, length, chunks)[0], config, losses)
     totals = tf.ones((4, len(policy.experts)), tf.float64)
@@ -106,6 +117,14 @@ def working_memory(
     peak = _peak_of(run)
     for variable, value in zip(policy.non_trainable_variables, before, strict=True):
         variable.assign(value)  # A user's batch normalisation has just seen blank rows.
+    if any(policy.state_windows):
+        inputs = tf.nest.map_structure(tf.constant, policy.examples(min(rows, lanes)))
+        state = [inputs[f"state_{i}"] for i in range(len(policy.state_sizes))]
+        step = functools.partial(
+            Program(lambda x, state: policy.forward(x, state)[:3]), inputs, state
+        )
+        step()
+        peak = max(peak, _peak_of(step))
     return peak
 
 

@@ -4,6 +4,7 @@ A term gives a value per row and never takes a mean. The core applies the row we
 any term is exact in microbatches and over workers.
 """
 
+import abc
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
@@ -12,6 +13,7 @@ import tensorflow as tf
 
 from tfppo.distributions import ActionDistribution
 from tfppo.maths import losses
+from tfppo.networks.policy import ForwardPass, Policy
 from tfppo.rollout import Rollout
 
 Tensors = dict[str, tf.Tensor]
@@ -28,6 +30,13 @@ class Outputs:
     features: tf.Tensor | None
     #: The other entries of the dicts that the user's networks return.
     extras: Mapping[str, tf.Tensor]
+    #: The policy that gave them.
+    policy: Policy
+
+    @classmethod
+    def of(cls, policy: Policy, forward: ForwardPass, mask: tf.Tensor | None) -> "Outputs":
+        distribution = policy.distribution(forward.parameters, mask)
+        return cls(distribution, forward.value, forward.features, forward.extras, policy)
 
 
 #: From flat rows and the outputs for them to named values, each [rows].
@@ -35,11 +44,23 @@ LossTerm: TypeAlias = Callable[[Rollout, Outputs], Mapping[str, tf.Tensor]]
 
 
 @dataclasses.dataclass(frozen=True)
-class Surrogate:
-    """The clipped policy loss, and how far the policy has moved, in all and by ratio group."""
+class Objective(abc.ABC):
+    """The term that gives the `policy_loss`, and any values that are only logged."""
 
     groups: Mapping[str, slice]
     cliprange: tf.Tensor
+
+    @staticmethod
+    @abc.abstractmethod
+    def names(groups: Mapping[str, slice]) -> list[str]:
+        """Those of its values. `target_kl` reads `approxkl`, which must be among them."""
+
+    @abc.abstractmethod
+    def __call__(self, rows: Rollout, outputs: Outputs) -> Tensors: ...
+
+
+class Surrogate(Objective):
+    """The clipped policy loss, and how far the policy has moved, in all and by ratio group."""
 
     @staticmethod
     def names(groups: Mapping[str, slice]) -> list[str]:

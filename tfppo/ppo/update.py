@@ -16,9 +16,10 @@ from tfppo.maths.loops import loop
 from tfppo.ppo import rollout_moments
 from tfppo.ppo.cluster import Cluster
 from tfppo.ppo.hyperparameters import Hyperparameters
-from tfppo.ppo.loss import Gradient, Loss
+from tfppo.ppo.loss import Loss
 from tfppo.ppo.metrics import UpdateMetrics, is_finite
 from tfppo.ppo.optimizer import Optimizer
+from tfppo.ppo.recompute import Gradient
 from tfppo.ppo.rollout_moments import Moments
 from tfppo.ppo.weights import row_counts
 from tfppo.rollouts.value_pass import ValuePass

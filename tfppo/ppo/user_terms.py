@@ -119,18 +119,16 @@ def example(policy: Policy, layout: Layout, count: int) -> tuple[Rollout, Output
     """The first `count` of a few plausible rows, and the policy's outputs for them."""
     inputs = {name: tf.constant(x[:count]) for name, x in policy.examples(_ROWS).items()}
     state = [inputs[f"state_{i}"] for i in range(len(policy.state_sizes))]
-    forward = policy.forward(inputs, state)
-    distribution = policy.distribution(forward.parameters, inputs.get("action_mask"))
+    outputs = Outputs.of(policy, policy.forward(inputs, state), inputs.get("action_mask"))
     rng, keys = np.random.default_rng(0), {}
     for key, (shape, dtype) in layout.items():
         is_float = np.dtype(dtype).kind == "f"
         values = rng.uniform(0.1, 1, (_ROWS, *shape)) if is_float else np.zeros((_ROWS, *shape))
         keys[key] = tf.constant(values[:count].astype(dtype))
     keys |= {f"observation/{name}": inputs[name] for name in policy.spec.inputs}
-    keys |= {f"action/{kind}": x for kind, x in distribution.mode().items()}
+    keys |= {f"action/{kind}": x for kind, x in outputs.distribution.mode().items()}
     keys |= dict.fromkeys(("valid", "active"), tf.ones(count, bool))
     keys |= {"action_mask": inputs["action_mask"]} if "action_mask" in inputs else {}
-    outputs = Outputs(distribution, forward.value, forward.features, forward.extras)
     return Rollout.from_keys(keys), outputs
 
 

@@ -15,6 +15,8 @@ from tfppo.envs.spec import Spec
 from tfppo.envs.time_step import TimeStep
 from tfppo.errors import brief
 from tfppo.networks.policy import Policy
+from tfppo.networks.row_noise import DROPOUT_SEED, draw_seeds
+from tfppo.networks.weights_copy import WeightsCopy
 from tfppo.resources import row_bytes
 from tfppo.rollouts.batches import ceil_div
 
@@ -41,9 +43,10 @@ class Actor(Protocol):
 
 
 class PolicyActor:
-    """The `Actor` for batches of `rows`, at most `microbatch` at a time, or of any size if None.
+    """The `Actor` for batches of any size, at most `microbatch` rows at a time.
 
-    Its outputs also hold the sample, under the buffer's keys.
+    One that collects has batches of `rows`, and applies any dropout. Its outputs also hold what it
+    drew, under the buffer's keys. It may act with other `weights` than the policy's own.
     """
 
     def __init__(
@@ -53,11 +56,13 @@ class PolicyActor:
         seeds: np.random.SeedSequence,
         rows: int | None = None,
         microbatch: int | None = None,
+        weights: WeightsCopy | None = None,
     ) -> None:
         self.policy, self.spec, self.rng = policy, policy.spec, np.random.default_rng(seeds)
         self.state_sizes = policy.state_sizes[policy.actor_states]
-        self._execution, self._rows = execution, rows
-        self._piece = rows and ceil_div(rows, ceil_div(rows, microbatch or rows))
+        self._execution, self._rows, self._weights = execution, rows, weights
+        self._piece = ceil_div(rows, ceil_div(rows, microbatch or rows)) if rows else microbatch
+        self._drops = bool(rows and policy.has_dropout)
         #: By whether they are deterministic, and by the width of the mask.
         self._functions: dict[tuple[bool, int], ArrayFunction] = {}
         self._lite: list[lite.LiteFunction] = []
@@ -66,7 +71,7 @@ class PolicyActor:
     def refresh(self) -> None:
         self._noise = iter(())
         for function in self._lite:
-            function.refresh()
+            function.refresh(self._weights and self._weights.by_variable)
 
     def decide(self, inputs: Mapping[str, np.ndarray], deterministic: bool) -> Arrays:
         kind = deterministic, inputs[MASK].shape[1]
@@ -74,7 +79,11 @@ class PolicyActor:
             self._functions[kind] = self._compile(*kind)
         if not deterministic:
             inputs = {**inputs, **(next(self._noise, {}) or self._draw(len(inputs[MASK])))}
-        return self._functions[kind](inputs)
+        if not self._drops:
+            return self._functions[kind](inputs)
+        seeds = draw_seeds(self.rng, len(inputs[MASK]))
+        outputs = self._functions[kind]({**inputs, DROPOUT_SEED: seeds})
+        return outputs | {f"observation/{DROPOUT_SEED}": seeds}
 
     def _draw(self, rows: int) -> Arrays:
         """Draws noise for many steps at once where the batch size is fixed. Returns the first."""
@@ -91,6 +100,8 @@ class PolicyActor:
         noise_layout = None if deterministic else policy.noise_layout
         if noise_layout:
             layout |= {kind: (shape, np.float32) for kind, shape in noise_layout.shapes.items()}
+        if self._drops:
+            layout[DROPOUT_SEED] = (), np.int64
         specs = programs.tensor_specs(layout, self._piece)
 
         def decide(inputs: Tensors) -> Tensors:
@@ -98,16 +109,17 @@ class PolicyActor:
             sample = {f"action/{kind}": x for kind, x in decision.sample.items()}
             return decision.outputs | sample
 
+        with_weights = self._weights.applied_to(decide) if self._weights else decide
         function = None
         if execution.eager:
-            function = programs.on_arrays(decide, specs)
+            function = programs.on_arrays(with_weights, specs)
         elif self._piece and execution.host_actor:
             function = self._to_lite(decide, specs)
         if function is None:
             xla = bool(self._piece) and execution.uses_xla(lambda: policy.suits_xla)
-            function = programs.traced_once(decide, specs, xla=xla)
-        if self._rows and self._piece and self._piece < self._rows:
-            return functools.partial(_in_pieces, function, self._rows, self._piece)
+            function = programs.traced_once(with_weights, specs, xla=xla)
+        if self._piece and self._piece != self._rows:
+            return functools.partial(_in_pieces, function, self._piece)
         return function
 
     def _to_lite(
@@ -132,6 +144,7 @@ class PolicyActor:
             )
             return None
         self._lite.append(function)
+        function.refresh(self._weights and self._weights.by_variable)
         return function
 
 
@@ -182,14 +195,10 @@ def stray_task(
     return None
 
 
-def _in_pieces(
-    function: ArrayFunction, rows: int, size: int, inputs: Mapping[str, np.ndarray]
-) -> Arrays:
-    """The last piece overlaps the one before it, so that all have the same size."""
-    outputs: Arrays = {}
-    for start in [*range(0, rows - size, size), rows - size]:
-        piece = function({name: array[start : start + size] for name, array in inputs.items()})
-        for name, values in piece.items():
-            whole = outputs.setdefault(name, np.empty((rows, *values.shape[1:]), values.dtype))
-            whole[start : start + size] = values
-    return outputs
+def _in_pieces(function: ArrayFunction, size: int, inputs: Mapping[str, np.ndarray]) -> Arrays:
+    """The last piece is filled up with copies of its last row, so that all have the same size."""
+    rows, pieces = len(inputs[MASK]), []
+    for start in range(0, rows, size):
+        some = np.minimum(np.arange(start, start + size), rows - 1)
+        pieces.append(function({name: array[some] for name, array in inputs.items()}))
+    return {name: np.concatenate([piece[name] for piece in pieces])[:rows] for name in pieces[0]}

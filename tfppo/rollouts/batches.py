@@ -8,6 +8,7 @@ import dataclasses
 from typing import TypeVar
 
 import numpy as np
+import tensorflow as tf
 
 #: With whole episodes, much of the buffer is padding: this many chunks at a time skip most of it.
 _EPISODE_MICROBATCH = 256
@@ -28,13 +29,15 @@ class BatchSettings:
 
 @dataclasses.dataclass(frozen=True)
 class BatchSizes:
-    """The static sizes for one buffer shape. All but `length` count chunks."""
+    """The static sizes for one buffer shape. All but `length` and `segment` count chunks."""
 
     length: int
     chunks: int
     #: The most in any minibatch, and the number in every microbatch.
     minibatch: int
     microbatch: int
+    #: The steps of a chunk in one pass. It is less than `length` if even one chunk is too large.
+    segment: int
 
     @classmethod
     def of(
@@ -50,7 +53,8 @@ class BatchSizes:
             microbatch = max(1, settings.microbatch_size // length)
         else:
             microbatch = _EPISODE_MICROBATCH if settings.nepisodes else minibatch
-        return cls(length, chunks, minibatch, min(microbatch, minibatch))
+        segment = ceil_div(length, ceil_div(length, settings.microbatch_size or length))
+        return cls(length, chunks, minibatch, min(microbatch, minibatch), segment)
 
     def minibatches(self, settings: BatchSettings, count: int) -> int:
         """How many minibatches `count` chunks make. None of them is empty."""
@@ -62,6 +66,14 @@ class BatchSizes:
 def ceil_div(a: Count, b: int) -> Count:
     """For an integer or a tensor."""
     return (a + b - 1) // b  # type: ignore[operator, return-value]
+
+
+def in_segments(x: tf.Tensor, segment: int) -> tf.Tensor:
+    """From [length, chunks] to [segments, rows]. The last is filled up with copies, or False."""
+    if missing := -x.shape[0] % segment:
+        filling = tf.zeros_like(x[-1:]) if x.dtype == tf.bool else x[-1:]
+        x = tf.concat([x, tf.tile(filling, [missing, 1])], axis=0)
+    return tf.reshape(x, (-1, segment * x.shape[1]))
 
 
 def occupied_chunks(valid: np.ndarray, length: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -29,6 +29,8 @@ class Buffer:
         self._device = device
         self._variables: dict[str, tf.Variable] = {}
         self._dtypes: dict[str, tf.DType] = {}
+        #: The state before each chunk, for a policy whose rows do not each keep theirs.
+        self.starts: Buffer | None = None
         #: How often `write` has been called, by key.
         self.writes: collections.Counter[str] = collections.Counter()
 
@@ -147,6 +149,10 @@ class Buffer:
         written = np.repeat(np.arange(self.capacity)[:, None] < self.size, self.lanes, axis=1)
         return written & self["valid"].numpy() if "valid" in self else written
 
+    def valid_counts(self) -> tf.Tensor:
+        """[lanes]: how many rows each has. It also works inside a program."""
+        return tf.reduce_sum(tf.cast(self["valid"], tf.int32), axis=0)
+
     def summary(self, keys: str | Iterable[str] | None = None) -> dict[str, dict[str, float]]:
         """The `mean`, `std`, `min` and `max` of the `keys`, or of all, over the valid rows."""
         keys = [keys] if isinstance(keys, str) else keys
@@ -186,24 +192,28 @@ class Buffer:
             }
         return {key: self._narrowed(key, values) for key, values in taken.items()}
 
-    def chunks(
-        self, chunks: tf.Tensor, length: int, keys: Collection[str], *, fill: bool = False
-    ) -> dict[str, tf.Tensor]:
-        """The rows of some chunks, flat and time-major. Of the state, only each chunk's first.
+    def chunk_rows(
+        self, chunks: tf.Tensor, length: int, *, fill: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The numbers of the rows of some chunks, and which of them hold data: [length, chunks].
 
-        With `fill`, padding shows a copy of a real row, though not as `valid`. Whatever is computed
-        from it is then finite, which matters because 0 × NaN is NaN.
+        With `fill`, a real row stands in for each that does not. Whatever is computed from it is
+        then finite, which matters because 0 × NaN is NaN.
         """
         time = chunks // self.lanes * length + tf.range(length)[:, None]
         rows = tf.minimum(time, self.capacity - 1) * self.lanes + chunks % self.lanes
-        rows, taken = tf.reshape(rows, [-1]), {}
+        flat = tf.reshape(rows, [-1])
+        valid = self.take(flat, ["valid"])["valid"] & tf.reshape(time < self.capacity, [-1])
         if fill:
-            valid = self.take(rows, ["valid"])["valid"] & tf.reshape(time < self.capacity, [-1])
-            real = tf.gather(rows, tf.argmax(tf.cast(valid, tf.int32), output_type=tf.int32))
-            rows, taken["valid"] = tf.where(valid, rows, real), valid
-        states = [key for key in keys if key.startswith("state/")]
-        others = [key for key in keys if key not in states and key not in taken]
-        return taken | self.take(rows, others) | self.take(rows[: chunks.shape[0]], states)
+            real = tf.gather(flat, tf.argmax(tf.cast(valid, tf.int32), output_type=tf.int32))
+            flat = tf.where(valid, flat, real)
+        return tf.reshape(flat, rows.shape), tf.reshape(valid, rows.shape)
+
+    def chunk_states(self, chunks: tf.Tensor, first_rows: tf.Tensor) -> list[tf.Tensor]:
+        """The recurrent state before each of some chunks."""
+        source, rows = (self, first_rows) if self.starts is None else (self.starts, chunks)
+        taken = source.take(rows, [key for key in source if key.startswith("state/")])
+        return list(Rollout.from_keys(taken).state)
 
     def _widened(self, key: str, values: ArrayLike) -> ArrayLike:
         return tf.cast(values, tf.int64) if self._dtypes[key] == tf.int32 else values

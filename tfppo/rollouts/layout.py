@@ -1,9 +1,12 @@
 """The keys of a policy's buffer."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tfppo.envs.spec import Spec
 from tfppo.networks.policy import Policy
+from tfppo.networks.row_noise import DROPOUT_SEED
 from tfppo.resources import Layout, require_rollout_memory, row_bytes
 from tfppo.rollouts.buffer import Buffer
 
@@ -14,10 +17,16 @@ _CHEAP_BYTES = 16 * 2**20
 
 
 def make_buffers(
-    policy: Policy, capacity: int, lanes: int, device: str | None = None
+    policy: Policy, capacity: int, lanes: int, device: str | None = None, acts: bool = True
 ) -> tuple[Buffer, Buffer]:
-    """The buffer for a policy's rows, and one for the observations that rows bootstrap from."""
-    layout = row_layout(policy)
+    """The buffer for a policy's rows, and one for the observations that rows bootstrap from.
+
+    Rows keep their recurrent state if the policy `acts` on them and `keeps_states`. Otherwise the
+    value pass computes the state before each chunk.
+    """
+    layout, states = row_layout(policy), _state_layout(policy.state_sizes)
+    by_row = acts and keeps_states(policy)
+    layout = {key: form for key, form in layout.items() if by_row or key not in states}
     require_rollout_memory(row_bytes(layout), capacity, lanes)
     task = [policy.task_element()[0]] if len(policy.experts) > 1 else []
     seen = {
@@ -30,7 +39,16 @@ def make_buffers(
         buffer.register(key, *form)
     for key, form in {**seen, "row": ((), np.int64)}.items():
         bootstraps.register(key, *form)
+    if states and not by_row:
+        buffer.starts = Buffer(1, lanes, device=device)
+        for key, form in states.items():
+            buffer.starts.register(key, *form)
     return buffer, bootstraps
+
+
+def keeps_states(policy: Policy) -> bool:
+    """Whether rows keep their state. A window of past steps would be copied into each."""
+    return not any(policy.state_windows)
 
 
 def row_layout(policy: Policy) -> Layout:
@@ -41,7 +59,7 @@ def row_layout(policy: Policy) -> Layout:
         numbers.append("normalized_value")
     return {
         **decision_layout(policy),
-        **{f"state/{i}": ((size,), np.float32) for i, size in enumerate(policy.state_sizes)},
+        **_state_layout(policy.state_sizes),
         **dict.fromkeys(_FLAGS, ((), bool)),
         "expert": ((), np.int64),
         "log_prob": ((len(policy.ratio_groups),), np.float32),
@@ -58,10 +76,17 @@ def decision_layout(policy: Policy) -> Layout:
         "action/discrete": (actions.heads, np.int64),
         "action/continuous": (actions.size, np.float32),
     }
-    for i, size in enumerate(policy.state_sizes[policy.actor_states]):
-        vectors[f"state/{i}"] = size, np.float32
     layout = {f"observation/{name}": form for name, form in spec.layout.items()}
-    return layout | {key: ((size,), dtype) for key, (size, dtype) in vectors.items() if size}
+    if policy.has_dropout:
+        layout[f"observation/{DROPOUT_SEED}"] = (), np.int64
+    layout |= {key: ((size,), dtype) for key, (size, dtype) in vectors.items() if size}
+    if keeps_states(policy):
+        layout |= _state_layout(policy.state_sizes[policy.actor_states])
+    return layout
+
+
+def _state_layout(sizes: Sequence[int]) -> Layout:
+    return {f"state/{i}": ((size,), np.float32) for i, size in enumerate(sizes)}
 
 
 def extras_layout(spec: Spec) -> Layout:

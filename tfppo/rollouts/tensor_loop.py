@@ -9,6 +9,8 @@ from tfppo.envs.spaces import MASK, assemble
 from tfppo.errors import EnvError
 from tfppo.maths.loops import Nest, scan, where_rows
 from tfppo.networks.policy import Policy
+from tfppo.networks.row_noise import DROPOUT_SEED
+from tfppo.rollouts.layout import keeps_states
 from tfppo.tensor.env import TensorEnv
 
 Tensors = dict[str, Nest]
@@ -38,11 +40,15 @@ class TensorLoop:
         """All that is random, [steps, ...]. It costs far less in bulk, and outside XLA."""
         seeds, shape = tf.random.split(seed, 3), (steps, self.lanes)
         starts = self.env.initial(seeds[0], steps * self.lanes)
-        return {
+        drawn = {
             "start": tf.nest.map_structure(lambda x: tf.reshape(x, (*shape, *x.shape[1:])), starts),
             "noise": self._noise.draw_stateless(seeds[1], shape),
             "seed": tf.random.split(seeds[2], steps),
         }
+        if self.policy.has_dropout:
+            seed = tf.random.fold_in(seeds[1], 2)
+            drawn[DROPOUT_SEED] = tf.random.stateless_uniform(shape, seed, 0, 2**31, tf.int64)
+        return drawn
 
     def run(self, carry: Tensors, drawn: Tensors) -> tuple[Tensors, Tensors]:
         """The last carry, and each step's `row` and the carry `after` it, before any reset."""
@@ -73,16 +79,21 @@ class TensorLoop:
     def _step(self, carry: Tensors, drawn: Tensors) -> tuple[Tensors, Tensors]:
         policy, seen = self.policy, self.observe(carry["env"])
         memory = {f"state_{i}": x for i, x in enumerate(carry["memory"])}
-        decision = policy.decide(self.stored(seen) | memory, self._noise.noise(drawn["noise"]))
+        seeds = {DROPOUT_SEED: drawn[DROPOUT_SEED]} if policy.has_dropout else {}
+        inputs = self.stored(seen) | memory | seeds
+        decision = policy.decide(inputs, self._noise.noise(drawn["noise"]))
         action = assemble(policy.spec.action_space, decision.action.values())
         state, reward, terminated = self.env.transition(carry["env"], action, drawn["seed"])
 
         reward, length = tf.cast(reward, tf.float32), carry["length"] + 1
         ended = episode_ends(terminated, False, length, self.time_limit)
         row = {"reward": reward, "terminated": terminated, "last": ended, "first": length == 1}
-        row |= {key if key == MASK else f"observation/{key}": x for key, x in seen.items()}
+        row |= {
+            key if key == MASK else f"observation/{key}": x for key, x in (seen | seeds).items()
+        }
         row |= {f"action/{kind}": x for kind, x in decision.sample.items()}
-        row |= {f"state/{i}": x for i, x in enumerate(carry["memory"])}
+        if keeps_states(policy):
+            row |= {f"state/{i}": x for i, x in enumerate(carry["memory"])}
 
         after = {"env": state, "return": carry["return"] + reward, "length": length}
         going_on = after | {"memory": decision.state}

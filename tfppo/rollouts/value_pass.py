@@ -6,19 +6,19 @@ from collections.abc import Hashable
 import numpy as np
 import tensorflow as tf
 
-from tfppo.backend import graphs, private
+from tfppo.backend import graphs
 from tfppo.backend.programs import Execution, Program
 from tfppo.maths import advantages
-from tfppo.maths.loops import in_pieces, loop, scan
+from tfppo.maths.loops import loop
 from tfppo.networks.normalizer import CLIP
-from tfppo.networks.policy import Policy
+from tfppo.networks.policy import ForwardPass, Policy
 from tfppo.networks.recurrent import State
+from tfppo.networks.state_history import StateHistory
 from tfppo.rollout import Rollout
-from tfppo.rollouts.batches import BatchSettings, BatchSizes, ceil_div
+from tfppo.rollouts.batches import BatchSettings, ceil_div
 from tfppo.rollouts.buffer import Buffer
 from tfppo.rollouts.estimator import ESTIMATES, Estimator
-
-_READ = ("observation", "action", "action_mask", "state", "first", "active")
+from tfppo.rollouts.sweep import Sweep
 
 
 class ValuePass:
@@ -37,8 +37,10 @@ class ValuePass:
         self.policy, self.buffer, self.bootstraps = policy, buffer, bootstraps
         self._estimator, self._gamma = estimator, gamma
         self._batches, self._execution = batches, execution
-        #: What each lane takes into the next rollout: its discounted return and its critic's state.
-        sizes = policy.state_sizes[policy.actor_states.stop :]
+        #: What each lane takes into the next rollout: its discounted return, and the parts of
+        #: the state that the actor has not stored.
+        self._stored = policy.actor_states.stop if buffer.starts is None else 0
+        sizes = policy.state_sizes[self._stored :]
         self._return = tf.Variable(tf.zeros(buffer.lanes), trainable=False)
         self._memory = [tf.Variable(tf.zeros((buffer.lanes, n)), trainable=False) for n in sizes]
         self.variables = [self._return, *self._memory]
@@ -56,6 +58,8 @@ class ValuePass:
 
     def complete(self, carried: np.ndarray) -> None:
         """Completes a new rollout. The first rows of the `carried` lanes keep their log_prob."""
+        if self.buffer.starts is not None:
+            self.buffer.starts.reserve(self._sweep().sizes.chunks // self.buffer.lanes)
         self._complete_program(carried, np.int64(self.bootstraps.size))
         self.remember(np.zeros(2, bool))
 
@@ -107,7 +111,7 @@ class ValuePass:
             expert = tf.clip_by_value(tf.cast(expert, tf.int64), 0, len(policy.experts) - 1)
             buffer.assign("expert", tf.reshape(expert, (buffer.capacity, buffer.lanes)))
         start = [tf.identity(state) for state in self._memory]
-        log_prob, value, next_value, after = self._evaluate(start)
+        log_prob, value, next_value, history = self._evaluate(start)
         keep = (tf.range(buffer.capacity) == 0)[:, None, None] & carried[:, None]
         buffer.assign("log_prob", tf.where(keep, buffer["log_prob"], log_prob))
         buffer.assign("value", value)
@@ -115,11 +119,21 @@ class ValuePass:
         if policy.values_drift:
             shift, scale = policy.value_units(buffer["expert"].value())
             buffer.assign("normalized_value", (value - shift) * scale)
-        for i, memory in enumerate(self._memory):
-            states = tf.concat([start[i][None], after[i]], axis=0)
-            before = tf.where(buffer["first"][..., None], 0.0, states[:-1])
-            buffer.assign(f"state/{policy.actor_states.stop + i}", before)
-            memory.assign(self._after_valid_rows(states))
+        if self._memory:
+            self._store_states(history[self._stored :])
+
+    def _store_states(self, history: StateHistory) -> None:
+        """Those before each row, or before each chunk, and those that the lanes go on with."""
+        buffer, lanes = self.buffer, tf.range(self.buffer.lanes)
+        store = buffer if buffer.starts is None else buffer.starts
+        stride = 1 if buffer.starts is None else self._sweep().sizes.length
+        time = tf.minimum(stride * tf.range(store.capacity), buffer.capacity - 1)
+        first = tf.gather(buffer["first"].value(), time)[..., None]
+        for i, before in enumerate(history.after(*tf.meshgrid(time - 1, lanes, indexing="ij"))):
+            store.assign(f"state/{self._stored + i}", tf.where(first, 0.0, before))
+        ends = history.after(buffer.valid_counts() - 1, lanes)
+        for memory, state in zip(self._memory, ends, strict=True):
+            memory.assign(state)
 
     def _estimate(self, keep: tf.Tensor, current: dict[str, tf.Tensor]) -> None:
         results = self._estimator(self.buffer.rollout().replace(**current))
@@ -128,8 +142,9 @@ class ValuePass:
             self.buffer.assign(key, tf.where(self.buffer["valid"], result, 0.0))
 
     def _evaluate_again(self) -> dict[str, tf.Tensor]:
-        states = self.buffer.rollout().state[self.policy.actor_states.stop :]
-        log_prob, value, next_value, _ = self._evaluate([state[0] for state in states])
+        lanes = tf.range(self.buffer.lanes)
+        start = self.buffer.chunk_states(lanes, lanes)[self._stored :]
+        log_prob, value, next_value, _ = self._evaluate(start)
         return {"current_log_prob": log_prob, "value": value, "next_value": next_value}
 
     def _normalize_rewards(self) -> None:
@@ -138,73 +153,41 @@ class ValuePass:
         # The sum looks back in time, and row -1 holds what the last rollout left.
         terms = tf.concat([self._return[None], reward], axis=0)[::-1]
         running = advantages.discounted_sum(terms, tf.pad(decay, [[1, 0], [0, 0]])[::-1])[::-1]
-        self._return.assign(self._after_valid_rows(running))
+        ends = tf.stack([self.buffer.valid_counts(), tf.range(self.buffer.lanes)], axis=1)
+        self._return.assign(tf.gather_nd(running, ends))
         self.buffer["running_return"].assign(running[1:])
         scaled = reward * self.policy.reward_normalizer.scale.value  # type: ignore[union-attr]
         self.buffer["reward"].assign(tf.clip_by_value(scaled, -CLIP, CLIP))
 
-    def _after_valid_rows(self, history: tf.Tensor) -> tf.Tensor:
-        """Of `history` [1 + time, lane, ...], each lane's entry after its last valid row."""
-        count = tf.reduce_sum(tf.cast(self.buffer["valid"], tf.int32), axis=0)
-        return tf.gather_nd(history, tf.stack([count, tf.range(self.buffer.lanes)], axis=1))
+    def _sweep(self) -> Sweep:
+        return Sweep(self.policy, self.buffer, self._batches)
 
-    def _evaluate(self, start: State) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, State]:
-        """Every row's log-probability, value, next value and the critic's state after it.
+    def _evaluate(self, start: State) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, StateHistory]:
+        """Every row's log-probability, value and next value, and the states along the way."""
+        policy, sweep = self.policy, self._sweep()
 
-        The actor starts each chunk from its stored state, as in the update. A separate critic
-        runs on from `start` through the whole lane.
-        """
-        buffer, policy = self.buffer, self.policy
-        batch = BatchSizes.of(
-            self._batches, buffer.capacity, buffer.lanes, bool(policy.state_sizes)
-        )
-        # Rows per pass beyond which a larger batch is no faster.
-        enough = 4096 if private.in_xla() else 256
-        rows = self._batches.microbatch_size or max(batch.minibatch * batch.length, enough)
-        rows = rows if policy.state_sizes else min(rows, enough)
-        sizes = [len(policy.ratio_groups), 1, *policy.state_sizes[policy.critic_states]]
-        keys = [key for key in buffer if key.partition("/")[0] in _READ]
-        width = buffer.lanes if policy.state_sizes else batch.chunks
+        def read(rows: Rollout, outputs: ForwardPass) -> tf.Tensor:
+            distribution = policy.distribution(outputs.parameters, rows.action_mask)
+            log_prob = distribution.log_prob(rows.action, policy.ratio_groups.values())
+            return tf.concat([log_prob, outputs.value[:, None]], axis=1)
 
-        def block(index: tf.Tensor, memory: list[tf.Tensor]) -> tf.Tensor:
-            """[length, width, sizes] for the chunks that start at one time."""
+        columns, history = sweep.run(read, len(policy.ratio_groups) + 1, start)
+        log_prob, value = columns[..., :-1], columns[..., -1]
+        next_value = self._next_values(value, history[policy.critic_states], sweep.rows)
+        return log_prob, value, next_value, history
 
-            def piece(lanes: tf.Tensor) -> tf.Tensor:
-                some = Rollout.from_keys(buffer.chunks(index * width + lanes, batch.length, keys))
-                state = [*some.state[policy.actor_states], *(tf.gather(m, lanes) for m in memory)]
-                first = tf.reshape(some.first, (batch.length, -1))
-                outputs = policy.forward(some.observation, state, first, some.active)
-                distribution = policy.distribution(outputs.parameters, some.action_mask)
-                log_prob = distribution.log_prob(some.action, policy.ratio_groups.values())
-                columns = [log_prob, outputs.value[:, None], *outputs.state[policy.critic_states]]
-                packed = tf.reshape(tf.concat(columns, axis=1), (batch.length, -1, sum(sizes)))
-                return tf.transpose(packed, (1, 0, 2))
-
-            return tf.transpose(in_pieces(piece, width, max(1, rows // batch.length)), (1, 0, 2))
-
-        def onwards(memory: list[tf.Tensor], index: tf.Tensor) -> tuple[State, tf.Tensor]:
-            packed = block(index, memory)
-            return tf.split(packed[-1], sizes, axis=1)[2 : 2 + len(memory)], packed
-
-        blocks = batch.chunks // width
-        packed = block(0, start) if blocks == 1 else scan(onwards, start, tf.range(blocks))[1]
-        packed = tf.reshape(packed, (-1, buffer.lanes, sum(sizes)))[: buffer.capacity]
-        log_prob, value, *after = tf.split(packed, sizes, axis=-1)
-        return log_prob, value[..., 0], self._next_values(value[..., 0], after, rows), after
-
-    def _next_values(self, value: tf.Tensor, after: list[tf.Tensor], rows: int) -> tf.Tensor:
+    def _next_values(self, value: tf.Tensor, history: StateHistory, rows: int) -> tf.Tensor:
         """The next row's value, except where `bootstraps` says what followed."""
         table, count = self.bootstraps, tf.cast(self._cut, tf.int32)
         size = min(rows, table.capacity, max(self.buffer.lanes, 16))
-        spare = value.shape.num_elements()
-        after = [tf.reshape(state, (spare, -1)) for state in after]
+        spare, lanes = value.shape.num_elements(), self.buffer.lanes
 
         def piece(i: tf.Tensor, next_value: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             entries = i * size + tf.range(size)
             taken = table.take(tf.minimum(entries, count - 1))
             row = tf.cast(taken.pop("row"), tf.int32)
             observation = Rollout.from_keys(taken).observation
-            state = [tf.gather(each, row) for each in after]
+            state = history.after(row // lanes, row % lanes)
             values = self.policy.forward(observation, state, actor=False).value
             row = tf.where(entries < count, row, spare)
             return i + 1, tf.tensor_scatter_nd_update(next_value, row[:, None], values)

@@ -55,7 +55,9 @@ class RolloutWriter:
         seen |= {"action_mask": time_step.mask} if time_step.spec.mask_size else {}
         self._copies = [(self._decisions[key], array) for key, array in seen.items()]
         self._copies.append((self._before.view("u1"), self._signals))
-        self._samples = [key for key in decisions if key.startswith("action/")]
+        self._states = [key for key in decisions if key.startswith("state/")]
+        #: What the actor drew.
+        self._samples = [key for key in decisions if key not in (*seen, *self._states)]
         #: The open rows, by buffer key, and under `lanes` whose they are.
         self.carried: Arrays = {}
 
@@ -88,8 +90,8 @@ class RolloutWriter:
             stage[step] = array
         for key in self._samples:
             self._decisions[key][step] = outputs[key]
-        for i, array in enumerate(state):
-            self._decisions[f"state/{i}"][step] = array
+        for key, array in zip(self._states, state, strict=False):
+            self._decisions[key][step] = array
 
     def note_outcome(self, running: np.ndarray | None) -> None:
         time_step, step = self.time_step, self._step

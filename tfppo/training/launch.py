@@ -112,7 +112,7 @@ def start_tensorflow(config: Config, insists: bool) -> int | None:
     If the run `insists` on the config's threads, it warns when it cannot have them.
     """
     width = max(config.hidden_sizes or (config.num_hidden,))
-    dense = config.network in ("mlp", "lstm", "gru")
+    dense = config.network in ("mlp", "lstm", "gru") and config.cell != "transformer"
     small = dense and config.rows_per_pass * width**2 < _SMALL_PRODUCT
     default = 1 if small else max(1, resources.cores() // config.num_workers)
     threads = startup.start(config.threads, default, config.deterministic_ops, config.compile_cache)

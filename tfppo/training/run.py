@@ -169,6 +169,8 @@ class Run:
         if source:
             specs = weights.as_trained(specs or source.specs, source, origin)
         self.policies = parts.policies(specs, config)
+        precision = next(iter(self.policies.values())).config.precision
+        self.config = config = config.replace(precision=precision)
         agents = (agent for spec in specs.values() for agent in spec.agents)
         self.counters = Counters(config.info_keys, agents, config.num_env)
         if envs:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from tfppo.backend import graphs
 from tfppo.checkpoint.state import TrainState
 from tfppo.config import Config
 from tfppo.envs.vec_env import VecEnv
@@ -35,6 +36,12 @@ class Trainer:
         losses = losses_by_policy(policies, config)
         if config.xla is None and not config.eager and not _prefers_xla(policies, config):
             config = config.replace(xla=False)  # So the run records it.
+        if any(each.precision.is_mixed for each in policies.values()) and graphs.bfloat16_is_slow():
+            warnings.warn(
+                "bfloat16 will not pay here: this processor has no instructions for it, so it is "
+                "slower than float32. Use --precision=float32.",
+                stacklevel=2,
+            )
         if config.memory_budget and config.microbatch_size is None:
             config, report = memory_budget.fit(policies, envs, config, losses)
             print(report, file=sys.stderr)
