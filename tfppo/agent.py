@@ -17,6 +17,7 @@ from tfppo.evaluation import inference
 from tfppo.evaluation.episodes import Evaluation, evaluate
 from tfppo.evaluation.players import Contestant, Trained
 from tfppo.export import saved_model
+from tfppo.imitation.sources import DemonstrationsLike
 from tfppo.logs.counters import Statistics
 from tfppo.networks.policy import Policy
 from tfppo.networks.recurrent import CellLike
@@ -31,7 +32,7 @@ from tfppo.training import launch
 from tfppo.training.callbacks import Callbacks, listed
 from tfppo.training.goal import set_goal
 from tfppo.training.launch import Launch
-from tfppo.training.loading import OpponentLike, load_opponent
+from tfppo.training.loading import OpponentLike
 from tfppo.training.parts import Parts, joined
 from tfppo.training.run import Run
 
@@ -85,7 +86,7 @@ class PPO:
         with self._run.session(self, self.evaluate, callbacks).running() as session:
             while session.continues():
                 if not counters.warm:
-                    self._run.trainer.warm_up()
+                    self._run.trainer.warm_up.run()
                     counters.warm = True
                 remaining = counters.remaining(self.config.num_timesteps or 0)
                 collector.collect(steps, config.nepisodes, estimate=False)
@@ -95,6 +96,21 @@ class PPO:
                     results = {name: each.update(remaining) for name, each in self.learners.items()}
                 session.after_update(results)
         return self
+
+    def imitate(
+        self,
+        demonstrations: DemonstrationsLike,
+        epochs: int | None = None,
+        *,
+        policy: str | None = None,
+    ) -> dict[str, float]:
+        """Clones a behaviour, and returns the fit on held-out episodes. `learn` goes on from there.
+
+        `demonstrations` are an .npz file, a Minari dataset or its id, or a dict of arrays. With
+        several policies, `policy` names the one that imitates.
+        """
+        config = self.config if epochs is None else self.config.replace(imitation_epochs=epochs)
+        return self._run.trainer.imitate(demonstrations, policy, config.imitation_epochs)
 
     def stop(self) -> None:
         """From a callback: ends `learn` after the current update."""
@@ -130,11 +146,12 @@ class PPO:
         env: EnvLike | None = None,
         opponent: "PPO | OpponentLike | None" = None,
         seed: int | None = None,
+        record: str | Path | None = None,
     ) -> Evaluation:
         """Plays whole episodes on new copies of the environment, or of `env`. Nothing is learned.
 
-        With an `opponent` (`"random"`, a function, an agent or the path of one), it plays from
-        each seat.
+        With an `opponent` (`"random"`, `"pool"`, a function, an agent or the path of one), it plays
+        from each seat. `record` names an .npz file that gets the episodes, as demonstrations.
         """
         seed = self.config.seed if seed is None else seed
         config = self.config.replace(eval_episodes=episodes, seed=seed)
@@ -142,9 +159,11 @@ class PPO:
         if isinstance(opponent, PPO):
             rival = Trained.of(opponent.policies, opponent.config)
         elif opponent is not None:
-            rival = load_opponent(opponent, Config(safe_mode=config.safe_mode))
+            rival = self._run.opponent(opponent)
         with self._run.evaluation_envs(env, config) as envs:
-            return evaluate(envs, self.contestant, config.eval_episodes, deterministic, rival)
+            return evaluate(
+                envs, self.contestant, config.eval_episodes, deterministic, rival, record
+            )
 
     def export(self, path: str | Path) -> None:
         """Writes a SavedModel at `path`, which must not exist yet."""

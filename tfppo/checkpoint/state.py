@@ -29,6 +29,8 @@ class TrainState:
     counters: Data
     #: In a run's numbered checkpoints: how far each log went, the best evaluation and the exports.
     logs: Data = dataclasses.field(default_factory=dict)
+    #: What all workers share of any `references` and `opponents`.
+    parts: Data = dataclasses.field(default_factory=dict)
 
     @property
     def config(self) -> Config:
@@ -48,7 +50,7 @@ class TrainState:
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "TrainState":
         """From any format so far. Raises an ordinary error for data of another form."""
-        data = _from_format_1(data) if data["format"] == 1 else data
+        data = {"parts": {}, **(_from_format_1(data) if data["format"] == 1 else data)}
         state = cls(**{field.name: data[field.name] for field in dataclasses.fields(cls)})
         kinds: list[tuple[Mapping[str, object], type]]
         kinds = [(state.settings, str), (state.initial_settings, str), (state.policies, dict)]

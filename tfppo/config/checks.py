@@ -37,6 +37,7 @@ def require_purpose(config: Config) -> None:
             "memory_heads",
         ),
         "--network=impala": (config.network == "impala", "impala_width"),
+        "--opponent=pool": (config.opponent == "pool", "pool_size", "pool_interval"),
     }
     for part, (present, *names) in parts.items():
         for name in map(str, names):
@@ -51,6 +52,8 @@ def fitted(config: Config, user: Config, agents: int) -> Config:
     """
     require_one_per_expert(config)
     require_purpose(config)
+    if config.opponent and config.team_reward:
+        raise UsageError("--team_reward would share the --opponent's reward with the learner.")
     if config.memory_cell not in (None, config.cell):
         warnings.warn(
             f"--network={config.network} has its own memory, so --memory_cell="
@@ -69,7 +72,9 @@ def fitted(config: Config, user: Config, agents: int) -> Config:
     if not (config.nsteps and config.nminibatches):
         return config
 
-    sizes = f"num_env={config.num_env}" + (f" × {agents} agents" if agents > 1 else "")
+    sizes = f"num_env={config.num_env}" + (
+        f" × {agents} agents" if agents > 1 and not config.opponent else ""
+    )
     if config.cell:
         per_lane = -(-config.nsteps // (config.chunk_length or config.nsteps))
         what = f"sequences in a rollout ({sizes} × {per_lane} each)"
@@ -77,6 +82,7 @@ def fitted(config: Config, user: Config, agents: int) -> Config:
     else:
         per_lane = config.nsteps
         what, fix = f"rows in a rollout ({sizes} × nsteps={config.nsteps})", "raise --nsteps"
+    agents = 1 if config.opponent else agents
     most = config.num_env * agents * per_lane
     if config.nminibatches > most and "nminibatches" in user.given:
         raise UsageError(

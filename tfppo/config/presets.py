@@ -29,6 +29,8 @@ def resolve(config: Config, family: str) -> Config:
         name = config.preset
     elif config.alg == "ppo2":
         name = f"ppo2_{family}" if f"ppo2_{family}" in names() else "ppo2"
+    elif family == "mappo" and config.opponent:
+        name = "opponent"
     else:
         name = family if family in names() else "default"
     seed = secrets.randbelow(2**31) if config.seed is None else config.seed

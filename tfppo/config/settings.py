@@ -24,10 +24,15 @@ LOG_FORMATS = ("stdout", "log", "csv", "json", "tensorboard")
 
 Group = TypeVar("Group")
 Scheduled = float | str | Callable[[float], float]
+Opponent = str | Callable[..., object]
 _count, _whole = read.integer(1), read.integer(0)
 _fraction, _weight, _positive = read.number(0, 1), read.number(0), read.number(0, above=True)
 _names, _weights = read.several(read.text), read.several(_weight)
 _code = read.several(read.importable)
+
+
+def _opponent(value: object) -> object:
+    return value if callable(value) else read.path(value)
 
 
 def _took_grids_as_images(stored: Mapping[str, Any]) -> bool:
@@ -112,6 +117,7 @@ class Config:
     value_normalizer: str = setting("none", read.choice("none", "valuenorm", "popart"), "Normalisation of value targets: none, valuenorm or popart.", shapes_network=True)
     max_grad_norm: float | None = setting(0.5, _positive, "Limit of the minibatch gradient's norm. Empty for no limit.", optional=True, live=True)
     target_kl: float | None = setting(None, _positive, "End an update when a minibatch's approxkl exceeds 1.5 times this.", live=True)
+    adaptive_kl: float | None = setting(None, _positive, "After each update, multiply or divide lr by 1.5 if approxkl was under half or over twice this.", live=True)
     losses: tuple[object, ...] = setting((), _code, "Further loss terms, as module:callable.", resumable=True, names_code=True)
 
     # Networks
@@ -159,6 +165,18 @@ class Config:
     agent_id: bool = setting(False, read.boolean, "Tell a shared policy which of its agents it is acting for.", shapes_network=True, shapes_inputs=True)
     policy_groups: str | Mapping[str, Any] = setting("spaces", read.grouping, 'Who shares a policy: spaces (agents with equal ones), prefix (red_0 with red_1), agent (nobody), or JSON such as {"red": ["a", "b"]}.', shapes_network=True, shapes_inputs=True)
     value_active_only: bool = setting(False, read.boolean, "Leave the rows of dead agents out of the value loss too.")
+
+    # Demonstrations, a reference and opponents
+    demonstrations: str | None = setting(None, read.path, "Clone this behaviour before PPO: an .npz file, or the id or folder of a Minari dataset.", local=True)
+    imitation_epochs: int = setting(20, _count, "Passes over the demonstrations.", limit=100_000)
+    imitation_lr: float = setting(3e-3, _positive, "The learning rate of cloning, which falls to 0.")
+    imitation_batch_size: int = setting(128, _count, "Rows per minibatch in cloning.")
+    imitation_holdout: float = setting(0.1, read.number(0, 0.9), "The share of the demonstrations' episodes that is kept to judge the fit.")
+    kl_coef: float = setting(0.0, _weight, "Weight of the KL from the policy to a frozen one: that of reference_path, or else the one that PPO starts from.", live=True)
+    reference_path: str | None = setting(None, read.path, "The run or checkpoint that kl_coef keeps the policy near. Checkpoints keep a copy of it.")
+    opponent: Opponent | None = setting(None, _opponent, "Who takes the other seats of a game: random, pool (past versions), a saved policy or module:callable.", resumable=True, names_code=True)
+    pool_size: int = setting(10, _count, "Most past versions in the pool.", limit=1024)
+    pool_interval: int = setting(5, _count, "Updates between new versions in the pool.")
 
     # Logs, checkpoints and evaluation
     log_path: str | None = setting(None, read.path, "The run directory. tfppo-train falls back on OPENAI_LOGDIR, then on a new one under runs/.", resumable=True, local=True, per_launch=True, bookkeeping=True)

@@ -44,7 +44,7 @@ def for_evaluation(config: Config) -> Config:
 
 
 @contextlib.contextmanager
-def borrowed_envs(collector: Collector, config: Config) -> Iterator[VecEnv]:
+def borrowed_envs(envs: VecEnv, collector: Collector, config: Config) -> Iterator[VecEnv]:
     """The copies trained on. Afterwards their episodes are replayed, or else begin anew."""
     if config.eval_env_kwargs:
         raise UsageError(
@@ -53,8 +53,8 @@ def borrowed_envs(collector: Collector, config: Config) -> Iterator[VecEnv]:
         )
     state = collector.state()
     try:
-        with collector.envs.reseeded(config.seeds("evaluation")):
-            yield collector.envs
+        with envs.reseeded(config.seeds("evaluation")):
+            yield envs
     finally:
         collector.restore(state)
 

@@ -1,17 +1,21 @@
 """Scores a policy over whole episodes, alone or from each seat against an opponent."""
 
 import dataclasses
+import math
 import statistics
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
 from tfppo.envs.episodes import Episode
 from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import UsageError
+from tfppo.evaluation import recording
 from tfppo.evaluation.players import Contestant
 from tfppo.rollouts.actor import Player
+
+_RATES = ("win_rate", "draw_rate", "loss_rate")
 
 Step = Callable[[np.ndarray | None], list[Episode]]
 
@@ -60,9 +64,21 @@ class Evaluation:
     def mean_length(self) -> float:
         return statistics.fmean(self.lengths)
 
-    def summary(self) -> dict[str, Any]:
+    @property
+    def draw_rate(self) -> float | None:
+        if self.win_rate is None or self.loss_rate is None:
+            return None
+        return round((1 - self.win_rate - self.loss_rate) * self.episodes) / self.episodes
+
+    @property
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        """For each of the three rates, Wilson's 95% interval."""
+        rates = {name: getattr(self, name) for name in _RATES}
+        return {name: _wilson(x, self.episodes) for name, x in rates.items() if x is not None}
+
+    def summary(self) -> dict[str, object]:
         """What tfppo-eval prints."""
-        names = ("mean_return", "std_return", "episodes", "mean_length", "win_rate", "loss_rate")
+        names = ("mean_return", "std_return", "episodes", "mean_length", *_RATES, "intervals")
         values = {name: getattr(self, name) for name in (*names, "agent_returns", "info")}
         values["seats"] = {seat: result.summary() for seat, result in self.seats.items()}
         return {name: value for name, value in values.items() if value not in (None, {})}
@@ -74,16 +90,26 @@ def evaluate(
     episodes: int,
     deterministic: bool,
     opponent: Contestant | None = None,
+    record: str | Path | None = None,
 ) -> Evaluation:
-    """Plays exactly `episodes`, each copy its fixed share."""
+    """Plays exactly `episodes`, each copy its fixed share. `record` gets the contestant's play."""
+    notes = None
+    if record is not None:
+        recording.require_destination(record := Path(record).expanduser())
+        notes = recording.Recording(envs)
 
     def play(count: int, seat: str | None = None) -> list[Episode]:
-        step = begin(envs, contestant, deterministic, opponent, seat)
+        step = begin(envs, contestant, deterministic, opponent, seat, notes)
         with envs.playing():
             return envs.play_episodes(count, step, envs.config.episode_limit)
 
-    if opponent is None:
-        return Evaluation.of(play(episodes))
+    result = Evaluation.of(play(episodes)) if opponent is None else _by_seat(envs, episodes, play)
+    if notes and record:
+        notes.write(Path(record))
+    return result
+
+
+def _by_seat(envs: VecEnv, episodes: int, play: Callable[[int, str], list[Episode]]) -> Evaluation:
     seats = seats_of(envs)
     shares = {seat: len(range(i, episodes, len(seats))) for i, seat in enumerate(seats)}
     played = {s: [(s, each) for each in play(share, s)] for s, share in shares.items() if share}
@@ -105,6 +131,7 @@ def begin(
     deterministic: bool,
     opponent: Contestant | None = None,
     seat: str | None = None,
+    notes: recording.Recording | None = None,
 ) -> Step:
     """Starts new episodes, and returns the function that plays one step of them.
 
@@ -125,19 +152,36 @@ def begin(
     def step(running: np.ndarray | None) -> list[Episode]:
         for player, lanes in players:
             player.play(lanes)
-        return envs.step(running)
+        if notes is None:
+            return envs.step(running)
+        notes.note_decisions(running, seat)
+        episodes = envs.step(running)
+        notes.note_outcomes()
+        return episodes
 
     return step
 
 
+def lead(episode: Episode, seat: str) -> float:
+    """How much more the `seat` earned than the others did on average. Its sign is the result."""
+    others = [reward for agent, reward in episode.agent_rewards.items() if agent != seat]
+    return episode.agent_rewards.get(seat, 0.0) - statistics.fmean(others or [0])
+
+
+def _wilson(rate: float, count: int) -> tuple[float, float]:
+    share = statistics.NormalDist().inv_cdf(0.975) ** 2 / count
+    half = math.sqrt(share * rate * (1 - rate) + share**2 / 4)
+    low, high = ((rate + share / 2 + side) / (1 + share) for side in (-half, half))
+    return round(max(0.0, low), 6), round(min(1.0, high), 6)
+
+
 def _against(played: list[tuple[str, Episode]]) -> Evaluation:
     own = [episode.agent_rewards.get(seat, 0.0) for seat, episode in played]
-    others = [[r for agent, r in e.agent_rewards.items() if agent != seat] for seat, e in played]
-    lead = np.subtract(own, [statistics.fmean(rewards or [0]) for rewards in others])
+    leads = np.array([lead(episode, seat) for seat, episode in played])
     return dataclasses.replace(
         Evaluation.of([episode for _, episode in played]),
         returns=tuple(own),
         agent_returns={},
-        win_rate=float(np.mean(lead > 0)),
-        loss_rate=float(np.mean(lead < 0)),
+        win_rate=float(np.mean(leads > 0)),
+        loss_rate=float(np.mean(leads < 0)),
     )

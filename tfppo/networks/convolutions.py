@@ -34,11 +34,11 @@ def _impala(width: float, gain: float) -> list[keras.Layer]:
     for filters in (max(1, round(width * each)) for each in _IMPALA):
         pool = keras.layers.MaxPooling2D(3, 2, "same", "channels_last", dtype="float32")
         layers += [_convolution(filters, 3, 1, 1.0), pool]
-        layers += [_Residual(filters, gain), _Residual(filters, gain)]
+        layers += [ResidualBlock(filters, gain), ResidualBlock(filters, gain)]
     return [*layers, keras.layers.ReLU(dtype="float32")]
 
 
-class _Residual(Layer):
+class ResidualBlock(Layer):
     """Its second convolution starts small, so that the variance does not grow with the depth."""
 
     def __init__(self, filters: int, gain: float) -> None:

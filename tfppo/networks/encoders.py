@@ -35,7 +35,7 @@ class Encoder(Layer):
             for key, preprocessor in inputs.items()
             if convolve and preprocessor.axes is not None
         }
-        self.embeddings = {key: _Embedding(inputs[key], size) for key in self.integer_keys}
+        self.embeddings = {key: Embedding(inputs[key], size) for key in self.integer_keys}
         self._raw_pictures = {
             key: inputs[key].channels_last for key in self.cnns if inputs[key].raw
         }
@@ -59,7 +59,7 @@ class Encoder(Layer):
         return _in_slices(self.cnns[key], x) if key in self.cnns else flatten(x)
 
 
-class _Embedding(Layer):
+class Embedding(Layer):
     """A vector for each element, side by side. Elements of one range share them, as tokens do."""
 
     def __init__(self, preprocessor: Preprocessor, size: int) -> None:

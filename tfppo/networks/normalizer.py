@@ -47,6 +47,15 @@ class Normalizer(Layer):
     def invert(self, x: tf.Tensor) -> tf.Tensor:
         return x / self.scale.value + self.shift.value
 
+    @property
+    def is_cold(self) -> bool:
+        """Whether it has seen no data, and so leaves its input as it is."""
+        return not self.sums.numpy()[0].any()
+
+    def hold(self) -> None:
+        """Keeps a cold one as it is, as if it had seen endless data of mean 0 and variance 1."""
+        self.sums.assign([np.full(self.shift.shape, x) for x in (1e30, 0.0, 1e30)])
+
     def measure(self, x: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
         """What `absorb` takes, for `x` [time, lane, ...] with rows weighted by `weight`."""
         weight = tf.reshape(weight, [*weight.shape, *[1] * len(self.shift.shape)])

@@ -37,9 +37,9 @@ class Transformer(Layer):
         units = self.units
         self.embed = None if input_shape[-1] == units else dense(units, 1.0)
         self.norms = [keras.layers.LayerNormalization(dtype="float32") for _ in range(2)]
-        self.attention = _Attention(units, self.heads, self.window)
+        self.attention = RelativeAttention(units, self.heads, self.window)
         self.mlp = [dense(units, math.sqrt(2), "relu") for _ in range(2)]
-        self.gates = [_Gate(units) for _ in range(2)]
+        self.gates = [Gate(units) for _ in range(2)]
 
     def call(self, x: Tensor, states: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         past = tf.reshape(states[0], (-1, self.window, self.units + 1))
@@ -85,7 +85,7 @@ class Transformer(Layer):
         return tf.reshape(x, shape), entries
 
 
-class _Attention(Layer):
+class RelativeAttention(Layer):
     """Multi-head attention with relative positions (Dai et al. 2019)."""
 
     def __init__(self, units: int, heads: int, window: int) -> None:
@@ -147,7 +147,7 @@ class _Attention(Layer):
         return tf.reshape(scores, (-1, heads, steps, position.shape[1]))
 
 
-class _Gate(Layer):
+class Gate(Layer):
     """Takes the place of a residual connection: a GRU step from the stream `x`, with input `y`."""
 
     def __init__(self, units: int) -> None:

@@ -1,7 +1,8 @@
 """The learner: plans each update on the host, runs it, and reports on it."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -16,13 +17,27 @@ from tfppo.ppo.hyperparameters import Hyperparameters, LiveSettings
 from tfppo.ppo.loss import Loss, LossSettings
 from tfppo.ppo.metrics import UpdateMetrics
 from tfppo.ppo.optimizer import Optimizer, OptimizerLike
+from tfppo.ppo.recompute import Gradient
+from tfppo.ppo.terms import LossTerm, Objective, Surrogate, Tensors
 from tfppo.ppo.update import Plan, Update
 from tfppo.ppo.user_terms import make_terms
 from tfppo.ppo.weights import Weighting, row_counts
 from tfppo.rollouts import batches
 from tfppo.rollouts.batches import BatchSettings
 from tfppo.rollouts.buffer import Buffer
-from tfppo.rollouts.collector import Collector
+from tfppo.rollouts.value_pass import ValuePass
+
+#: `adaptive_kl` changes the rate by this factor at a time, and by no more than these in all.
+_ADAPTATION, _FACTORS = 1.5, (0.01, 10.0)
+
+
+class RowSource(Protocol):
+    """What fills the buffers: a `Collector`, or demonstrations. Both dicts go by policy name."""
+
+    config: Config
+    value_passes: dict[str, ValuePass]
+    #: Terms on the keys that it writes, which every learner adds to the loss.
+    loss_terms: dict[str, list[LossTerm]]
 
 
 class Learner:
@@ -34,22 +49,30 @@ class Learner:
 
     def __init__(
         self,
-        collector: Collector,
+        collector: RowSource,
         config: Config | None = None,
         *,
         name: str | None = None,
         cluster: Cluster | None = None,
         losses: Sequence[object] | None = None,
         optimizer: OptimizerLike | None = None,
+        objective: type[Objective] = Surrogate,
     ) -> None:
-        if name is None and len(collector.buffers) > 1:
-            raise UsageError(f"Name the policy to train: one of {', '.join(collector.buffers)}.")
-        name = name or next(iter(collector.buffers))
+        if name is None and len(collector.value_passes) > 1:
+            raise UsageError(
+                f"Name the policy to train: one of {', '.join(collector.value_passes)}."
+            )
+        name = name or next(iter(collector.value_passes))
         self._value_pass = value_pass = collector.value_passes[name]
         self.policy, self.buffer = value_pass.policy, value_pass.buffer
         self.config = config = config or collector.config
         self._cluster = cluster = cluster or Cluster()
-        self._loss = make_loss(self.policy, self.buffer, config, losses, cluster.weight)
+        if (config.kl_coef or config.reference_path) and not collector.loss_terms[name]:
+            raise UsageError(
+                "Only tfppo.PPO keeps a reference. Use its collector, or drop kl_coef."
+            )
+        losses = [*(config.losses if losses is None else losses), *collector.loss_terms[name]]
+        self._loss = make_loss(self.policy, self.buffer, config, losses, cluster.weight, objective)
         self.optimizer = Optimizer(
             self.policy,
             config.optimizer if optimizer is None else optimizer,
@@ -60,6 +83,17 @@ class Learner:
         self._update = Update(self._loss, self.optimizer, again, cluster, config.select(Execution))
         self.program = self._update.program
         self._frozen = self._update.frozen()
+        self._whole = {
+            differentiate: Program(
+                functools.partial(self._whole_buffer, differentiate),
+                eager=config.eager,
+                xla=self._update.uses_xla,
+                version=lambda: (self.buffer.version, self._frozen),
+            )
+            for differentiate in (False, True)
+        }
+        #: What `adaptive_kl` has multiplied the rate by.
+        self.rate_factor = 1.0
         self.rng = np.random.default_rng(config.seeds(f"minibatches of {name}", cluster.rank))
 
     def update(
@@ -78,7 +112,10 @@ class Learner:
                 metrics, explained = self.program(Plan(*map(tf.constant, plan)))
         finally:
             self._value_pass.remember(plan.keep)
-        return metrics.statistics() | {
+        statistics = metrics.statistics()
+        if self.config.adaptive_kl:
+            self._adapt(statistics["loss/approxkl"] / self.config.adaptive_kl)
+        return statistics | {
             "misc/explained_variance": float(explained),
             "misc/lr": float(np.float32(hyperparameters.lr)),
             "misc/cliprange": float(np.float32(hyperparameters.cliprange)),
@@ -89,39 +126,62 @@ class Learner:
 
         It takes no step. The order is that of `policy.trainable_variables`.
         """
+        hyperparameters = self._hyperparameters(remaining)
+        (gradient, sums), totals = self._run_whole(hyperparameters, differentiate=True)
+        gradient, norm = self.optimizer.clip(gradient, hyperparameters.max_grad_norm)
+        return gradient, self._statistics(sums, totals, norm)
+
+    def statistics(self) -> dict[str, float]:
+        """The losses on the whole buffer, with no gradient."""
+        (_, sums), totals = self._run_whole(self._hyperparameters(1.0), differentiate=False)
+        return self._statistics(sums, totals, tf.zeros(()))
+
+    def _run_whole(
+        self, hyperparameters: Hyperparameters, differentiate: bool
+    ) -> tuple[Gradient, tf.Tensor]:
         self._follow_frozen_layers()
         loss, pooled = self._loss, self._cluster.sum
-        packed = tf.constant(self._hyperparameters(remaining).pack())
-        hyperparameters = Hyperparameters.unpack(packed)
         chunks = batches.occupied_chunks(self.buffer.valid(), loss.sizes.length)
         order = tf.constant(np.pad(chunks, (0, loss.sizes.chunks - len(chunks))), tf.int32)
         totals = pooled(loss.totals(tf.zeros_like(order)[None], slots=1))[0, 0]
-        compute = Program(
-            lambda: loss.gradient(order, 0, len(chunks), totals, hyperparameters, any_size=True),
-            eager=self.config.eager,
-            xla=self._update.uses_xla,
-        )
-        gradient, sums = pooled(compute())
-        gradient, norm = self.optimizer.clip(gradient, hyperparameters.max_grad_norm)
-        metrics = UpdateMetrics.empty(loss.no_sums())
-        return gradient, metrics.add(
-            sums, row_counts(totals), norm, tf.constant(False)
-        ).statistics()
+        arguments = order, tf.constant(len(chunks)), totals, tf.constant(hyperparameters.pack())
+        return pooled(self._whole[differentiate](*arguments)), totals
+
+    def _whole_buffer(
+        self,
+        differentiate: bool,
+        order: tf.Tensor,
+        count: tf.Tensor,
+        totals: tf.Tensor,
+        packed: tf.Tensor,
+    ) -> Gradient:
+        variables, hyperparameters = None if differentiate else [], Hyperparameters.unpack(packed)
+        return self._loss.gradient(order, 0, count, totals, hyperparameters, True, variables)
+
+    def _statistics(self, sums: Tensors, totals: tf.Tensor, norm: tf.Tensor) -> dict[str, float]:
+        metrics = UpdateMetrics.empty(self._loss.no_sums())
+        return metrics.add(sums, row_counts(totals), norm, tf.constant(False)).statistics()
 
     def update_normalizers(self) -> None:
         """Lets the observations' and rewards' normalisers see the buffer, without any training."""
         moments = self._update.measure(tf.constant(self._trained(None)))
         rollout_moments.follow_inputs(self.policy, self._cluster.sum(moments))
 
-    def state(self) -> list[dict[str, Any]]:
+    def state(self) -> list[dict[str, object]]:
         self._follow_frozen_layers()
         return self.optimizer.state()
 
-    def restore(self, state: Sequence[Mapping[str, Any]]) -> None:
+    def restore(self, state: Sequence[Mapping[str, object]]) -> None:
         self.optimizer.restore(state)
 
     def _hyperparameters(self, remaining: float) -> Hyperparameters:
-        return self.config.select(LiveSettings, num_experts=len(self.policy.experts)).at(remaining)
+        live = self.config.select(LiveSettings, num_experts=len(self.policy.experts)).at(remaining)
+        return live._replace(lr=live.lr * self.rate_factor) if self.config.adaptive_kl else live
+
+    def _adapt(self, share: float) -> None:
+        """For an update whose KL was that `share` of the target."""
+        change = _ADAPTATION if share < 0.5 else 1 / _ADAPTATION if share > 2 else 1
+        self.rate_factor = float(np.clip(self.rate_factor * change, *_FACTORS))
 
     def _follow_frozen_layers(self) -> None:
         if self._frozen != (frozen := self._update.frozen()):
@@ -168,6 +228,7 @@ def make_loss(
     config: Config,
     losses: Sequence[object] | None,
     worker_weight: float = 1.0,
+    objective: type[Objective] = Surrogate,
 ) -> Loss:
     sources, seeds = config.losses if losses is None else losses, config.seeds("loss terms")
     terms = make_terms(policy, sources, buffer.layout, seeds)
@@ -175,5 +236,11 @@ def make_loss(
         Weighting, num_experts=len(policy.experts), worker_weight=worker_weight
     )
     return Loss(
-        policy, buffer, terms, weighting, config.select(LossSettings), config.select(BatchSettings)
+        policy,
+        buffer,
+        terms,
+        weighting,
+        config.select(LossSettings),
+        config.select(BatchSettings),
+        objective,
     )

@@ -53,7 +53,7 @@ class Objective(abc.ABC):
     @staticmethod
     @abc.abstractmethod
     def names(groups: Mapping[str, slice]) -> list[str]:
-        """Those of its values. `target_kl` reads `approxkl`, which must be among them."""
+        """Those of its values."""
 
     @abc.abstractmethod
     def __call__(self, rows: Rollout, outputs: Outputs) -> Tensors: ...

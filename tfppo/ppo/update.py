@@ -131,7 +131,7 @@ class Update:
         rows = row_counts(tf.gather(totals, k))
         gradient, norm = self._optimizer.clip(gradient, hyperparameters.max_grad_norm)
         kl_limit = 1.5 * hyperparameters.target_kl * tf.reduce_sum(rows.policy)
-        going = is_finite(sums, norm) & ~(tf.reduce_sum(sums["approxkl"]) > kl_limit)
+        going = is_finite(sums, norm) & ~(tf.reduce_sum(sums.get("approxkl", 0.0)) > kl_limit)
         # A non-finite step needs no guard, since `_end` undoes the whole update.
         always = not self.limits_kl and len(self._policy.experts) == self._cluster.size == 1
         self._optimizer.apply(gradient, None if always else going & plan.trained & (rows.value > 0))

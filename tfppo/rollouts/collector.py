@@ -1,10 +1,11 @@
 """The collector: plays policies in a `VecEnv`, and leaves a rollout in each policy's buffer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from time import perf_counter
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from tfppo.backend.programs import Execution
 from tfppo.config import Config
@@ -42,6 +43,8 @@ class Collector:
     ) -> None:
         self.envs = envs
         self.config = config = config or envs.config
+        if config.opponent and isinstance(envs, VecEnv):
+            raise UsageError("Only tfppo.PPO seats an opponent. Use its collector, or drop that.")
         policies = dict.fromkeys(envs.specs, policy) if isinstance(policy, Policy) else policy
         execution, capacity = config.select(Execution), first_capacity(envs, config)
         #: By policy name: who acts, what stores the steps, and what completes the rows.
@@ -62,6 +65,10 @@ class Collector:
             self.value_passes[name] = ValuePass(
                 model, *buffers, estimator, config.gamma, config.select(BatchSettings), execution
             )
+        #: Called after each collection, to write further keys, and the loss terms that read those.
+        self.annotators: list[Callable[[], None]] = []
+        self.loss_terms: dict[str, list[Callable[..., Mapping[str, tf.Tensor]]]]
+        self.loss_terms = {name: [] for name in self.writers}
         #: The environment steps and the finished episodes of the latest collection.
         self.timesteps = 0
         self.episodes: list[Episode] = []
@@ -108,6 +115,8 @@ class Collector:
         self.timesteps, self.episodes, self._env_seconds, start = 0, [], 0.0, perf_counter()
         self._gather(int(num_timesteps or 0), int(num_episodes or 0))
         self._before = None
+        for annotate in self.annotators:
+            annotate()
         self.seconds = {
             "environment": self._env_seconds,
             "acting": perf_counter() - start - self._env_seconds,
@@ -127,7 +136,11 @@ class Collector:
 
     def warm_up(self, num_timesteps: int) -> None:
         """Collects rows for the normalisers to start from. Their episodes are then dropped."""
-        self.collect(num_timesteps, estimate=False)
+        annotators, self.annotators = self.annotators, []
+        try:
+            self.collect(num_timesteps, estimate=False)
+        finally:
+            self.annotators = annotators
         self.restart()
 
     @property

@@ -97,7 +97,7 @@ class RolloutWriter:
         time_step, step = self.time_step, self._step
         self._after_bytes[step] = self._signals
         if running is not None:
-            waiting = ~running.repeat(len(time_step.spec.agents))
+            waiting = ~running.repeat(time_step.lanes // len(running))
             self._before[step, waiting] = self._after[step, waiting] = 0
         for key, stage in self._extras.items():
             stage[step] = time_step.extras[key]

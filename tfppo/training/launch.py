@@ -155,6 +155,7 @@ def prepare(
             settled = _settled(config, past, resumed, weights, given)
             if cluster.rank == 0:
                 _require_destinations(settled, directory)
+            _require_opponent(settled.opponent)
             envs = make_envs(env, settled, rank=cluster.rank)
         agreement.require_same(cluster, envs.config, envs.specs)
         ranks = agreement.rank_weights(cluster, envs.config, "rank_weight" in config.given)
@@ -233,6 +234,19 @@ def _inheriting(config: Config, source: Config, has_env: bool) -> Config:
     inherited = {name: getattr(source, name) for name in (*names, "initial_log_std")}
     inherited["reset_log_std"] = "initial_log_std" in config.given
     return Config(**inherited).replace(**config.given)
+
+
+def _require_opponent(opponent: object) -> None:
+    if opponent == PYTHON_OBJECT:
+        raise NotFoundError("This run's opponent was a Python function. Pass it again: opponent=.")
+    is_path = (
+        isinstance(opponent, str) and opponent not in ("random", "pool") and ":" not in opponent
+    )
+    if is_path and not Path(str(opponent)).exists():
+        raise NotFoundError(
+            f"--opponent={opponent} is neither random nor pool nor a module:callable nor a path "
+            "that exists."
+        )
 
 
 def _require_destinations(config: Config, directory: RunDirectory | None) -> None:

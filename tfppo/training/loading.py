@@ -1,12 +1,12 @@
 """Loads policies without an environment or a learner: from a run, a checkpoint or an export."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
 from tfppo.checkpoint import store, weights
-from tfppo.checkpoint.state import TrainState
+from tfppo.checkpoint.state import Data, TrainState
 from tfppo.config import Config, stored
 from tfppo.config.imports import PYTHON_OBJECT, load
 from tfppo.config.settings import POLICY_CODE
@@ -14,6 +14,7 @@ from tfppo.errors import UsageError
 from tfppo.evaluation.players import Contestant, Scripted, ServedActor, Strategy, Trained
 from tfppo.export import saved_model
 from tfppo.networks.policy import Policy
+from tfppo.opponents.roster import Pool
 from tfppo.training.parts import Parts
 
 #: `random`, a `module:callable`, the path of a saved policy, or a function.
@@ -62,8 +63,18 @@ def load_opponent(opponent: OpponentLike, asked: Config) -> Contestant:
     if ":" in str(opponent):
         return Scripted(load(str(opponent), "opponent"))
     raise UsageError(
-        f"--opponent={opponent} is neither random nor a module:callable nor a path that exists."
+        f"--opponent={opponent} is neither random nor pool nor a module:callable nor a path that "
+        "exists."
     )
+
+
+def load_pool(policies: Mapping[str, Policy], config: Config, parts: Data) -> Pool:
+    """The past versions among the `parts` of a `TrainState`."""
+    if not (saved := parts.get("opponents", {}).get("roster")):
+        raise UsageError("This policy has no pool: it was not trained with --opponent=pool.")
+    pool = Pool(policies, config.replace(host_actor=False))
+    pool.restore(saved)
+    return pool
 
 
 def _served(models: Collection[Path], safe_mode: bool) -> Trained:

@@ -1,8 +1,9 @@
 """The parts that a user passes to `PPO`, and the settings that record them."""
 
 import dataclasses
+import itertools
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from tfppo.config import Config
@@ -93,6 +94,12 @@ class Parts:
         """The part, unless it was given by name."""
         part = getattr(self, name)
         return None if isinstance(part, str) else part
+
+    def copies_for(self, settings: Collection[str]) -> "Parts":
+        """New copies of the networks' parts that those `settings` stand for."""
+        chosen = {k: self.object(k) for k, setting in _SETTINGS.items() if setting in settings}
+        chosen = {k: part for k, part in chosen.items() if not isinstance(part, Policy)}
+        return Parts(**{k: next(itertools.islice(copies(x), 1, None)) for k, x in chosen.items()})
 
     def policies(self, specs: Mapping[str, Spec], config: Config) -> dict[str, Policy]:
         """One policy per spec, each with its own copy of whatever has weights."""

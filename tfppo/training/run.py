@@ -18,12 +18,13 @@ from tfppo.envs.recipe import EnvLike, EnvRecipe, RecipeSettings
 from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import UsageError
 from tfppo.evaluation import copies
-from tfppo.evaluation.players import Trained
+from tfppo.evaluation.players import Contestant, Trained
 from tfppo.logs.counters import Counters
 from tfppo.training import launch
 from tfppo.training.callbacks import Agent, Callback, Callbacks, UserCallbacks, listed
 from tfppo.training.health import HealthCheck
 from tfppo.training.live import live_changes
+from tfppo.training.loading import OpponentLike, load_opponent, load_pool
 from tfppo.training.parts import Parts
 from tfppo.training.periodic import Evaluate, PeriodicEvaluation, PeriodicVideo
 from tfppo.training.progress import PrintTable, ProgressBar
@@ -52,6 +53,12 @@ class Run:
             self._build(parts)
         if self.cluster.size > 1:
             agreement.follow_chief(self.cluster, self.policies, must_agree=False)
+        if self._trainer:
+            self._trainer.warm_up.note_weights()
+            if self.config.demonstrations and not start.resumed:
+                self._trainer.imitate(
+                    self.config.demonstrations, None, self.config.imitation_epochs
+                )
         if start.directory and self._trainer:
             shown = self._trainer.collector, self.policies, self.counters, self.cluster
             continued = start.resumed if start.continues else None
@@ -74,6 +81,8 @@ class Run:
         return Trained.of(self.policies, self.config)
 
     def state(self) -> TrainState:
+        if self._trainer and not self.counters.warm:
+            self._trainer.warm_up.protect()
         policies = {k: weights.describe(x, self._as_built[k]) for k, x in self.policies.items()}
         settings, initial = self.config.as_text(), dict(self._initial_settings)
         if loaded := self._start.resumed if self._trainer is None else None:
@@ -87,6 +96,7 @@ class Run:
             optimizers={name: each.state() for name, each in self.trainer.learners.items()},
             workers=self.cluster.gather(own),
             counters=self.counters.state(),
+            parts=self.trainer.shared_state(),
         )
 
     def save(self, path: str | Path) -> None:
@@ -109,15 +119,20 @@ class Run:
         self.set_config(self.config.replace(**changes))
 
     def set_config(self, config: Config) -> None:
-        self.config = config
         if self._trainer is not None:
             self._trainer.configure(config)
+        self.config = config
 
     def session(self, agent: Agent, evaluate: Evaluate, callbacks: Callbacks) -> Session:
         """One call of `learn`, with the user's callbacks and our own."""
         counters, envs = self.counters, self.trainer.envs
         self._callbacks.begin(listed(callbacks))
-        evaluation = PeriodicEvaluation(envs, counters, evaluate)
+        if opponent := self.config.opponent:  # A pool changes, so it is no yardstick.
+            evaluate = functools.partial(
+                evaluate, opponent="random" if opponent == "pool" else opponent
+            )
+        ours: list[Callback] = [PeriodicEvaluation(envs, counters, evaluate)]
+        ours += filter(None, [self.trainer.opposition])
         observers: list[Callback] = []
         if self.cluster.rank == 0:
             video = PeriodicVideo(envs, counters, self.contestant, self.cluster.size)
@@ -128,7 +143,13 @@ class Run:
             observers.append(self._advice)
         observers.append(SaveAtEnd(envs, self.cluster, self.save))
         shown = self.trainer.collector, self.policies, counters, self.cluster
-        return Session(agent, *shown, evaluation, self._callbacks.active, observers, self._recorder)
+        return Session(agent, *shown, ours, self._callbacks.active, observers, self._recorder)
+
+    def opponent(self, opponent: OpponentLike) -> Contestant:
+        """`pool` means this run's own past versions."""
+        if opponent == "pool":
+            return load_pool(self.policies, self.config, self.state().parts)
+        return load_opponent(opponent, Config(safe_mode=self.config.safe_mode))
 
     def evaluation_envs(
         self, env: EnvLike | None, config: Config
@@ -141,7 +162,7 @@ class Run:
             return copies.separate_envs(recipe, config, config.eval_episodes)
         envs = self.trainer.envs
         if envs.recipe is None or not self._allows_another_copy:
-            return copies.borrowed_envs(self.trainer.collector, config)
+            return copies.borrowed_envs(envs, self.trainer.collector, config)
         attributes = envs.attributes.for_evaluation
         return copies.separate_envs(envs.recipe, config, config.eval_episodes, attributes)
 
@@ -176,8 +197,8 @@ class Run:
         if envs:
             self._callbacks = UserCallbacks(config.callbacks)
             config = config.replace(callbacks=self._callbacks.importable)
-            advantage = parts.object("advantage")
-            self._trainer = Trainer(envs, self.policies, config, advantage, self.cluster)
+            saved = start.resumed.parts if start.resumed else {}
+            self._trainer = Trainer(envs, self.policies, config, parts, self.cluster, saved)
             self.config = self._trainer.collector.config
         self._as_built = {name: weights.trainable(each) for name, each in self.policies.items()}
         if source:

@@ -22,7 +22,7 @@ _CHECK_INTERVAL = 10
 
 
 class Session:
-    """The `evaluation` and the user's `callbacks` may add statistics or stop the run.
+    """`ours` and the user's `callbacks` may add statistics or stop the run.
 
     The `observers` see what came of that. The `agent` is only handed on to them all.
     """
@@ -34,14 +34,14 @@ class Session:
         policies: Mapping[str, Policy],
         counters: Counters,
         cluster: Cluster,
-        evaluation: Callback,
+        ours: Sequence[Callback],
         callbacks: Sequence[Callback],
         observers: Sequence[Callback],
         recorder: Recorder | None,
     ) -> None:
         self._agent, self._collector, self._policies = agent, collector, policies
         self._counters, self._cluster, self._recorder = counters, cluster, recorder
-        self._callbacks, self._contributors = callbacks, [evaluation, *callbacks]
+        self._callbacks, self._contributors = callbacks, [*ours, *callbacks]
         self._observers = [*observers, *filter(None, [recorder])]
         self._signals, self._interrupted = Signals(self._interrupt), False
         self._closed_output: OSError | None = None

@@ -1,0 +1,1 @@
+"""Starting from another policy: cloning demonstrations, and staying near a reference."""

@@ -1,0 +1,104 @@
+"""Keeps a policy near a frozen one, by a loss term on their KL divergence.
+
+The reference runs once per rollout, and its distribution's parameters go into the buffer. So it
+may have any architecture and any memory, and it costs nothing per epoch.
+"""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from tfppo.backend.programs import Execution, Program
+from tfppo.checkpoint.state import Data
+from tfppo.config import Config
+from tfppo.errors import UsageError
+from tfppo.networks.layer import flatten
+from tfppo.networks.policy import ForwardPass, Policy
+from tfppo.networks.weights_copy import WeightsCopy
+from tfppo.ppo.terms import Outputs, Tensors
+from tfppo.rollout import Rollout
+from tfppo.rollouts.batches import BatchSettings
+from tfppo.rollouts.buffer import Buffer
+from tfppo.rollouts.sweep import Sweep
+
+
+class Reference:
+    """The loss term for `policy`. Without a `teacher`, that is the policy at its first rollout."""
+
+    def __init__(
+        self, policy: Policy, teacher: Policy | None, buffer: Buffer, config: Config
+    ) -> None:
+        if teacher is not None:
+            _require_fit(policy, teacher, config.reference_path)
+        self._teacher = model = policy if teacher is None else teacher
+        self._buffer, self._batches = buffer, config.select(BatchSettings)
+        self._copy, self._is_copied = WeightsCopy(policy) if teacher is None else None, False
+        self.coefficient = tf.Variable(config.kl_coef, dtype=tf.float32, trainable=False)
+
+        sizes = model.state_sizes[model.actor_states]
+        self._memory = [tf.Variable(tf.zeros((buffer.lanes, n)), trainable=False) for n in sizes]
+        inputs = tf.nest.map_structure(tf.constant, model.examples(1))
+        state = [inputs[f"state_{i}"] for i in range(len(sizes))]
+        parameters = model.forward(inputs, state, critic=False).parameters
+        self._shapes = {name: tuple(x.shape[1:]) for name, x in parameters.items()}
+        for name, shape in self._shapes.items():
+            buffer.register(f"reference_{name}", shape)
+
+        execution = config.select(Execution)
+        self._program = Program(
+            self._copy.applied_to(self._annotate) if self._copy else self._annotate,
+            eager=execution.eager,
+            xla=lambda: execution.uses_xla(lambda: model.suits_xla) and model.suits_xla,
+            version=lambda: buffer.version,
+        )
+
+    def __call__(self, rows: Rollout, outputs: Outputs) -> Tensors:
+        parameters = {name: rows.extras[f"reference_{name}"] for name in self._shapes}
+        kl = outputs.distribution.kl(self._teacher.distribution(parameters, rows.action_mask))
+        return {"reference_kl": tf.stop_gradient(kl), "reference_penalty": self.coefficient * kl}
+
+    def annotate(self) -> None:
+        """Writes the reference's parameters for the buffer's rows."""
+        if self._copy and not self._is_copied:
+            self._copy.catch_up()
+            self._is_copied = True
+        self._program()
+
+    def state(self) -> Data:
+        """What all workers share."""
+        return {"weights": self._copy.state()} if self._copy and self._is_copied else {}
+
+    def memory(self) -> list[np.ndarray]:
+        return [each.numpy() for each in self._memory]
+
+    def restore(self, state: Data, memory: list[np.ndarray] | None) -> None:
+        if self._copy and "weights" in state:
+            self._copy.restore(state["weights"])
+            self._is_copied = True
+        for variable, value in zip(self._memory, memory or (), strict=False):
+            variable.assign(value)
+
+    def _annotate(self) -> None:
+        buffer, sizes = self._buffer, list(map(math.prod, self._shapes.values()))
+
+        def read(rows: Rollout, outputs: ForwardPass) -> tf.Tensor:
+            return tf.concat([flatten(outputs.parameters[name]) for name in self._shapes], axis=1)
+
+        sweep = Sweep(self._teacher, buffer, self._batches, critic=False)
+        columns, history = sweep.run(read, sum(sizes), list(map(tf.identity, self._memory)))
+        for name, values in zip(self._shapes, tf.split(columns, sizes, axis=-1), strict=True):
+            key = f"reference_{name}"
+            buffer.assign(key, tf.reshape(values, buffer[key].shape))
+        ends = history.after(buffer.valid_counts() - 1, tf.range(buffer.lanes))
+        for variable, state in zip(self._memory, ends, strict=True):
+            variable.assign(state)
+
+
+def _require_fit(policy: Policy, teacher: Policy, path: str | None) -> None:
+    reason = policy.spec.difference(teacher.spec, actor_only=True)
+    if policy.spec.actions.size and teacher.continuous.__name__ != policy.continuous.__name__:
+        theirs, ours = teacher.config.distribution, policy.config.distribution
+        reason = reason or f"it has --distribution={theirs}, not {ours}"
+    if reason:
+        raise UsageError(f"The reference {path} does not fit this policy: {reason}.")
