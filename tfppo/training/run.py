@@ -148,7 +148,9 @@ class Run:
     def opponent(self, opponent: OpponentLike) -> Contestant:
         """`pool` means this run's own past versions."""
         if opponent == "pool":
-            return load_pool(self.policies, self.config, self.state().parts)
+            loaded = self._start.resumed
+            parts = loaded.parts if loaded else self.trainer.shared_state()
+            return load_pool(self.policies, self.config, parts)
         return load_opponent(opponent, Config(safe_mode=self.config.safe_mode))
 
     def evaluation_envs(

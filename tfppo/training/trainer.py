@@ -91,6 +91,7 @@ class Trainer:
                 print(describe(report), file=sys.stderr)
         if self._cluster.size > 1:
             agreement.follow_chief(self._cluster, {"": learner.policy}, must_agree=False)
+        self.warm_up.note_weights()
         return self._cluster.broadcast(report)
 
     def shared_state(self) -> Data:

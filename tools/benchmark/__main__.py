@@ -13,13 +13,15 @@ from pathlib import Path
 from tools.benchmark import peers, tables
 from tools.benchmark.bench import Bench, ProbeError
 from tools.benchmark.results import Results
-from tools.benchmark.studies import launch, memory, microbatch, scaling, speed, workers
+from tools.benchmark.studies import large, launch, memory, microbatch, scaling, speed, workers
 from tools.benchmark.workloads import WORKLOADS
 
 STUDIES = {
     **{name: functools.partial(speed.study, name) for name in WORKLOADS},
     "launch": launch.study,
     "closing": launch.closing,
+    "large": large.study,
+    "bfloat16": large.bfloat16,
     "memory": memory.study,
     "microbatch": microbatch.study,
     "scaling": scaling.study,
@@ -65,6 +67,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     has_peers = any(WORKLOADS[name].peers for name in arguments.names if name in WORKLOADS)
+    has_peers |= "large" in arguments.names
     python = peers.install(arguments.peers) if has_peers and not arguments.only_tfppo else None
     results = Results(arguments.out)
     bench = Bench(results, arguments.seconds, arguments.repeats, python, arguments.release)

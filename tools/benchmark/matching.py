@@ -16,7 +16,15 @@ _NETWORKS = ("mlp", "cnn", "lstm", "cnn_lstm")
 _IMMATERIAL = {
     *(name for name, setting in SETTINGS.items() if setting.resumable),
     *("preset", "alg", "env_type", "reseed_episodes", "info_keys"),
-} - {"stop_at_return", "train_experts", "num_workers", "rank_weight", "losses", "callbacks"}
+} - {
+    "stop_at_return",
+    "train_experts",
+    "num_workers",
+    "rank_weight",
+    "losses",
+    "callbacks",
+    "opponent",
+}
 
 
 def to_recipe(config: Config) -> Recipe:

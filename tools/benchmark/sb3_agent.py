@@ -21,7 +21,7 @@ from stable_baselines3.common import logger, vec_env
 from stable_baselines3.common.atari_wrappers import AtariWrapper, ClipRewardEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
 from torch import nn
 
 from tools.benchmark.probes.versions import versions
@@ -162,10 +162,11 @@ def _architecture(recipe: Recipe) -> dict[str, Any]:
         )
     if recipe.env.startswith("MinAtar/"):
         return options | {"features_extractor_class": _GridTrunk}
-    if recipe.network.startswith("cnn"):
+    convolves = recipe.network.startswith("cnn")
+    if convolves and not recipe.hidden_sizes:
         return options
     return options | {
-        "features_extractor_class": _Trunk,
+        "features_extractor_class": _NatureTrunk if convolves else _Trunk,
         "features_extractor_kwargs": {"sizes": sizes, "activation": activation},
     }
 
@@ -184,6 +185,16 @@ class _Trunk(BaseFeaturesExtractor):
 
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
         return self.layers(observations)
+
+
+class _NatureTrunk(_Trunk):
+    """The same after the Nature CNN."""
+
+    def __init__(
+        self, space: gymnasium.Space, sizes: list[int], activation: Callable[[], nn.Module]
+    ) -> None:
+        super().__init__(gymnasium.spaces.Box(0, 1, (512,)), sizes, activation)
+        self.layers.insert(0, NatureCNN(space, 512))
 
 
 class _GridTrunk(BaseFeaturesExtractor):

@@ -1,6 +1,7 @@
 """tfppo, through its public Python interface."""
 
 import contextlib
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,18 @@ def update(log_path: Path, env: str, settings: dict[str, Any], seconds: float) -
             stopwatch.lap(trained := trained + rows * settings["noptepochs"])
         peak = resident.peak()
     return stopwatch.reading() | {"floor": floor, "peak": peak, "working": peak - floor}
+
+
+def large(log_path: Path, env: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """The peak memory of a collection and two updates, and the second one's rows per second."""
+    rows = settings["num_env"] * settings["nsteps"]
+    with _agent(log_path, env, settings) as agent:
+        agent.collector.collect(num_timesteps=rows)
+        agent.learner.update()
+        start = time.perf_counter()
+        agent.learner.update()
+        speed, parameters = rows / (time.perf_counter() - start), agent.policy.count_params()
+    return {"speed": speed, "peak": resident.peak(), "parameters": parameters}
 
 
 def _agent(
