@@ -4,7 +4,7 @@ The public interface is `__all__`. Names that need TensorFlow import it when the
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tfppo.backend import startup
 from tfppo.config import Config
@@ -68,7 +68,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'tfppo' has no attribute {name!r}")
     if name not in ("Callback", "make_envs"):

@@ -4,10 +4,8 @@ A *row* is one decision by one agent. A *lane* is one agent in one copy of the e
 """
 
 import dataclasses
-from typing import Any, TypeAlias
 
-#: A `tf.Tensor` or a `tf.Variable`. Named loosely, so that this module loads without TensorFlow.
-Tensor: TypeAlias = Any
+from tfppo.aliases import Nest, Tensor
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,7 +50,7 @@ class Rollout:
     @classmethod
     def from_keys(cls, keys: dict[str, Tensor]) -> "Rollout":
         """Arranges a buffer's flat keys, such as `reward`, `action/discrete` and `state/0`."""
-        fields: dict[str, Any] = {"observation": {}, "action": {}, "state": {}, "extras": {}}
+        fields: dict[str, Nest] = {"observation": {}, "action": {}, "state": {}, "extras": {}}
         for key, value in keys.items():
             group, _, name = key.partition("/")
             if name and group in fields:
@@ -64,7 +62,7 @@ class Rollout:
         fields["state"] = tuple(fields["state"][str(i)] for i in range(len(fields["state"])))
         return cls(**fields, current_log_prob=fields.get("log_prob"))
 
-    def replace(self, **changes: Any) -> "Rollout":
+    def replace(self, **changes: Nest) -> "Rollout":
         return dataclasses.replace(self, **changes)
 
 

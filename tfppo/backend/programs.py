@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -21,6 +21,8 @@ Tensors = dict[str, tf.Tensor]
 #: A function with named inputs and outputs, and its compiled form, which takes and gives arrays.
 TensorFunction = Callable[[Tensors], Tensors]
 ArrayFunction = Callable[[Mapping[str, np.ndarray]], Arrays]
+Graph: TypeAlias = tf.types.experimental.PolymorphicFunction
+Result = TypeVar("Result")
 
 #: Set while a program that XLA failed on is traced again, so that its parts do without XLA too.
 _WITHOUT_XLA = contextvars.ContextVar("without_xla", default=False)
@@ -46,7 +48,7 @@ class Execution:
         return "/CPU:0" if self.buffer_on_host and has_gpu() else None
 
 
-class Program:
+class Program(Generic[Result]):
     """`function` as a `tf.function`, traced anew only when `version()` changes.
 
     `xla` says whether to compile it, and is asked at each trace. Inside a program of the same kind
@@ -55,21 +57,21 @@ class Program:
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., Result],
         *,
         eager: bool = False,
         xla: Callable[[], bool] = bool,
         version: Callable[[], Hashable] = tuple,
     ) -> None:
         self._function, self._eager, self._xla, self._version = function, eager, xla, version
-        self._compiled: tuple[Hashable, bool, Callable[..., Any]] | None = None
+        self._compiled: tuple[Hashable, bool, Graph] | None = None
         #: The traces of that version, by the shapes of their arguments.
-        self._concrete: dict[Hashable, Callable[..., Any]] = {}
+        self._concrete: dict[Hashable, Callable[..., Result]] = {}
         self._failed = False
         #: How often the function has been traced on its own.
         self.traces = 0
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> Result:
         if self._eager:
             return self._function(*arguments)
         version = self._version()
@@ -94,7 +96,7 @@ class Program:
         self._xla, self._compiled, self._failed = bool, None, True
         return self(*arguments)
 
-    def _run(self, compiled: Any, xla: bool, arguments: tuple[Any, ...]) -> Any:
+    def _run(self, compiled: Graph, xla: bool, arguments: tuple[object, ...]) -> Result:
         tensors = list(map(tf.convert_to_tensor, tf.nest.flatten(arguments)))
         arguments = tf.nest.pack_sequence_as(arguments, tensors)
         shapes = tuple((*x.shape, x.dtype) for x in tensors)
@@ -108,7 +110,7 @@ class Program:
             compile_cache.keep()
         return result
 
-    def _counted(self, *arguments: Any) -> Any:
+    def _counted(self, *arguments: object) -> Result:
         self.traces += 1
         token = _WITHOUT_XLA.set(self._failed)
         try:
@@ -117,14 +119,12 @@ class Program:
             _WITHOUT_XLA.reset(token)
 
 
-def graph(
-    function: Callable[..., Any], *, xla: bool = False, autograph: bool = False
-) -> tf.types.experimental.PolymorphicFunction:
+def graph(function: Callable[..., object], *, xla: bool = False, autograph: bool = False) -> Graph:
     """A `tf.function` whose traces TensorFlow counts apart from others of the same code."""
     return tf.function(functools.partial(function), jit_compile=xla, autograph=autograph)
 
 
-def with_control_flow(function: Callable[[], Any]) -> Any:
+def with_control_flow(function: Callable[[], Result]) -> Result:
     """Calls `function`, through AutoGraph if it uses Python's `if` or `for` on tensors."""
     try:
         return function()

@@ -6,16 +6,16 @@ gets a new name. So an agent like an earlier one calls that one's function, on i
 
 import hashlib
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import tensorflow as tf
 
+from tfppo.aliases import Nest
 from tfppo.backend import private
 
 _FUNCTIONS: dict[bytes, Callable[..., Sequence[tf.Tensor]]] = {}
 
 
-def shared(function: tf.types.experimental.ConcreteFunction) -> Callable[..., Any]:
+def shared(function: tf.types.experimental.ConcreteFunction) -> Callable[..., Nest]:
     """`function`, as a function of its flat arguments."""
     digest = _digest(function.graph)
     if digest not in _FUNCTIONS:
@@ -23,7 +23,7 @@ def shared(function: tf.types.experimental.ConcreteFunction) -> Callable[..., An
     run, captured = _FUNCTIONS[digest], function.captured_inputs
     form = tf.nest.map_structure(tf.is_tensor, function.structured_outputs)
 
-    def call(*tensors: tf.Tensor) -> Any:
+    def call(*tensors: tf.Tensor) -> Nest:
         results = iter(run(*tensors, *captured) or ())
         return tf.nest.map_structure(lambda is_tensor: next(results) if is_tensor else None, form)
 
@@ -39,7 +39,7 @@ def _digest(graph: tf.Graph) -> bytes:
     def sources(tensors: Sequence[tf.Tensor]) -> list[tuple[int, int]]:
         return [(place[x.op], x.value_index) for x in tensors]
 
-    def attribute(value: Any) -> bytes:
+    def attribute(value: tf.compat.v1.AttrValue) -> bytes:
         called = [value.func, *value.list.func]
         names = b"".join(digests.get(each.name, each.name.encode()) for each in called)
         return names or value.SerializeToString(deterministic=True)

@@ -1,10 +1,10 @@
 """absl flags generated from `Config`, and a `Config` from those that were given."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from absl import flags
 
+from tfppo.aliases import SettingValue
 from tfppo.config import Config, flagfile, values
 from tfppo.config.settings import ALIASES, SETTINGS
 from tfppo.errors import UsageError
@@ -27,7 +27,7 @@ def define(names: Iterable[str] = SETTINGS, defaults: Config | None = None) -> f
 
 
 def given(defined: flags.FlagValues) -> Config:
-    present: dict[str, Any] = {
+    present: dict[str, SettingValue] = {
         ALIASES.get(name, name): defined[name].value for name in defined if defined[name].present
     }
     return Config(**{name: value for name, value in present.items() if name in SETTINGS})

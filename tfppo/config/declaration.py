@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tfppo.aliases import SettingValue
 from tfppo.config.values import Reader
 
 
@@ -11,7 +12,7 @@ from tfppo.config.values import Reader
 class Setting:
     """The declaration of one field of `Config`."""
 
-    default: Any
+    default: SettingValue
     read: Reader
     help: str
     #: It may be unset, although its default is not.
@@ -35,10 +36,10 @@ class Setting:
     #: The largest value accepted, which is well above real use.
     limit: int | None = None
     #: Its value in a run that predates it, from that run's other settings. Otherwise the default.
-    earlier: Callable[[Mapping[str, Any]], Any] | None = None
+    earlier: Callable[[Mapping[str, SettingValue]], SettingValue] | None = None
 
 
-def setting(default: Any, read: Reader, help: str, **properties: Any) -> Any:
+def setting(default: SettingValue, read: Reader, help: str, **properties: Any) -> SettingValue:
     """A dataclass field that carries its `Setting`."""
     metadata = {"setting": Setting(default, read, help, **properties)}
     if isinstance(default, dict):

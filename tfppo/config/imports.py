@@ -9,9 +9,12 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TypeVar
 
+from tfppo.aliases import UserValue
 from tfppo.errors import NotFoundError, UsageError, did_you_mean, missing_extra
+
+Result = TypeVar("Result")
 
 #: Stands in stored settings for a Python object that has no importable name.
 PYTHON_OBJECT = "python:object"
@@ -40,7 +43,7 @@ def name_of(thing: object) -> str:
     return f"{module}:{name}"
 
 
-def load(name: str, setting: str) -> Any:
+def load(name: str, setting: str) -> UserValue:
     """The object that `module:callable` names. `setting` is where the name came from."""
     if name == PYTHON_OBJECT:
         raise NotFoundError(
@@ -91,7 +94,7 @@ def required_parameters(function: Callable[..., object]) -> list[str]:
     ]
 
 
-def call_with(function: Callable[..., Any], **offered: object) -> Callable[..., Any]:
+def call_with(function: Callable[..., Result], **offered: object) -> Callable[..., Result]:
     """`function` with those of the `offered` keyword arguments that it asks for by name."""
     wanted = inspect.signature(function).parameters.keys()
     bound = getattr(function, "keywords", {})

@@ -3,8 +3,8 @@
 import dataclasses
 import sys
 from collections.abc import Collection, Mapping
-from typing import Any
 
+from tfppo.aliases import SettingValue
 from tfppo.config.imports import PYTHON_OBJECT
 from tfppo.config.schedule import Schedule
 from tfppo.config.settings import REMEMBERED, RIVALS, SETTINGS, Config
@@ -14,7 +14,7 @@ from tfppo.errors import UsageError, brief
 _EQUIVALENT_VECTORIZERS = {"auto", "sync", "process"}
 
 
-def completed(stored: Mapping[str, Any]) -> Config:
+def completed(stored: Mapping[str, SettingValue]) -> Config:
     """A run's settings. Those that it does not mention get the value that it behaved by.
 
     All of them count as given, so today's presets add nothing.
@@ -28,7 +28,7 @@ def completed(stored: Mapping[str, Any]) -> Config:
     return Config(**missing, **stored)
 
 
-def is_record(settings: Mapping[str, Any]) -> bool:
+def is_record(settings: Mapping[str, object]) -> bool:
     """Whether a flagfile's settings are a run's config.flags, which lists all that were set."""
     return "preset" in settings and "seed" in settings and len(settings) >= 45
 

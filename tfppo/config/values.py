@@ -10,23 +10,25 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from numbers import Number
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
+from tfppo.aliases import SettingValue, UserValue
 from tfppo.config.imports import name_of
 from tfppo.config.schedule import Schedule
 from tfppo.errors import did_you_mean
 
-Reader = Callable[[Any], Any]
+Value = TypeVar("Value")
+Reader = Callable[[SettingValue], Value]
 
 #: The most levels in any JSON, space or chain of flagfiles.
 MAX_DEPTH = 32
 REDUCTIONS = ("last", "sum", "mean")
 
 
-def number(low: float = -math.inf, high: float = math.inf, *, above: bool = False) -> Reader:
-    def read(value: Any) -> float:
+def number(low: float = -math.inf, high: float = math.inf, *, above: bool = False) -> Reader[float]:
+    def read(value: SettingValue) -> float:
         try:
             result = float(value)
         except (TypeError, ValueError, OverflowError):
@@ -42,8 +44,8 @@ def number(low: float = -math.inf, high: float = math.inf, *, above: bool = Fals
     return read
 
 
-def integer(low: int = 1) -> Reader:
-    def read(value: Any) -> int:
+def integer(low: int = 1) -> Reader[int]:
+    def read(value: SettingValue) -> int:
         result = number(low)(value)
         if not result.is_integer():
             raise ValueError("it must be a whole number")
@@ -65,14 +67,14 @@ def text(value: object) -> str:
     return value
 
 
-def path(value: Any) -> str:
+def path(value: SettingValue) -> str:
     return os.path.expanduser(os.fspath(value))
 
 
-def choice(*words: str, imported: bool = False) -> Reader:
+def choice(*words: str, imported: bool = False) -> Reader[str]:
     """One of `words` or, if `imported`, a `module:callable`."""
 
-    def read(value: Any) -> str:
+    def read(value: SettingValue) -> str:
         if (bare := re.sub(r"^tf\.(nn\.)?", "", str(value))) in words:  # As in tf.nn.relu.
             return bare
         if imported and ":" in text(value):
@@ -85,16 +87,16 @@ def choice(*words: str, imported: bool = False) -> Reader:
     return read
 
 
-def part(*words: str) -> Reader:
+def part(*words: str) -> Reader[object]:
     """One of `words`, a `module:callable`, or in Python the object itself."""
     named = choice(*words, imported=True)
     return lambda value: named(value) if isinstance(value, str) else value
 
 
-def several(reader: Reader) -> Reader:
+def several(reader: Reader[Value]) -> Reader[tuple[Value, ...]]:
     """A comma-separated list, as a tuple."""
 
-    def read(value: Any) -> tuple[Any, ...]:
+    def read(value: SettingValue) -> tuple[Value, ...]:
         if isinstance(value, str):
             value = [part.strip() for part in value.strip("[]() ").split(",") if part.strip()]
         return tuple(map(reader, value if np.iterable(value) else [value]))
@@ -117,7 +119,7 @@ def importable(value: object) -> object:
     return value
 
 
-def json_object(value: object) -> dict[str, Any]:
+def json_object(value: object) -> dict[str, UserValue]:
     try:
         value = json.loads(value or "{}") if isinstance(value, str) else value
     except json.JSONDecodeError as error:
@@ -146,7 +148,7 @@ def info_key(value: object) -> str:
     return text(value)
 
 
-def grouping(value: object) -> str | dict[str, Any]:
+def grouping(value: object) -> str | dict[str, list[str]]:
     if isinstance(value, str) and not value.startswith("{"):
         return choice("spaces", "prefix", "agent")(value)
     return {name: list(several(str)(agents)) for name, agents in json_object(value).items()}

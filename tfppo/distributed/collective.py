@@ -9,8 +9,7 @@ import faulthandler
 import functools
 import re
 import signal
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -71,12 +70,12 @@ class Collective(Cluster):
             private.report_to_cluster(f"Worker {self.rank} failed: {reason}\n")
 
 
-def _stacked(parts: list[tf.Tensor], **group: Any) -> tf.Tensor:
+def _stacked(parts: list[tf.Tensor], **group: object) -> tf.Tensor:
     """[workers, numbers]: each worker's parts, flat."""
     return tf.raw_ops.CollectiveGatherV2(input=joined(parts)[None], **group)
 
 
-def _summed(parts: list[tf.Tensor], **group: Any) -> list[tf.Tensor]:
+def _summed(parts: list[tf.Tensor], **group: object) -> list[tf.Tensor]:
     """One all-reduce for all the parts."""
     if group["group_size"] == 2:  # A swap moves as many bytes as the ring, in one hop and not two.
         total = tf.add(*tf.unstack(_stacked(parts, **group), 2))
@@ -94,10 +93,10 @@ class _Engine:
 
     def __init__(self, topology: Topology, timeout: float) -> None:
         self._topology, self._timeout = topology, timeout
-        self._traced: dict[Any, Any] = {}
+        self._traced: dict[Hashable, tf.types.experimental.ConcreteFunction] = {}
         self._strategy = _connect(topology, timeout)
 
-    def run(self, operation: Callable[..., Any], parts: list[tf.Tensor]) -> Any:
+    def run(self, operation: Callable[..., Value], parts: list[tf.Tensor]) -> Value:
         """Workers meet each form of call in the same order, so they number them alike."""
         form = operation, *((tuple(part.shape), part.dtype) for part in parts)
         if form not in self._traced:
@@ -107,10 +106,12 @@ class _Engine:
         except tf.errors.OpError as error:
             raise self.explain(error) from None
 
-    def _trace(self, operation: Callable[..., Any], parts: list[tf.Tensor], key: int) -> Any:
+    def _trace(
+        self, operation: Callable[..., object], parts: list[tf.Tensor], key: int
+    ) -> tf.types.experimental.ConcreteFunction:
         group = {"group_size": len(self._topology.addresses), "group_key": _FIRST_KEY}
 
-        def function(*parts: tf.Tensor) -> Any:
+        def function(*parts: tf.Tensor) -> object:
             with tf.device("CPU:0"):
                 return operation(list(parts), instance_key=key, ordering_token=[], **group)
 

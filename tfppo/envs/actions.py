@@ -2,11 +2,11 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from tfppo.aliases import SpaceValue
 from tfppo.envs.spaces import categories, leaves
 from tfppo.errors import UsageError, brief
 
@@ -31,7 +31,7 @@ class ActionLayout:
         low: list[float] = []
         high: list[float] = []
         for leaf in self.leaves:
-            size = int(np.prod(leaf.space.shape))
+            size = int(np.prod(leaf.shape))
             if isinstance(leaf.space, spaces.Box):
                 self.places[leaf.name] = "continuous", slice(len(low), len(low) + size)
                 low.extend(_inwards(leaf.space.low, np.inf))
@@ -117,12 +117,12 @@ class ActionLayout:
         actions = {}
         for leaf in self.leaves:
             kind, columns = self.places[leaf.name]
-            values = flat[kind][:, columns].reshape(rows, *leaf.space.shape)
+            values = flat[kind][:, columns].reshape(rows, *leaf.shape)
             actions[leaf.name] = values if leaf.space.dtype.kind == "f" else np.rint(values)
         return actions
 
 
-def flatten_mask(mask: Any, space: Space | None = None) -> np.ndarray:
+def flatten_mask(mask: SpaceValue, space: Space | None = None) -> np.ndarray:
     """One mask as a flat array, from an array, one array per head, or the action's own nesting."""
     if isinstance(mask, np.ndarray) and mask.dtype != object:
         return mask.ravel()

@@ -2,8 +2,9 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from tfppo.aliases import Stored, StoredDict
 from tfppo.storage import plain
 
 #: The clock of a change that came before every episode in progress.
@@ -14,7 +15,7 @@ class Change(NamedTuple):
     clock: int
     name: str
     #: One per copy, encoded for a checkpoint.
-    values: list[Any]
+    values: list[Stored]
 
 
 class AttributeLog:
@@ -25,10 +26,10 @@ class AttributeLog:
         #: How many changes could not be kept.
         self.unrecorded = 0
         #: What evaluation copies are given too, by name, with one value per training copy.
-        self.for_evaluation: dict[str, list[Any]] = {}
+        self.for_evaluation: dict[str, list[object]] = {}
 
     @property
-    def latest(self) -> dict[str, list[Any]]:
+    def latest(self) -> dict[str, list[Stored]]:
         """The values by attribute, as far as a checkpoint can keep them."""
         return {change.name: change.values for change in self.changes}
 
@@ -54,7 +55,7 @@ class AttributeLog:
         latest = {change.name: change._replace(clock=PAST) for change in self.changes}
         self.changes = list(latest.values())
 
-    def due(self, starts: Sequence[int], clock: int) -> Iterator[tuple[str, dict[int, Any]]]:
+    def due(self, starts: Sequence[int], clock: int) -> Iterator[tuple[str, dict[int, object]]]:
         """In a replay of episodes that began at `starts`: names and values by copy to set now.
 
         At `PAST`, that is what each copy had been given when its episode began.
@@ -69,10 +70,10 @@ class AttributeLog:
                 },
             )
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> StoredDict:
         kept = {name: values for name, values in self.for_evaluation.items() if name in self}
         return {"changes": list(map(list, self.changes)), "for_evaluation": plain.encode(kept)}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: StoredDict) -> None:
         self.changes = [Change(*change) for change in state["changes"]]
         self.for_evaluation |= plain.decode(state["for_evaluation"])

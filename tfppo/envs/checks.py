@@ -5,10 +5,10 @@ Shapes and types are checked as each value is copied, and ranges for all copies 
 
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from tfppo.envs.spaces import LeafSpace, categories
 from tfppo.envs.time_step import TimeStep
@@ -45,9 +45,10 @@ def value_range(space: LeafSpace) -> tuple[np.ndarray, np.ndarray]:
     return starts.reshape(space.shape), (starts + counts - 1).reshape(space.shape)
 
 
-def outside(values: np.ndarray, low: Any, high: Any) -> np.ndarray:
+def outside(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """[rows]: whether any element of a row is out of bounds, or NaN."""
-    return ~((values >= low) & (values <= high)).reshape(len(values), -1).all(axis=1)
+    within = (values >= low) & (values <= high)
+    return ~np.all(within.reshape(len(values), -1), axis=1)
 
 
 class TimeStepChecker:
@@ -133,7 +134,7 @@ def _tolerated(space: LeafSpace | None, array: np.ndarray) -> tuple[np.ndarray, 
     return np.full_like(array, low), np.full_like(array, high)
 
 
-def _widest(dtype: np.dtype) -> tuple[Any, Any]:
+def _widest(dtype: np.dtype) -> tuple[ArrayLike, ArrayLike]:
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     return (False, True) if dtype.kind == "b" else (-_LARGEST, _LARGEST)

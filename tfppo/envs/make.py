@@ -266,7 +266,7 @@ def _require_room(env: Env, config: Config) -> None:
     sizes = []
     for space, _ in kinds.spaces_of(env):
         leaves = nest.leaves(nest.without(space, config.drop_inputs), "observation", nest.MASK)
-        layout = {leaf.name: (leaf.space.shape, nest.stored_dtype(leaf.space)) for leaf in leaves}
+        layout = {leaf.name: (leaf.shape, nest.stored_dtype(leaf.space)) for leaf in leaves}
         sizes.append(resources.row_bytes(layout) * config.frame_stack + _ROW_BYTES)
     steps = config.nsteps or max(1, (config.nepisodes or 1) // config.num_env)
     resources.require_rollout_memory(sum(sizes) // len(sizes), steps, config.num_env * len(sizes))

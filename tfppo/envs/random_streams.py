@@ -2,7 +2,6 @@
 
 import random
 import threading
-from typing import Any
 
 import numpy as np
 from numpy.random import mtrand
@@ -20,9 +19,9 @@ class RandomStreams:
 
     def __init__(self, seed: int, patience: float = 1.0) -> None:
         self._numpy = np.random.MT19937(seed)
-        self._python: Any = random.Random(seed).getstate()
+        self._python = random.Random(seed).getstate()
         self._patience = patience
-        self._outer: tuple[Any, np.random.BitGenerator] | None = None
+        self._outer: tuple[tuple[object, ...], np.random.BitGenerator] | None = None
         self._untouched: bytes | None = self._fingerprint()
 
     def __enter__(self) -> None:

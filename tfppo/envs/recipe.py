@@ -6,11 +6,12 @@ import re
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from tfppo.aliases import UserValue
 from tfppo.config.imports import EXTRAS, label, load, name_of
 from tfppo.envs.adapters.base import EpisodeSettings
 from tfppo.envs.adapters.discovery import InputSettings, discover
@@ -31,8 +32,8 @@ class SecondCopyError(EnvError):
 
 @dataclasses.dataclass(frozen=True)
 class RecipeSettings:
-    env_kwargs: Mapping[str, Any]
-    wrappers: tuple[Any, ...]
+    env_kwargs: Mapping[str, UserValue]
+    wrappers: tuple[str | Callable[[Env], Env], ...]
     max_episode_steps: int | None
 
 
@@ -44,7 +45,7 @@ class EnvRecipe:
     name: str
     label: str
     factory: Callable[..., Env]
-    kwargs: Mapping[str, Any]
+    kwargs: Mapping[str, UserValue]
     wrappers: tuple[Callable[[Env], Env], ...]
     #: The adapters end episodes after this many steps, so the id's own limit is taken off.
     time_limit: int | None = None

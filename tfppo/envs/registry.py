@@ -6,15 +6,15 @@ import functools
 import importlib
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from tfppo.config.imports import PYTHON_OBJECT, import_module, load
 from tfppo.envs.adapters import atari, suites
+from tfppo.envs.adapters.kinds import Env
 from tfppo.errors import NotFoundError, did_you_mean
 
 _OURS = {
@@ -26,7 +26,7 @@ for _id, _entry_point in _OURS.items():
     gymnasium.register(_id, _entry_point, order_enforce=False, disable_env_checker=True)
 
 
-def look_up(name: str) -> tuple[Callable[..., Any], EnvSpec | None]:
+def look_up(name: str) -> tuple[Callable[..., Env], EnvSpec | None]:
     """A function that makes the environment, and any entry of it in Gymnasium's registry."""
     if name == PYTHON_OBJECT:
         load(name, "env")
@@ -52,7 +52,7 @@ def look_up(name: str) -> tuple[Callable[..., Any], EnvSpec | None]:
     raise _unknown(name, module)
 
 
-def _game_registries() -> dict[str, Any]:
+def _game_registries() -> dict[str, Mapping[str, object]]:
     if pettingzoo := sys.modules.get("pettingzoo"):
         return {"parallel": pettingzoo.parallel_registry, "aec": pettingzoo.aec_registry}
     return {}

@@ -3,11 +3,11 @@
 import dataclasses
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from tfppo.aliases import SpaceValue, StoredDict
 from tfppo.config.values import MAX_DEPTH
 from tfppo.errors import UsageError, brief
 
@@ -30,7 +30,11 @@ class Leaf:
 
     name: str
     path: Path
-    space: Any
+    space: LeafSpace
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return shape_of(self.space)
 
     @property
     def keys(self) -> set[str]:
@@ -38,7 +42,7 @@ class Leaf:
         steps = list(map(str, self.path))
         return {self.name, *("/".join(steps[: end + 1]) for end in range(len(steps)))}
 
-    def pick(self, value: Any) -> Any:
+    def pick(self, value: SpaceValue) -> SpaceValue:
         for key in self.path:
             value = value[key]
         return value
@@ -58,7 +62,9 @@ def leaves(space: Space, root: str, without: str | None = None) -> list[Leaf]:
     return list(named.values())
 
 
-def _walk(space: Space, root: str, path: Path, without: str | None) -> Iterator[tuple[Path, Any]]:
+def _walk(
+    space: Space, root: str, path: Path, without: str | None
+) -> Iterator[tuple[Path, LeafSpace]]:
     where = root + "".join(f"[{key!r}]" for key in path)
     _require_shallow(path)
     if isinstance(space, spaces.Dict):
@@ -121,7 +127,7 @@ def without(space: Space, dropped: Collection[str], path: Path = ()) -> Space:
     return spaces.Tuple(child for _, child in kept)
 
 
-def map_leaves(space: Space, take: Callable[[Path, Space], object], path: Path = ()) -> Any:
+def map_leaves(space: Space, take: Callable[[Path, Space], object], path: Path = ()) -> SpaceValue:
     """A value with the space's nesting, whose leaves come from `take(path, space)`."""
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         return take(path, space)
@@ -129,13 +135,13 @@ def map_leaves(space: Space, take: Callable[[Path, Space], object], path: Path =
     return values if isinstance(space, spaces.Dict) else tuple(values.values())
 
 
-def assemble(space: Space, values: Iterable[object]) -> Any:
+def assemble(space: Space, values: Iterable[object]) -> SpaceValue:
     """The `values`, one per leaf and in order, nested like the space."""
     remaining = iter(values)
     return map_leaves(space, lambda *_: next(remaining))
 
 
-def space_like(value: Any) -> Space:
+def space_like(value: SpaceValue) -> Space:
     """An unbounded space for a value that comes with none, such as an entry of `info`."""
     if isinstance(value, Mapping):
         return spaces.Dict([(key, space_like(child)) for key, child in value.items()])
@@ -147,11 +153,13 @@ def stored_dtype(space: LeafSpace) -> np.dtype:
     return np.dtype(np.float32 if np.dtype(space.dtype).kind == "f" else space.dtype)
 
 
-def categories(space: Any) -> tuple[np.ndarray, np.ndarray]:
+def categories(space: Space) -> tuple[np.ndarray, np.ndarray]:
     """For each element of a leaf that is not a Box: how many values it has, and the first."""
     if isinstance(space, spaces.MultiBinary):
         size = int(np.prod(space.shape))
         return np.full(size, 2), np.zeros(size, np.int64)
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        raise TypeError(f"{brief(space)} has no categories.")
     counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
     return np.ravel(counts).astype(np.int64), np.ravel(space.start).astype(np.int64)
 
@@ -204,12 +212,12 @@ def picture_axes(
     return (*plane, *(axis for axis in range(rank) if axis not in plane))
 
 
-def to_json(space: Any) -> dict[str, Any]:
+def to_json(space: Space) -> StoredDict:
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "spaces": [[k, to_json(v)] for k, v in space.spaces.items()]}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [to_json(child) for child in space.spaces]}
-    about = {"shape": [int(size) for size in space.shape], "dtype": space.dtype.name}
+    about = {"shape": list(shape_of(space)), "dtype": np.dtype(space.dtype).name}
     if isinstance(space, spaces.Box):
         return {"type": "Box", **about, "low": _bound(space.low), "high": _bound(space.high)}
     if isinstance(space, spaces.MultiBinary):
@@ -219,7 +227,7 @@ def to_json(space: Any) -> dict[str, Any]:
     return {"type": kind, **about, "counts": counts.tolist(), "starts": starts.tolist()}
 
 
-def from_json(about: dict[str, Any]) -> Space:
+def from_json(about: StoredDict) -> Space:
     if about["type"] == "Dict":
         return spaces.Dict([(key, from_json(child)) for key, child in about["spaces"]])
     if about["type"] == "Tuple":
@@ -238,7 +246,7 @@ def from_json(about: dict[str, Any]) -> Space:
     return spaces.MultiDiscrete(array("counts"), dtype, start=array("starts"))
 
 
-def _bound(bound: np.ndarray) -> list[Any]:
+def _bound(bound: np.ndarray) -> list[float | str]:
     """Flat, as one number if all are equal. JSON has no infinity, so that is text."""
     flat = bound.ravel()
     flat = flat[:1] if (flat == flat[:1]).all() else flat

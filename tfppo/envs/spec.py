@@ -2,12 +2,13 @@
 
 import dataclasses
 from functools import cached_property
-from typing import Any
+from typing import cast
 
 import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 
+from tfppo.aliases import StoredDict
 from tfppo.envs import spaces as nest
 from tfppo.envs.actions import ActionLayout
 from tfppo.envs.spaces import MASK
@@ -142,9 +143,11 @@ class Spec:
 
     def _inputs(
         self, seen: list[nest.Leaf], info: list[nest.Leaf], identity: str | None
-    ) -> dict[str, Any]:
+    ) -> dict[str, nest.LeafSpace]:
         stack = self.frame_stack
-        inputs = {x.name: batch_space(x.space, stack) if stack > 1 else x.space for x in seen}
+        inputs = {leaf.name: leaf.space for leaf in seen}
+        if stack > 1:
+            inputs = {k: cast("nest.LeafSpace", batch_space(x, stack)) for k, x in inputs.items()}
         inputs |= {leaf.name: leaf.space for leaf in info}
         return inputs | ({identity: spaces.Discrete(len(self.agents))} if identity else {})
 
@@ -175,7 +178,7 @@ class Spec:
 
     def locate(self, key: int | str) -> tuple[str, int]:
         """The input that holds an observation's element, and its flat index (newest frame)."""
-        sizes = {leaf.name: int(np.prod(leaf.space.shape)) for leaf in self.actor_leaves}
+        sizes = {leaf.name: int(np.prod(leaf.shape)) for leaf in self.actor_leaves}
         paths = {"/".join(map(str, leaf.path)): leaf.name for leaf in self.actor_leaves}
         total = sum(sizes.values())
         if isinstance(key, str) and sizes.get(paths.get(key, "")) == 1:
@@ -192,12 +195,12 @@ class Spec:
             f"Give an index below {total}{brief(keys) if keys else ''}."
         )
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> StoredDict:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return fields | {k: nest.to_json(fields[k]) for k in _SPACES if fields[k] is not None}
 
     @classmethod
-    def from_json(cls, about: dict[str, Any]) -> "Spec":
+    def from_json(cls, about: StoredDict) -> "Spec":
         about = about | {key: nest.from_json(about[key]) for key in _SPACES if about[key]}
         extras = tuple((key, tuple(shape), dtype) for key, shape, dtype in about["extras"])
         about = {key: tuple(x) if isinstance(x, list) else x for key, x in about.items()}
@@ -207,13 +210,13 @@ class Spec:
     def difference(self, other: "Spec", *, actor_only: bool = False) -> str | None:
         """Why a policy made for `other` does not fit here, or None if it does."""
 
-        def form(space: Any) -> Any:
+        def form(space: nest.LeafSpace) -> object:
             """Bounds may differ, since a policy keeps those that it was made for."""
             if isinstance(space, spaces.Box):
                 return space.shape, nest.stored_dtype(space)
             return nest.to_json(space)
 
-        def inputs(spec: Spec) -> dict[str, Any]:
+        def inputs(spec: Spec) -> dict[str, nest.LeafSpace]:
             return spec.actor_inputs if actor_only else spec.inputs
 
         ours, theirs = inputs(self), inputs(other)

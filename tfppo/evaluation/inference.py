@@ -1,11 +1,13 @@
 """Turns a user's batch of observations into a batch of actions, for `PPO.act`."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
+from numpy.typing import ArrayLike
 
+from tfppo.aliases import Info, SpaceValue
 from tfppo.envs.actions import flatten_mask
 from tfppo.envs.checks import conform, outside, value_range
 from tfppo.envs.spaces import MASK, Leaf, assemble, stored_dtype
@@ -24,13 +26,13 @@ def actor_for(actors: Collection[Actor], agent: str | None) -> PolicyActor:
 
 def act(
     actor: PolicyActor,
-    observations: Any,
-    state: Sequence[Any] | None,
-    mask: Any,
+    observations: SpaceValue,
+    state: Sequence[ArrayLike] | None,
+    mask: SpaceValue,
     deterministic: bool,
-    info: Mapping[str, Any] | None,
+    info: Info | None,
     agent: str | None,
-) -> tuple[Any, tuple[np.ndarray, ...] | None]:
+) -> tuple[SpaceValue, tuple[np.ndarray, ...] | None]:
     """A batch is nested like its space with an array at each leaf, or is a list of single ones."""
     spec = actor.spec
     inputs = {leaf.name: _batch(spec, leaf, observations) for leaf in spec.actor_leaves}
@@ -55,7 +57,7 @@ def act(
     return assemble(spec.action_space, actions), after or None
 
 
-def _batch(spec: Spec, leaf: Leaf, batch: Any) -> np.ndarray:
+def _batch(spec: Spec, leaf: Leaf, batch: SpaceValue) -> np.ndarray:
     space, where = (
         spec.inputs[leaf.name],
         "info=" if leaf in spec.info_leaves else "the observations",
@@ -85,7 +87,7 @@ def _batch(spec: Spec, leaf: Leaf, batch: Any) -> np.ndarray:
     return values
 
 
-def _pick(leaf: Leaf, batch: Any) -> Any:
+def _pick(leaf: Leaf, batch: SpaceValue) -> SpaceValue:
     if isinstance(batch, Mapping | tuple):
         return leaf.pick(batch)
     if leaf.name == "observation" and not _is_list_of_dicts(batch):
@@ -93,17 +95,17 @@ def _pick(leaf: Leaf, batch: Any) -> Any:
     return [leaf.pick(row) for row in batch]
 
 
-def _is_list_of_dicts(batch: Any) -> bool:
+def _is_list_of_dicts(batch: object) -> bool:
     return isinstance(batch, list) and any(isinstance(row, Mapping) for row in batch[:1])
 
 
-def _carried_mask(batch: Any) -> Any:
+def _carried_mask(batch: SpaceValue) -> SpaceValue:
     if _is_list_of_dicts(batch) and MASK in batch[0]:
         return [row[MASK] for row in batch]
     return batch.get(MASK) if isinstance(batch, Mapping) else None
 
 
-def _state(state: Sequence[Any] | None, shapes: list[tuple[int, int]]) -> list[np.ndarray]:
+def _state(state: Sequence[ArrayLike] | None, shapes: list[tuple[int, int]]) -> list[np.ndarray]:
     if state is None:
         return [np.zeros(shape, np.float32) for shape in shapes]
     if list(map(np.shape, state)) != shapes:
@@ -111,7 +113,7 @@ def _state(state: Sequence[Any] | None, shapes: list[tuple[int, int]]) -> list[n
     return [np.asarray(part, np.float32) for part in state]
 
 
-def _mask(spec: Spec, mask: Any, rows: int) -> np.ndarray:
+def _mask(spec: Spec, mask: SpaceValue, rows: int) -> np.ndarray:
     """[rows, entries]. A policy that was trained without masks can still be given one."""
     if mask is None:
         return np.ones((rows, spec.mask_size), bool)
@@ -125,14 +127,14 @@ def _mask(spec: Spec, mask: Any, rows: int) -> np.ndarray:
     return flat
 
 
-def _columns(mask: Any, space: Any) -> list[np.ndarray]:
+def _columns(mask: SpaceValue, space: Space | None) -> list[np.ndarray]:
     """The arrays of a batch of masks, in the order of the heads."""
     if isinstance(mask, Mapping):
         children = space.spaces if isinstance(space, spaces.Dict) else dict.fromkeys(mask)
         return [part for key in children for part in _columns(mask.get(key), children[key])]
     if isinstance(mask, tuple):
-        nested = isinstance(space, spaces.Tuple) and len(space) == len(mask)
-        pairs = zip(mask, space.spaces if nested else [None] * len(mask), strict=True)
+        own = space.spaces if isinstance(space, spaces.Tuple) else ()
+        pairs = zip(mask, own if len(own) == len(mask) else [None] * len(mask), strict=True)
         return [part for pair in pairs for part in _columns(*pair)]
     if isinstance(mask, list) and not any(map(np.isscalar, mask)):
         return [np.array([flatten_mask(row, space) for row in mask])]

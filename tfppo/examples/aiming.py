@@ -1,12 +1,11 @@
 """An aiming game with hybrid actions, a mask and one expert per type of target."""
 
-from typing import Any
-
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
 STILL, DRIFTING, ARMOURED = range(3)
+Observation = dict[str, int | np.ndarray]
 
 
 class Aiming(gymnasium.Env):
@@ -32,13 +31,17 @@ class Aiming(gymnasium.Env):
             move=spaces.Discrete(3, start=-1), fire=spaces.Discrete(2), aim=spaces.Box(-2, 2, (2,))
         )
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: object = None
+    ) -> tuple[Observation, dict[str, int]]:
         super().reset(seed=seed)
         self._gunner, self._loaded, self._steps, self._hits = 0.0, True, 0, 0
         self._new_target()
         return self._observe(), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(
+        self, action: dict[str, np.ndarray]
+    ) -> tuple[Observation, float, bool, bool, dict[str, int]]:
         reward, fired = 0.0, bool(action["fire"]) and self._loaded
         if fired:
             offset = self._target - [self._gunner, 0]
@@ -63,7 +66,7 @@ class Aiming(gymnasium.Env):
         self._target = self.np_random.uniform([-1, 0.5], [1, 1.5])
         self._drift = self.np_random.uniform(-0.09, 0.09) if self._type == DRIFTING else 0.0
 
-    def _observe(self) -> dict[str, Any]:
+    def _observe(self) -> Observation:
         return {
             "type": self._type,
             "offset": (self._target - [self._gunner, 0]).astype(np.float32),

@@ -5,7 +5,7 @@ import numpy as np
 from gymnasium import spaces
 
 
-class Recall(gymnasium.Env[np.ndarray, int]):
+class Recall(gymnasium.Env):
     """Shows one of four cues, then `delay` steps later asks for it. Guessing earns 0.25.
 
     Until then it shows random symbols that look the same as cues, and actions do nothing. The last

@@ -10,7 +10,7 @@ import uuid
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -38,7 +38,7 @@ class Export(NamedTuple):
     name: str
     spec: Spec
     config: Config
-    model: Any
+    model: tf.Module
 
 
 def export(policies: Mapping[str, Policy], config: Config, path: str | Path) -> list[Path]:
@@ -176,7 +176,7 @@ def _examples(policy: Policy, endpoints: Mapping[str, Signature]) -> Examples:
     }
 
 
-def _check(model: Any, endpoints: Mapping[str, Signature], examples: Examples) -> None:
+def _check(model: tf.Module, endpoints: Mapping[str, Signature], examples: Examples) -> None:
     for key, (live, _) in endpoints.items():
         served = model.signatures[key](**examples[key])
         for name, expected in live(examples[key]).items():

@@ -1,12 +1,10 @@
 """Loops over tensors that hold the memory of one pass at a time, and run in any mode."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-#: Tensors in any nesting of tuples, lists and dicts.
-Nest: TypeAlias = Any
+from tfppo.aliases import Nest
 
 
 def loop(

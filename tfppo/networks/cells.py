@@ -9,7 +9,8 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from tfppo.maths.loops import Nest, merge_axes, scan
+from tfppo.aliases import Nest
+from tfppo.maths.loops import merge_axes, scan
 from tfppo.maths.products import matmul, outer_sum
 from tfppo.networks.layer import Layer
 

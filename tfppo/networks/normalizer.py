@@ -4,7 +4,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfppo.maths.loops import Nest, scan
+from tfppo.aliases import Nest
+from tfppo.maths.loops import scan
 from tfppo.maths.moments import mean_and_variance, power_sums
 from tfppo.networks.layer import Layer
 

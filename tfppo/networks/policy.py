@@ -4,13 +4,14 @@ import functools
 import itertools
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from tfppo.aliases import Nest, SpaceValue, UserValue
 from tfppo.backend import graphs, private
 from tfppo.config import Config, checks
 from tfppo.config.imports import name_of
@@ -21,7 +22,7 @@ from tfppo.distributions.noise import NoiseLayout
 from tfppo.envs.spaces import MASK
 from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError
-from tfppo.maths.loops import Nest, where_rows
+from tfppo.maths.loops import where_rows
 from tfppo.networks import precision
 from tfppo.networks.builder import NetworkBuilder
 from tfppo.networks.layer import flatten, seeded
@@ -75,7 +76,7 @@ class LossTerms:
     """The terms that were made for one policy, each beside what it was made from."""
 
     def __init__(self) -> None:
-        self.made: list[tuple[object, Any]] = []
+        self.made: list[tuple[object, UserValue]] = []
 
 
 class Policy(keras.Model):
@@ -129,7 +130,7 @@ class Policy(keras.Model):
         self.ratio_groups = spec.actions.groups(config.ratio_groups)
         self.built = True
 
-    def call(self, observation: Any, state: Sequence[tf.Tensor] | None = None) -> Prediction:
+    def call(self, observation: SpaceValue, state: Sequence[tf.Tensor] | None = None) -> Prediction:
         """One step for a batch, nested like the space or by input name. No state means zeros.
 
         A critic with inputs of its own runs only if they are there.

@@ -7,15 +7,16 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import keras
 import tensorflow as tf
 
+from tfppo.aliases import Nest
 from tfppo.backend import private
 from tfppo.config.imports import label, required_parameters
 from tfppo.errors import UsageError
-from tfppo.maths.loops import Nest, merge_axes, scan, where_rows
+from tfppo.maths.loops import merge_axes, scan, where_rows
 from tfppo.networks.layer import flatten
 from tfppo.networks.preprocessor import PROBE_ROWS
 from tfppo.networks.state_history import to_record
@@ -162,7 +163,9 @@ def _in_float32(tensors: Nest) -> Nest:
     return tf.nest.map_structure(lambda x: tf.cast(x, tf.float32), tensors)
 
 
-def _zeros(size: Any, rows: int | tf.Tensor, top: bool = False) -> Nest:
+def _zeros(
+    size: int | Sequence[int] | tf.TensorShape, rows: int | tf.Tensor, top: bool = False
+) -> Nest:
     """As in Keras, a list has one entry per state. An entry is a size or a shape."""
     if isinstance(size, Sequence) and not isinstance(size, tf.TensorShape) and top:
         return [_zeros(each, rows) for each in size]

@@ -7,6 +7,7 @@ and every epoch see one mask, however the rows are cut (Hausknecht and Wagener 2
 import math
 import zlib
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +16,7 @@ import tensorflow as tf
 DROPOUT_SEED = "dropout_seed"
 _MULTIPLIERS = 0x2C1B3C6D, 0x297A2D39
 
-Shape = Sequence[int | tf.Tensor | None] | tf.Tensor
+Shape: TypeAlias = Sequence[int | tf.Tensor | None] | tf.Tensor
 
 
 def draw_seeds(rng: np.random.Generator, shape: int | tuple[int, ...]) -> np.ndarray:
@@ -77,7 +78,8 @@ class RowNoise:
             return None
         self.draws += 1
         rng = np.random.default_rng([self._salt, self.draws])
-        columns = rng.integers(-(2**31), 2**31, (1, math.prod(sizes) // rows), np.int32)
+        per_row = math.prod(tf.TensorShape(sizes)) // rows
+        columns = rng.integers(-(2**31), 2**31, (1, per_row), np.int32)
         bits = tf.bitwise.bitwise_xor(self._seeds, columns) * _MULTIPLIERS[0]
         bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, 15)) * _MULTIPLIERS[1]
         unit = (tf.cast(tf.bitwise.right_shift(bits, 9), tf.float32) + (2**22 + 0.5)) / 2**23

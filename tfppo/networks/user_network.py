@@ -4,11 +4,12 @@ import inspect
 import re
 import warnings
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import keras
 import tensorflow as tf
 
+from tfppo.aliases import Nest
 from tfppo.backend import private
 from tfppo.config.imports import label, required_parameters
 from tfppo.errors import UsageError, brief
@@ -16,7 +17,7 @@ from tfppo.networks.layer import Layer, flatten
 from tfppo.networks.preprocessor import Preprocessor
 
 #: A Keras model or layer, or a function that makes one from nothing or from the `keras.Input`s.
-NetworkLike: TypeAlias = keras.Layer | Callable[..., Any]
+NetworkLike: TypeAlias = keras.Layer | Callable[..., object]
 Inputs = Mapping[str, Preprocessor]
 Tensors = dict[str, tf.Tensor]
 
@@ -110,7 +111,7 @@ def make_network(function: NetworkLike, inputs: Inputs) -> keras.Layer:
     return network
 
 
-def _wire(network: keras.Layer, inputs: Inputs) -> Callable[[Tensors], Any]:
+def _wire(network: keras.Layer, inputs: Inputs) -> Callable[[Tensors], Nest]:
     """The function from our inputs, by name, to what `network` is called with.
 
     A Functional model gets those that it names, in full or by their key. One with a single unnamed
@@ -147,7 +148,7 @@ def _side_by_side(inputs: Inputs) -> Callable[[Tensors], tf.Tensor]:
     return lambda tensors: tf.concat([flatten(tf.cast(tensors[k], tf.float32)) for k in keys], 1)
 
 
-def _unwrap(inputs: Mapping[str, Any]) -> Any:
+def _unwrap(inputs: Mapping[str, tf.Tensor]) -> tf.Tensor | Tensors:
     return next(iter(inputs.values())) if len(inputs) == 1 else dict(inputs)
 
 

@@ -12,7 +12,8 @@ import tensorflow as tf
 
 from tfppo.networks.policy import Policy
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class WeightsCopy:

@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from tfppo.aliases import Stored, StoredDict
 from tfppo.config.imports import label, load, required_parameters
 from tfppo.errors import UsageError, brief
 from tfppo.networks.policy import Policy
@@ -97,7 +99,9 @@ class Optimizer:
         for cohort in self.cohorts:
             pairs = [(gradient[i], variables[i]) for i in self._places(cohort)]
 
-            def step(cohort: Cohort = cohort, pairs: list[Any] = pairs) -> None:
+            def step(
+                cohort: Cohort = cohort, pairs: list[tuple[tf.Tensor, keras.Variable]] = pairs
+            ) -> None:
                 cohort.optimizer.apply_gradients(pairs)
 
             if pairs and moving is None:
@@ -108,7 +112,7 @@ class Optimizer:
                     tf.reduce_any(moving) if expert is None else moving[expert], step, lambda: None
                 )
 
-    def state(self) -> list[dict[str, Any]]:
+    def state(self) -> list[StoredDict]:
         return [
             {
                 "members": list(map(list, cohort.members)),
@@ -117,7 +121,7 @@ class Optimizer:
             for cohort in self.cohorts
         ]
 
-    def restore(self, state: Sequence[Mapping[str, Any]]) -> None:
+    def restore(self, state: Sequence[Mapping[str, Stored]]) -> None:
         """A cohort with no `members` stands for all that a new optimiser has, in order."""
         if state and state[0]["members"] is None:
             ours = [c for c in self.cohorts if next(iter(c.members))[0].startswith("expert_")]
@@ -175,7 +179,7 @@ def _make(kind: OptimizerLike) -> keras.Optimizer:
     return made.from_config(made.get_config()) if made is source or made.built else made
 
 
-def _assign(variables: Iterable[keras.Variable], values: Iterable[Any]) -> None:
+def _assign(variables: Iterable[keras.Variable], values: Iterable[np.ndarray]) -> None:
     variables, values = list(variables), list(values)
     if [tuple(v.shape) for v in variables] != [getattr(x, "shape", ()) for x in values]:
         raise UsageError(

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from tfppo.aliases import Nest, StoredDict
 from tfppo.backend.programs import Execution, Program
 from tfppo.config import Config
 from tfppo.envs.checks import value_range
@@ -14,7 +15,7 @@ from tfppo.envs.episodes import Episode
 from tfppo.envs.spaces import MASK, LeafSpace
 from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import EnvError, UsageError
-from tfppo.maths.loops import Nest, merge_axes
+from tfppo.maths.loops import merge_axes
 from tfppo.networks.policy import Policy
 from tfppo.rollouts.batches import ceil_div
 from tfppo.rollouts.collector import Collector, Interrupted
@@ -154,13 +155,13 @@ class TensorCollector(Collector):
             faults["had no legal action"] = _any(~free)
         return faults
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> StoredDict:
         if self._before is not None:
             return self._before
         carry = [] if self._fresh else [x.numpy() for x in tf.nest.flatten(self._carry)]
         return super().state() | {"fresh": True, "tensors": carry}
 
-    def restore(self, state: dict[str, Any]) -> bool:
+    def restore(self, state: StoredDict) -> bool:
         super().restore(state | {"fresh": True})
         self._carry, self._fresh = {}, not state.get("tensors")
         if not self._fresh:

@@ -4,10 +4,11 @@ import functools
 
 import tensorflow as tf
 
+from tfppo.aliases import Nest
 from tfppo.envs.episodes import NO_LIMIT, episode_ends
 from tfppo.envs.spaces import MASK, assemble
 from tfppo.errors import EnvError
-from tfppo.maths.loops import Nest, scan, where_rows
+from tfppo.maths.loops import scan, where_rows
 from tfppo.networks.policy import Policy
 from tfppo.networks.row_noise import DROPOUT_SEED
 from tfppo.rollouts.layout import keeps_states

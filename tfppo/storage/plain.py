@@ -2,14 +2,15 @@
 
 import collections
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+
+from tfppo.aliases import Stored, UserValue
 
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 
 
-def encode(value: object) -> Any:
+def encode(value: object) -> Stored:
     """JSON's types and arrays. Raises a `TypeError` for what is not data, such as a function."""
     if value is None or type(value) in (bool, int, float, str):
         return value
@@ -25,7 +26,7 @@ def encode(value: object) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be stored")
 
 
-def decode(stored: Any) -> Any:
+def decode(stored: Stored) -> UserValue:
     match stored:
         case {"dict": pairs}:
             return {decode(key): decode(item) for key, item in pairs}

@@ -2,15 +2,14 @@
 
 import abc
 import functools
-from typing import Any
 
 import gymnasium
 import numpy as np
 import tensorflow as tf
 
+from tfppo.aliases import Nest
 from tfppo.envs.episodes import NO_LIMIT, episode_ends
 from tfppo.envs.spaces import assemble, leaves, stored_dtype
-from tfppo.maths.loops import Nest
 
 
 class TensorEnv(gymnasium.Env, abc.ABC):
@@ -38,13 +37,13 @@ class TensorEnv(gymnasium.Env, abc.ABC):
         """The next state, the reward [count] and whether the episode has terminated [count]."""
 
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Nest, dict[str, Any]]:
+        self, *, seed: int | None = None, options: object = None
+    ) -> tuple[Nest, dict[str, object]]:
         super().reset(seed=seed)
         self._state, self._steps = self.initial(self._seed(), 1), 0
         return self._first(self.observe(self._state)), {}
 
-    def step(self, action: Nest) -> tuple[Nest, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Nest) -> tuple[Nest, float, bool, bool, dict[str, object]]:
         parts = (
             tf.constant(np.asarray(leaf.pick(action), stored_dtype(leaf.space))[None])
             for leaf in leaves(self.action_space, "action")

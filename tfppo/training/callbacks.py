@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tfppo.aliases import StoredDict, UserValue
 from tfppo.config.imports import PYTHON_OBJECT, label, load, name_of, required_parameters
 from tfppo.errors import UsageError, brief
 from tfppo.logs.counters import Statistics
@@ -40,11 +41,11 @@ class Callback:
     def on_exit(self, agent: Agent) -> None:
         """Last of all, however a `learn` ended: the time to close what `on_start` opened."""
 
-    def get_state(self) -> Any:
+    def get_state(self) -> object:
         """What a checkpoint is to keep: numbers, text and arrays, in any lists and dicts."""
         return None
 
-    def set_state(self, state: Any) -> None:
+    def set_state(self, state: UserValue) -> None:
         """Takes what `get_state` gave, before the `on_start` of a loaded or resumed run."""
 
 
@@ -82,7 +83,7 @@ class UserCallbacks:
         #: Those that a resumed run can make again.
         self.importable = [name for name in names if name != PYTHON_OBJECT]
         #: From a checkpoint: the `name` and any `state` of callbacks that are not here yet.
-        self._waiting: list[dict[str, Any]] = []
+        self._waiting: list[StoredDict] = []
         self._warned = False
 
     def begin(self, sources: Sequence[object]) -> None:
@@ -92,7 +93,7 @@ class UserCallbacks:
         self.state()  # A state that cannot be stored is refused now, and not at the first save.
         self.warn_of_missing()
 
-    def state(self) -> list[dict[str, Any]]:
+    def state(self) -> list[StoredDict]:
         entries = []
         for callback in self.active:
             try:
@@ -106,7 +107,7 @@ class UserCallbacks:
                 ) from error
         return entries + [entry for entry in self._waiting if entry["state"] is not None]
 
-    def restore(self, entries: Sequence[dict[str, Any]]) -> None:
+    def restore(self, entries: Sequence[StoredDict]) -> None:
         self._waiting = list(entries)
         self._hand_over(self._own)
 

@@ -1,14 +1,14 @@
 """Checks the changes that `PPO.configure` is asked to make."""
 
 from collections.abc import Mapping
-from typing import Any
 
+from tfppo.aliases import SettingValue
 from tfppo.config import Config, checks
 from tfppo.config.settings import SETTINGS
 from tfppo.errors import UsageError, brief
 
 
-def live_changes(config: Config, asked: Mapping[str, Any]) -> dict[str, object]:
+def live_changes(config: Config, asked: Mapping[str, SettingValue]) -> dict[str, object]:
     """Those of the `asked` values that differ from `config`. Refuses any that cannot change."""
     wanted = Config(**asked).given
     changes = {name: value for name, value in wanted.items() if value != getattr(config, name)}

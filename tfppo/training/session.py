@@ -4,9 +4,10 @@ import contextlib
 import errno
 import numbers
 import signal
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import SupportsFloat
 
+from tfppo.aliases import StoredDict
 from tfppo.distributed import agreement
 from tfppo.errors import ClusterError, EnvError, NonFiniteError, UsageError
 from tfppo.logs.counters import Counters, Statistics
@@ -101,7 +102,7 @@ class Session:
             for callback in self._observers:
                 self._call(callback.on_update, statistics)
 
-    def _call(self, hook: Any, *arguments: object) -> None:
+    def _call(self, hook: Callable[..., object], *arguments: object) -> None:
         """Output that nobody reads any more stops the run as a signal does."""
         try:
             hook(self._agent, *arguments)
@@ -112,7 +113,7 @@ class Session:
             self._signals.share(getattr(signal, "SIGPIPE", signal.SIGTERM))
             self._interrupted |= self._cluster.size == 1
 
-    def _report(self) -> dict[str, Any]:
+    def _report(self) -> StoredDict:
         check = self._cluster.size > 1 and self._counters.updates % _CHECK_INTERVAL == 0
         return Counters.report(self._collector.timesteps, self._collector.episodes) | {
             "signal": self._signals.received,
@@ -156,7 +157,7 @@ class Session:
             raise
 
 
-def _numbers(statistics: Mapping[str, Any]) -> Statistics:
+def _numbers(statistics: Mapping[str, SupportsFloat]) -> Statistics:
     """Callbacks may have added NumPy's or TensorFlow's scalars."""
     plain: Statistics = {}
     for key, value in statistics.items():

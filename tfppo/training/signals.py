@@ -4,7 +4,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from types import FrameType
 
 #: A terminal and a launcher may both pass on one key press. Only a later signal means "now".
 _SAME_REQUEST_SECONDS = 1.0
@@ -22,7 +22,7 @@ class Signals:
 
     def __init__(self, request: Callable[[], None]) -> None:
         self._request, self._time = request, 0.0
-        self._usual: dict[int, Any] = {}
+        self._usual: dict[int, Callable[[int, FrameType | None], object] | int | None] = {}
         #: The first signal's number, or 0.
         self.received = 0
 

@@ -5,11 +5,12 @@ Rewards and episodes stay those of the real game, so that logged scores are true
 """
 
 from collections.abc import Mapping
-from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from tfppo.aliases import UserValue
 from tfppo.errors import UsageError
 
 
@@ -17,7 +18,7 @@ def is_game(spec: EnvSpec | None) -> bool:
     return spec is not None and str(spec.entry_point).startswith("ale_py")
 
 
-def make(spec: EnvSpec, **kwargs: Any) -> gymnasium.Env:
+def make(spec: EnvSpec, **kwargs: UserValue) -> gymnasium.Env:
     """One game, from Gymnasium's wrappers."""
     _quieten()
     if (spec.kwargs | kwargs).get("obs_type") == "ram":
@@ -29,7 +30,7 @@ def make(spec: EnvSpec, **kwargs: Any) -> gymnasium.Env:
 
 
 def make_vector(
-    spec: EnvSpec, num_env: int, threads: int, kwargs: Mapping[str, Any]
+    spec: EnvSpec, num_env: int, threads: int, kwargs: Mapping[str, UserValue]
 ) -> gymnasium.vector.VectorEnv:
     """Many games in ALE's own threads, with the same preprocessing in C++."""
     from ale_py.vector_env import AtariVectorEnv
@@ -61,7 +62,7 @@ def _quieten() -> None:
 class _FireOnReset(gymnasium.Wrapper):
     """Starts the games that wait for the fire button."""
 
-    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+    def reset(self, **kwargs: UserValue) -> tuple[np.ndarray, dict[str, object]]:
         observation, info = self.env.reset(**kwargs)
         if self.get_wrapper_attr("get_action_meanings")()[1] == "FIRE":
             observation, *_, info = self.env.step(1)

@@ -3,9 +3,9 @@
 import abc
 import dataclasses
 import statistics
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
+from tfppo.aliases import Info
 from tfppo.envs.adapters.agent_slot import AgentSlot
 from tfppo.envs.adapters.kinds import Env, layers, mask_method
 from tfppo.envs.episodes import NO_LIMIT, Episode, InfoTracker, episode_seed, info_entry
@@ -51,12 +51,12 @@ class EnvAdapter(abc.ABC):
     def step(self) -> Episode | None:
         """Plays the time steps' actions. If the episode ends, returns it and begins the next."""
 
-    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         """The result of the environment's method, or the value of a plain attribute."""
         found = getattr(self._owner(name), name)
         return found(*args, **kwargs) if callable(found) else found
 
-    def get(self, name: str) -> Any:
+    def get(self, name: str) -> object:
         return getattr(self._owner(name), name)
 
     def set(self, name: str, value: object) -> None:
@@ -99,7 +99,7 @@ class EnvAdapter(abc.ABC):
         raise AttributeError(f"The environment has no attribute {name}.{hint}")
 
 
-def track(tracker: InfoTracker, infos: Iterable[tuple[AgentSlot, Mapping[str, Any]]]) -> None:
+def track(tracker: InfoTracker, infos: Iterable[tuple[AgentSlot, Info]]) -> None:
     """Adds one step's `info_keys` to the `tracker`, as means over the agents that have them."""
     values: dict[str, list[float]] = {}
     for slot, info in infos:

@@ -1,12 +1,13 @@
 """Looks at one environment to find its policies' specs: their inputs, masks and extras."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypedDict
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from tfppo.aliases import Info, SpaceValue
 from tfppo.envs import spaces as nest
 from tfppo.envs.actions import ActionLayout, flatten_mask
 from tfppo.envs.adapters import kinds
@@ -37,9 +38,20 @@ class InputSettings:
     centralized_critic: bool
     agent_id: bool
     team_reward: bool
-    policy_groups: str | Mapping[str, Any]
+    policy_groups: str | Mapping[str, Sequence[str]]
     #: Only the actor will run, so the environment need not have the `critic_inputs`.
     actor_only: bool = False
+
+
+class SpecFields(TypedDict, total=False):
+    """The fields of a `Spec` that only some kinds of environment fill in."""
+
+    agents: tuple[str, ...]
+    agent_id: bool
+    outlives: bool
+    critic_space: Space
+    critic_sees_actor: bool
+    wrappers: tuple[str, ...]
 
 
 def discover(env: Env, settings: InputSettings, seed: int) -> dict[str, Spec]:
@@ -50,12 +62,12 @@ def discover(env: Env, settings: InputSettings, seed: int) -> dict[str, Spec]:
         specs = _discover_agents(env, settings, seed)
     else:
         first = kinds.reset(env, seed)
-        more: dict[str, Any] = {"wrappers": kinds.hidden_wrappers(env)}
+        more: SpecFields = {"wrappers": kinds.hidden_wrappers(env)}
         if _wants_state(env.observation_space, settings):
             state_space = _state_space(env, kinds.state_of(env))
             more |= {"critic_space": state_space, "critic_sees_actor": True}
         both = env.observation_space, env.action_space
-        specs = {SOLO: describe(*both, *first, kinds.mask_method(env), settings, **more)}
+        specs = {SOLO: describe(*both, *first, kinds.mask_method(env), settings, more)}
     require_named_inputs(specs, settings)
     return specs
 
@@ -68,11 +80,11 @@ def check_spaces(observation_space: Space, action_space: Space, settings: InputS
 def describe(
     observation_space: Space,
     action_space: Space,
-    observation: Any,
-    info: Mapping[str, Any],
-    method: Callable[[], Any] | None,
+    observation: SpaceValue,
+    info: Info,
+    method: Callable[[], SpaceValue] | None,
     settings: InputSettings,
-    **more: Any,
+    more: SpecFields,
 ) -> Spec:
     """The spec for a pair of spaces, given a first observation and its `info`."""
     hidden = settings.critic_inputs if settings.actor_only else ()
@@ -116,7 +128,7 @@ def describe(
     spec.require_within_limits()
     for leaf in spec.observation_leaves:
         try:
-            conform(leaf.pick(observation), leaf.space.shape, np.dtype(float))
+            conform(leaf.pick(observation), leaf.shape, np.dtype(float))
         except (LookupError, TypeError):
             raise EnvError(f"The observation has no entry {leaf.path}, unlike its space.") from None
         except ValueError as error:
@@ -142,7 +154,7 @@ def _wants_state(observation_space: Space, settings: InputSettings) -> bool:
     return "state" in set(settings.critic_inputs) - taken and not settings.actor_only
 
 
-def _extra(entry: str, info: Mapping[str, Any]) -> tuple[str, tuple[int, ...], str]:
+def _extra(entry: str, info: Info) -> tuple[str, tuple[int, ...], str]:
     key, shape, dtype = [*entry.split(":"), "", ""][:3]
     if key in _BUFFER_KEYS or key.partition("/")[0] in _BUFFER_KEYS:
         raise UsageError(
@@ -166,7 +178,7 @@ def _discover_agents(env: Env, settings: InputSettings, seed: int) -> dict[str, 
     else:
         env.reset(seed=seed)
         observations, infos = {agent: env.observe(agent) for agent in env.agents}, env.infos
-    critic: dict[str, Any] = {}
+    critic: SpecFields = {}
     if _wants_state(kinds.spaces_of(env)[0][0], settings):
         critic["critic_space"] = _state_space(env, _game_state(env))
         critic["critic_sees_actor"] = not settings.centralized_critic
@@ -176,10 +188,10 @@ def _discover_agents(env: Env, settings: InputSettings, seed: int) -> dict[str, 
         critic["critic_space"] = everybody if state is None else _state_space(env, state)
     method = kinds.mask_method(env)
 
-    def spec(agents: list[Any]) -> Spec:
+    def spec(agents: list[kinds.Agent]) -> Spec:
         # The agent to move is the surest to show a mask; a late joiner has shown nothing yet.
         order = [getattr(env, "agent_selection", None), *env.agents, *agents]
-        agent: Any = next(agent for agent in order if agent in agents)
+        agent = next(agent for agent in order if agent in agents)
         observation_space, action_space = env.observation_space(agent), env.action_space(agent)
         info = dict(infos.get(agent) or {})
         for other in env.agents:
@@ -198,17 +210,19 @@ def _discover_agents(env: Env, settings: InputSettings, seed: int) -> dict[str, 
             info,
             (lambda: kinds.own_mask(method, agent) if asked else all_legal) if method else None,
             settings,
-            agents=tuple(map(str, agents)),
-            agent_id=settings.agent_id,
-            outlives=settings.team_reward,
-            **critic,
+            {
+                "agents": tuple(map(str, agents)),
+                "agent_id": settings.agent_id,
+                "outlives": settings.team_reward,
+                **critic,
+            },
         )
 
     groups = group_agents(env, settings.policy_groups, settings.drop_inputs)
     return {name: spec(agents) for name, agents in groups.items()}
 
 
-def _game_state(env: Env) -> Any:
+def _game_state(env: Env) -> SpaceValue:
     try:
         return env.state()
     except (NotImplementedError, AttributeError):
@@ -219,7 +233,7 @@ def _game_state(env: Env) -> Any:
         return None  # Some games keep a variable under that name.
 
 
-def _state_space(env: Env, state: Any) -> Space:
+def _state_space(env: Env, state: SpaceValue) -> Space:
     if state is None:
         raise UsageError("--critic_inputs names state, but the environment has no state() method.")
     declared = getattr(env, "state_space", None) or getattr(env.unwrapped, "state_space", None)

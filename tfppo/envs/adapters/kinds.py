@@ -3,16 +3,19 @@
 import contextlib
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, Literal, TypeAlias
 
 import gymnasium
 from gymnasium import Space
 
+from tfppo.aliases import SpaceValue, UserValue
 from tfppo.errors import EnvError, UsageError
 
-#: A `gymnasium.Env`, or PettingZoo's `ParallelEnv` or `AECEnv`, which are in an extra.
+#: Gymnasium's `Env` or `VectorEnv`, or an extra's: PettingZoo's two kinds and EnvPool's.
 Env: TypeAlias = Any
+#: Whatever a game calls its agents by.
+Agent: TypeAlias = Hashable
 
 _APIS = {
     "reset": "take seed= and options=, and return (observation, info)",
@@ -92,7 +95,7 @@ def hidden_vector_wrappers(env: gymnasium.vector.VectorEnv) -> tuple[str, ...]:
     return own + (hidden_wrappers(inner[0]) if inner else ())
 
 
-def mask_method(env: Env) -> Callable[[], Any] | None:
+def mask_method(env: Env) -> Callable[[], SpaceValue] | None:
     """The environment's `action_masks`, through any wrappers."""
     if kind_of(env) == "gymnasium":
         has_method = env.has_wrapper_attr("action_masks")
@@ -100,19 +103,19 @@ def mask_method(env: Env) -> Callable[[], Any] | None:
     return getattr(env, "action_masks", None) or getattr(env.unwrapped, "action_masks", None)
 
 
-def own_mask(method: Callable[[], Any], agent: object) -> Any:
+def own_mask(method: Callable[[], SpaceValue], agent: Agent) -> SpaceValue:
     """A game's `action_masks()` gives masks by agent, or that of the agent to move."""
     masks = method()
     return masks[agent] if isinstance(masks, Mapping) and agent in masks else masks
 
 
-def state_of(env: Env) -> Any:
+def state_of(env: Env) -> SpaceValue:
     """What a Gymnasium environment has under the name `state`, called if it is a method."""
     state = env.get_wrapper_attr("state") if env.has_wrapper_attr("state") else None
     return state() if callable(state) else state
 
 
-def reset(env: Env, seed: int | None) -> tuple[Any, Mapping[str, Any]]:
+def reset(env: Env, seed: int | None) -> tuple[SpaceValue, Mapping[UserValue, UserValue]]:
     """`env.reset`, for a Gymnasium or a parallel environment, with its result checked."""
     with explaining_old_api("reset"):
         result = env.reset(seed=seed)
@@ -121,7 +124,8 @@ def reset(env: Env, seed: int | None) -> tuple[Any, Mapping[str, Any]]:
     return result[0], checked_info(result[1], "reset")
 
 
-def checked_info(info: object, method: str) -> Mapping[Any, Any]:
+def checked_info(info: object, method: str) -> Mapping[UserValue, UserValue]:
+    """One `info` or, from a parallel game, one by agent."""
     if not isinstance(info, Mapping):
         raise EnvError(
             f"The environment's {method}() returned {type(info).__name__} as its info, which must "

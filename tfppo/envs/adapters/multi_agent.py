@@ -1,18 +1,16 @@
 """PettingZoo games, parallel and turn-based, as lanes that act when it is their turn."""
 
 import functools
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
+from tfppo.aliases import Info, SpaceValue
 from tfppo.envs.adapters import kinds
 from tfppo.envs.adapters.agent_slot import AgentSlot
 from tfppo.envs.adapters.base import EnvAdapter, EpisodeSettings, track
+from tfppo.envs.adapters.kinds import Agent
 from tfppo.envs.episodes import Episode, episode_ends
 from tfppo.envs.time_step import TimeStep
 from tfppo.errors import EnvError
-
-#: Whatever a game calls its agents by.
-Agent = Hashable
 
 #: Per agent, between two moves. More means that finished agents never leave.
 _MOST_DEAD_STEPS = 10
@@ -61,7 +59,7 @@ class MultiAgentAdapter(EnvAdapter):
             raise EnvError(f"Environment {self.index}'s agent {agent} is not in possible_agents.")
         return self._slots[agent]
 
-    def _ask(self, agent: Agent, observation: Any, info: Mapping[str, Any]) -> None:
+    def _ask(self, agent: Agent, observation: SpaceValue, info: Info) -> None:
         slot = self._slot(agent)
         method = self._mask_method and functools.partial(kinds.own_mask, self._mask_method, agent)
         slot.show(observation, info, method)
@@ -79,7 +77,7 @@ class MultiAgentAdapter(EnvAdapter):
             slot.blank(slot.step.final)
             slot.step.mask[slot.lane] = slot.step.acting[slot.lane] = True
 
-    def _pay(self, rewards: Mapping[Agent, Any]) -> None:
+    def _pay(self, rewards: Mapping[Agent, float]) -> None:
         earned = {}
         for agent, reward in rewards.items():
             plain = isinstance(reward, float | int)
@@ -92,7 +90,7 @@ class MultiAgentAdapter(EnvAdapter):
             slot = self._slots[agent]
             slot.step.reward[slot.lane] += earned[agent]
 
-    def _read(self, infos: Mapping[Agent, Mapping[str, Any] | None]) -> None:
+    def _read(self, infos: Mapping[Agent, Info | None]) -> None:
         if self.settings.extra_keys or self.settings.info_keys:
             present = [
                 (slot, infos.get(agent) or {})
@@ -103,7 +101,7 @@ class MultiAgentAdapter(EnvAdapter):
                 slot.write_extras(info)
             track(self._info, present)
 
-    def _leave(self, agent: Agent, terminated: bool, observation: Any, info: Any) -> None:
+    def _leave(self, agent: Agent, terminated: bool, observation: SpaceValue, info: Info) -> None:
         if agent not in self._open:
             return
         slot = self._slots[agent]
@@ -127,12 +125,12 @@ class MultiAgentAdapter(EnvAdapter):
         returns = {str(agent): float(total) for agent, total in self._returns.items()}
         return self._finish(sum(returns.values()) / len(returns), returns)
 
-    def _inform_critic(self, target: str, observations: Mapping[Agent, Any] | None) -> None:
+    def _inform_critic(self, target: str, observations: Mapping[Agent, SpaceValue] | None) -> None:
         """Writes the whole game into the `inputs` or `final` of all lanes. The absent are zeros."""
         if not self._critic_leaves:
             return
         if self._critic_leaves[0].path[0] == "state":
-            whole: dict[str, Any] = {"state": self.env.state()}
+            whole: dict[str, SpaceValue] = {"state": self.env.state()}
         else:
             if observations is None:
                 alive = (a for a in self.env.agents if not self.env.terminations[a])
@@ -159,7 +157,12 @@ class ParallelAdapter(MultiAgentAdapter):
         self._require_agents()
         self._ask_all(observations, infos, list(self.env.agents))
 
-    def _ask_all(self, observations: Any, infos: Any, live: list[Agent]) -> None:
+    def _ask_all(
+        self,
+        observations: Mapping[Agent, SpaceValue],
+        infos: Mapping[Agent, Info],
+        live: list[Agent],
+    ) -> None:
         self._live = live
         for agent in live:
             self._ask(agent, observations.get(agent), infos.get(agent) or {})

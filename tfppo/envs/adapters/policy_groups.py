@@ -1,17 +1,16 @@
 """Which agents share a policy, and what the policies are called."""
 
 import re
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
 
-from tfppo.envs.adapters.kinds import Env
+from tfppo.envs.adapters.kinds import Agent, Env
 from tfppo.envs.spaces import to_json, without
 from tfppo.errors import UsageError
 
 
 def group_agents(
-    env: Env, rule: str | Mapping[str, Any], dropped: Collection[str]
-) -> dict[str, list[Any]]:
+    env: Env, rule: str | Mapping[str, Sequence[str]], dropped: Collection[str]
+) -> dict[str, list[Agent]]:
     """The agents of each policy, under names that are safe as directories."""
     agents = {str(agent): agent for agent in env.possible_agents}
     spaces = {}
@@ -19,7 +18,7 @@ def group_agents(
         seen = without(env.observation_space(agent), dropped)
         spaces[name] = repr((to_json(seen), to_json(env.action_space(agent))))
     named = _as_given(rule, spaces) if isinstance(rule, Mapping) else _by_rule(rule, spaces)
-    groups: dict[str, list[Any]] = {}
+    groups: dict[str, list[Agent]] = {}
     for name, members in named:
         if len({spaces[member] for member in members}) > 1:
             raise UsageError(
@@ -33,7 +32,9 @@ def group_agents(
     return groups
 
 
-def _as_given(groups: Mapping[str, Any], spaces: dict[str, str]) -> list[tuple[str, list[str]]]:
+def _as_given(
+    groups: Mapping[str, Sequence[str]], spaces: dict[str, str]
+) -> list[tuple[str, list[str]]]:
     if sorted(agent for members in groups.values() for agent in members) != sorted(spaces):
         raise UsageError(f"--policy_groups must name each of {', '.join(spaces)} exactly once.")
     return [(name, list(members)) for name, members in groups.items() if members]

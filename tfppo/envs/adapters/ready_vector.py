@@ -3,11 +3,11 @@
 import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
+from tfppo.aliases import Info, SpaceValue, UserValue
 from tfppo.envs.adapters import discovery, kinds
 from tfppo.envs.adapters.agent_slot import AgentSlot
 from tfppo.envs.adapters.base import EpisodeSettings, track
@@ -16,6 +16,9 @@ from tfppo.envs.episodes import NO_LIMIT, Episode, episode_ends
 from tfppo.envs.spaces import MASK, assemble
 from tfppo.envs.time_step import TimeStep
 from tfppo.errors import EnvError, UsageError
+
+#: The `info` of all copies: one with a batch under each key, or a list with one per copy.
+Infos = Info | list[Info]
 
 
 class GymnasiumVectorizer:
@@ -30,7 +33,7 @@ class GymnasiumVectorizer:
     def __init__(
         self, env: VectorEnv, inputs: discovery.InputSettings, settings: EpisodeSettings, seed: int
     ) -> None:
-        self.env: Any = env
+        self.env: kinds.Env = env
         self._settings, inner = settings, env.unwrapped
         mode = getattr(inner, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
@@ -47,7 +50,9 @@ class GymnasiumVectorizer:
             observations, infos = env.reset(seed=seed)
         first, method = _at(observations, 0), (lambda: masks()[0]) if masks else None
         wrappers = kinds.hidden_vector_wrappers(env)
-        spec = discovery.describe(*spaces, first, _row(infos, 0), method, inputs, wrappers=wrappers)
+        spec = discovery.describe(
+            *spaces, first, _row(infos, 0), method, inputs, {"wrappers": wrappers}
+        )
         if "state" in set(inputs.critic_inputs) - spec.keys and not inputs.actor_only:
             raise UsageError(
                 "--critic_inputs=state cannot reach into a vector environment. Pass an id or a "
@@ -119,7 +124,9 @@ class GymnasiumVectorizer:
             self._show(observations, infos, ended)
         return [episode for episode in episodes if running is None or running[episode.env]]
 
-    def each(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
+    def each(
+        self, method: str, arguments: Mapping[int, tuple[UserValue, ...]]
+    ) -> dict[int, UserValue]:
         """Goes through the vector environment's own `call`, which always reaches every copy."""
         if method == "info_names":
             return {i: (each.unseen, each.seen) for i, each in enumerate(self._trackers)}
@@ -145,17 +152,18 @@ class GymnasiumVectorizer:
         except ValueError as error:
             raise self._step.error(0, f"and the others gave no {name} each ({error})") from None
 
-    def _lost_life(self, infos: Any, ended: np.ndarray) -> np.ndarray:
-        counted = isinstance(infos, Mapping) and "lives" in infos
-        before, self._lives = self._lives, np.where(ended, 0, infos["lives"] if counted else 0)
+    def _lost_life(self, infos: Infos, ended: np.ndarray) -> np.ndarray:
+        lives = infos.get("lives", 0) if isinstance(infos, Mapping) else 0
+        before, self._lives = self._lives, np.where(ended, 0, lives)
         return (self._lives > 0) & (self._lives < before)
 
-    def _final(self, observations: Any, infos: Any, lane: int) -> Any:
+    def _final(self, observations: SpaceValue, infos: Infos, lane: int) -> SpaceValue:
         if self._mode != AutoresetMode.SAME_STEP:
             return _at(observations, lane)
         try:
-            listed = isinstance(infos, list)
-            return infos[lane]["final_obs"] if listed else _at(infos["final_obs"], lane)
+            if isinstance(infos, list):
+                return infos[lane]["final_obs"]
+            return _at(infos["final_obs"], lane)
         except KeyError:
             raise EnvError(
                 f"Environment {lane} was truncated in SAME_STEP mode without info['final_obs']. "
@@ -168,7 +176,9 @@ class GymnasiumVectorizer:
         self._returns[lane], self._lengths[lane] = 0, 0
         return episode
 
-    def _show(self, observations: Any, infos: Any, lanes: np.ndarray | None = None) -> None:
+    def _show(
+        self, observations: SpaceValue, infos: Infos, lanes: np.ndarray | None = None
+    ) -> None:
         step = self._step
         if lanes is None and not (step.spec.mask_source or step.spec.info_leaves or MASK in infos):
             try:
@@ -189,7 +199,7 @@ class GymnasiumVectorizer:
         self.env = None  # ALE reports a leak if its own is still held at exit.
 
 
-def _mask_method(env: Any) -> Callable[[], Any] | None:
+def _mask_method(env: VectorEnv) -> Callable[[], SpaceValue] | None:
     """What gives a mask per copy: the vector environment's `action_masks`, or its copies'."""
     if isinstance(env, SyncVectorEnv | AsyncVectorEnv) and all(
         env.call("has_wrapper_attr", "action_masks")
@@ -198,7 +208,7 @@ def _mask_method(env: Any) -> Callable[[], Any] | None:
     return getattr(env, "action_masks", None)
 
 
-def _at(batch: Any, lane: int) -> Any:
+def _at(batch: SpaceValue, lane: int) -> SpaceValue:
     if isinstance(batch, Mapping):
         return {key: _at(part, lane) for key, part in batch.items()}
     return (
@@ -208,7 +218,7 @@ def _at(batch: Any, lane: int) -> Any:
     )
 
 
-def _entry(batch: Any, lane: int) -> Any:
+def _entry(batch: SpaceValue, lane: int) -> SpaceValue:
     """None where a batch has no such row, which the slot then reports."""
     try:
         return batch[lane]
@@ -216,7 +226,7 @@ def _entry(batch: Any, lane: int) -> Any:
         return None
 
 
-def _row(infos: Any, lane: int) -> dict[str, Any]:
+def _row(infos: Infos, lane: int) -> Info:
     """One copy's `info`. Gymnasium marks the copies that gave `key` in `_key`."""
     if isinstance(infos, list):
         return infos[lane]

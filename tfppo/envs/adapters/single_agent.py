@@ -1,8 +1,10 @@
 """The adapter for a Gymnasium environment."""
 
 from collections.abc import Mapping
-from typing import Any
 
+import numpy as np
+
+from tfppo.aliases import Info
 from tfppo.envs.adapters import kinds
 from tfppo.envs.adapters.agent_slot import AgentSlot
 from tfppo.envs.adapters.base import EnvAdapter, EpisodeSettings, track
@@ -56,14 +58,14 @@ class GymnasiumAdapter(EnvAdapter):
             self._write_state(self._step.inputs)
         return None
 
-    def _read(self, info: Mapping[str, Any]) -> bool:
+    def _read(self, info: Info) -> bool:
         """Takes what was asked for from `info`, and returns whether a life was lost."""
         self._slot.write_extras(info)
         track(self._info, [(self._slot, info)])
         before, self._lives = self._lives, info.get("lives", 0)
         return self.settings.episodic_life and 0 < self._lives < before
 
-    def _write_state(self, arrays: Mapping[str, Any]) -> None:
+    def _write_state(self, arrays: Mapping[str, np.ndarray]) -> None:
         if self._reads_state:
             whole = {"state": kinds.state_of(self.env)}
             self._slot.write_leaves(arrays, self._step.spec.critic_leaves, whole)

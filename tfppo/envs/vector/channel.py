@@ -9,7 +9,7 @@ import struct
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -19,6 +19,9 @@ from tfppo.envs.time_step import TimeStep
 
 #: Waking a sleeping process costs as much as a fast environment's step, so wait awake this long.
 _SPIN_SECONDS = 1e-3
+
+#: Whatever the other process pickled. What was asked says what the answer is.
+Message: TypeAlias = Any
 
 
 class Failure(NamedTuple):
@@ -38,14 +41,14 @@ class Channel:
         self._poll = select.poll()
         self._poll.register(connection, select.POLLIN)
 
-    def send(self, message: object, dumps: Callable[[Any], bytes] = pickle.dumps) -> None:
+    def send(self, message: object, dumps: Callable[[object], bytes] = pickle.dumps) -> None:
         data = b"" if message is None else dumps(message)
         try:
             self.connection.sendall(struct.pack("I", len(data)) + data)
         except ConnectionError:
             return  # The other end has gone, which the next `receive` reports.
 
-    def receive(self, timeout: float | None = None) -> Any:
+    def receive(self, timeout: float | None = None) -> Message:
         awake_until = time.perf_counter() + self._spin_seconds
         while not self._poll.poll(0):
             if time.perf_counter() < awake_until:

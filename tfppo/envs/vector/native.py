@@ -4,13 +4,15 @@ import contextlib
 import re
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector.utils import batch_space
 
+from tfppo.aliases import SpaceValue, UserValue
 from tfppo.envs.adapters import atari
+from tfppo.envs.adapters.kinds import Env
 from tfppo.envs.recipe import EnvRecipe
 from tfppo.errors import UsageError, missing_extra
 
@@ -48,9 +50,11 @@ class _EnvPool(gymnasium.vector.VectorEnv):
     """EnvPool as Gymnasium describes a vector environment. It takes its seed when it is made."""
 
     autoreset_mode = gymnasium.vector.AutoresetMode.NEXT_STEP
-    _pool: Any
+    _pool: Env
 
-    def __init__(self, spec: EnvSpec, kwargs: Mapping[str, Any], count: int, threads: int) -> None:
+    def __init__(
+        self, spec: EnvSpec, kwargs: Mapping[str, UserValue], count: int, threads: int
+    ) -> None:
         try:
             import envpool
         except ImportError:
@@ -75,10 +79,14 @@ class _EnvPool(gymnasium.vector.VectorEnv):
             raise UsageError(f"EnvPool refuses these --env_kwargs: {error}") from None
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
 
-    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+    def reset(
+        self, *, seed: int | None = None, options: object = None
+    ) -> tuple[SpaceValue, dict[str, UserValue]]:
         with _quietly():
             self._pool = self._make(seed)
             return self._pool.reset()
 
-    def step(self, actions: Any) -> Any:
+    def step(
+        self, actions: SpaceValue
+    ) -> tuple[SpaceValue, np.ndarray, np.ndarray, np.ndarray, dict[str, UserValue]]:
         return self._pool.step(actions)

@@ -13,16 +13,16 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import cloudpickle
 import numpy as np
 
+from tfppo.aliases import UserValue
 from tfppo.config.imports import python_command
 from tfppo.envs.episodes import Episode
 from tfppo.envs.recipe import Copies
 from tfppo.envs.spec import Spec
-from tfppo.envs.vector.channel import Channel, Failure, anonymous_file, shared_time_steps
+from tfppo.envs.vector.channel import Channel, Failure, Message, anonymous_file, shared_time_steps
 from tfppo.envs.vector.serial import SerialVectorizer
 from tfppo.errors import EnvError, UsageError
 from tfppo.resources import cores
@@ -78,14 +78,16 @@ class ProcessVectorizer:
         message = None if running is None else ("step", running)
         return self._play(message, lambda: self._own.step(running))
 
-    def each(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
+    def each(
+        self, method: str, arguments: Mapping[int, tuple[object, ...]]
+    ) -> dict[int, UserValue]:
         """An error leaves the workers running."""
         self._revive()
         try:
             request = cloudpickle.dumps((method, arguments))
         except Exception as error:
             raise UsageError(f"The value cannot be sent to another process ({error}).") from None
-        results: dict[int, Any] = {}
+        results: dict[int, UserValue] = {}
         for index, reply in enumerate(self._ask(("each", request), self._timeout)[:-1]):
             if isinstance(reply, Failure):
                 raise self._error(index, reply)
@@ -125,7 +127,7 @@ class ProcessVectorizer:
         self._channels.append(Channel(ours, spins=len(self._blocks) < cores()))
 
     def _play(
-        self, message: object, meanwhile: Callable[[], Any], patience: float = 0
+        self, message: object, meanwhile: Callable[[], object], patience: float = 0
     ) -> list[Episode]:
         """The episodes in the workers' answers to the message, and in that of `meanwhile`."""
         replies = self._ask(message, max(self._timeout, patience), meanwhile)
@@ -136,8 +138,8 @@ class ProcessVectorizer:
         return [episode for reply in replies for episode in reply or ()]
 
     def _ask(
-        self, message: object, timeout: float, meanwhile: Callable[[], Any] = list
-    ) -> list[Any]:
+        self, message: object, timeout: float, meanwhile: Callable[[], object] = list
+    ) -> list[Message]:
         """Sends every worker the message. Returns their answers, and last that of `meanwhile`."""
         if not self._channels:
             raise EnvError("The environment workers have ended. Make a new agent, or load one.")
@@ -150,7 +152,7 @@ class ProcessVectorizer:
             _shut_down(self._processes, self._channels)
             raise
 
-    def _answer(self, index: int, timeout: float) -> Any:
+    def _answer(self, index: int, timeout: float) -> Message:
         try:
             return self._channels[index].receive(timeout)
         except TimeoutError:

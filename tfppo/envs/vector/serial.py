@@ -2,10 +2,10 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
+from tfppo.aliases import UserValue
 from tfppo.envs.adapters.base import EnvAdapter, EpisodeSettings
 from tfppo.envs.adapters.kinds import Env, kind_of
 from tfppo.envs.adapters.multi_agent import ParallelAdapter, TurnBasedAdapter
@@ -63,7 +63,9 @@ class SerialVectorizer:
             self._lends_streams = any(adapter.streams.used for adapter in self.adapters)
         return list(filter(None, episodes))
 
-    def each(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
+    def each(
+        self, method: str, arguments: Mapping[int, tuple[object, ...]]
+    ) -> dict[int, UserValue]:
         results = {}
         for adapter in self.adapters:
             if adapter.index in arguments:
