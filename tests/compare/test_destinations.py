@@ -8,10 +8,10 @@ from tests.compare.fakes import contents
 from tfppo.compare.report import write_report
 from tfppo.errors import StorageError, UsageError
 
-REPORT = ["summary.csv", "report.html", "curves.png"]
+REPORT = ["summary.csv", "report.html", "curves.png", "curves.csv"]
 RUN = ["E/base-1/command.json", "E/base-1/evaluation.json", "E/base-1/output.log"]
 OBSTACLES = {
-    "did not write": lambda path: path.write_text('{"mean_return": 1, "episodes": 5}'),
+    "not a file that tfppo wrote": lambda path: path.write_text('{"mean_return": 1, "episodes": 5}'),
     "link": lambda path: path.symlink_to("elsewhere"),
     "pipe": lambda path: os.mkfifo(path),
     "read-only": lambda path: path.touch(0o444),
@@ -26,7 +26,7 @@ def test_what_is_in_the_way_is_refused_before_any_run(main, tmp_path, capsys, na
     OBSTACLES[problem](tmp_path / name)
     untouched = contents(tmp_path)
     assert main("--envs=E", "--seeds=2") == 2
-    path, _, cause = capsys.readouterr().err.rpartition(": ")
+    path, _, cause = capsys.readouterr().err.partition(" is ")
     assert path.endswith(name)
     assert problem in cause
     assert contents(tmp_path) == untouched

@@ -7,8 +7,7 @@ import sys
 import pytest
 
 from tfppo.cli.report import main
-from tfppo.compare.comparison import Comparison
-from tfppo.compare.plots import mean_curve
+from tfppo.compare.comparison import Comparison, mean_curve
 from tfppo.compare.runs import read_runs
 from tfppo.compare.sections import sections
 

@@ -14,9 +14,10 @@ from pathlib import Path
 
 from absl import flags
 
-from tfppo.cli.command import command, parse
-from tfppo.cli.report import closed_pipe_as_exit, define_score
-from tfppo.compare import Grid, destinations, require_extra, run_grid, sources
+from tfppo.cli import report_flags
+from tfppo.cli.command import command, parse, say
+from tfppo.cli.report import closed_pipe_as_exit
+from tfppo.compare import Grid, destinations, foresight, require_extra, run_grid, sources
 from tfppo.errors import Error, UsageError
 
 
@@ -28,8 +29,10 @@ def main(arguments: list[str]) -> None:
     if stray := parse(values, arguments[:split], __doc__):
         raise UsageError(f"Unexpected {stray[0]!r}. Quote a variant, and put TRAIN_FLAGS after --.")
     grid = _grid(values, train_flags=arguments[split + 1 :])
+    options = report_flags.options(values)
     require_extra()
-    destinations.check_report(grid.out)
+    foresight.check(grid, options, say)
+    destinations.check_report(grid.out, options.paper_formats)
     with _signals_as_exits():
         failures = run_grid(grid, values.jobs)
 
@@ -40,7 +43,7 @@ def main(arguments: list[str]) -> None:
 
         warnings = [f"{cell} failed and is left out: {why}" for cell, why in failures.items()]
         warnings += sources.warnings(grid)
-        print(write_report(finished, grid.out, values.score, warnings), flush=True)
+        print(write_report(finished, grid.out, warnings=warnings, options=options), flush=True)
     if failures:
         raise Error(f"{len(failures)} of {len(grid.cells())} runs failed.")
 
@@ -60,14 +63,14 @@ def _flags() -> flags.FlagValues:
         ("stop_seconds", 60, 0, "How long a run gets for its checkpoint once the grid stops."),
     ]:
         flags.DEFINE_integer(name, default, meaning, lower_bound=least, flag_values=values)
-    define_score(values)
+    report_flags.define(values)
     return values
 
 
 def _grid(values: flags.FlagValues, train_flags: Sequence[str]) -> Grid:
     if not values.envs or not values.out:
         raise UsageError("--envs and --out are required, as in --envs=CartPole-v1 --out=runs/try")
-    if values.score == "evaluation" and not values.eval_episodes:
+    if values.score.lower() == "evaluation" and not values.eval_episodes:
         raise UsageError("--score=evaluation needs --eval_episodes, such as --eval_episodes=20.")
     return Grid(
         out=Path(values.out).expanduser(),

@@ -1,7 +1,8 @@
 """Usage: tfppo-report DIR... --out=DIR
 
 Compares the runs under the given directories, whether tfppo, baselines or Stable-Baselines3 wrote
-them. A run is a directory named <variant>-<seed> with monitor files or a progress.csv.
+them. A run is a directory with monitor files or a progress.csv. Name it <variant>-<seed>, or use
+--group_by=settings.
 """
 
 import contextlib
@@ -12,19 +13,10 @@ from pathlib import Path
 
 from absl import flags
 
+from tfppo.cli import report_flags
 from tfppo.cli.command import command, parse
 from tfppo.compare import require_extra
 from tfppo.errors import UsageError
-
-
-def define_score(values: flags.FlagValues) -> None:
-    flags.DEFINE_enum(
-        "score",
-        "training",
-        ["training", "evaluation"],
-        "A run's score: the mean of its last 100 training episodes, or its evaluation.json.",
-        flag_values=values,
-    )
 
 
 @contextlib.contextmanager
@@ -42,17 +34,16 @@ def closed_pipe_as_exit() -> Iterator[None]:
 @closed_pipe_as_exit()
 def main(arguments: list[str]) -> None:
     values = flags.FlagValues()
-    flags.DEFINE_string(
-        "out", "report", "Where to write report.html, curves.png and summary.csv.", values
-    )
-    define_score(values)
+    flags.DEFINE_string("out", "report", "The directory for report.html and the rest.", values)
+    report_flags.define(values)
     paths = parse(values, arguments, __doc__)
     if not paths:
         raise UsageError("Name the directories that hold the runs: tfppo-report DIR... --out=DIR")
+    options, out = report_flags.options(values), Path(values.out).expanduser()
     require_extra()
     from tfppo.compare.report import write_report
 
-    print(write_report(map(Path, paths), Path(values.out).expanduser(), values.score), flush=True)
+    print(write_report(map(Path, paths), out, options=options), flush=True)
 
 
 if __name__ == "__main__":

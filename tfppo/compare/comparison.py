@@ -7,13 +7,17 @@ from functools import cached_property
 
 import numpy as np
 
-from tfppo.compare import statistics
+from tfppo.compare import curves, statistics
+from tfppo.compare.aggregates import Aggregates
+from tfppo.compare.curves import Band
+from tfppo.compare.options import Options
 from tfppo.compare.runs import Run
 from tfppo.compare.statistics import ENOUGH_SEEDS, Estimate
 
 _NOT_OF_A_VARIANT = {"env", "seed", "log_path", "save_path", "resume", "progress"}
 _SHARE_OF_CORES = {"threads", "env_workers"}
 _SIMILAR_LENGTH = 0.9
+_POINTS = 200
 
 
 @dataclass(frozen=True)
@@ -33,11 +37,37 @@ class Contest:
         return f"{self.leader} is better" if self.probability.low > 0.5 else "no clear difference"
 
 
+@dataclass(frozen=True)
+class Arrival:
+    """How soon a variant's runs reach a threshold. The median is infinite unless most do."""
+
+    threshold: float
+    seeds: int
+    reached: int
+    median: Estimate
+
+
+def mean_curve(runs: Sequence[Run], axis: str) -> Band:
+    """The mean over seeds against `axis` (steps or seconds), as far as every run has come.
+
+    It has the points that the runs logged or, if those are too many, evenly spaced ones.
+    """
+    own = [run.curve for run in runs]
+    start, end = curves.shared_span(own, axis)
+    logged = np.unique(np.concatenate([curve.along(axis) for curve in own]))
+    x = logged[(start <= logged) & (logged <= end)]
+    if len(x) > _POINTS:
+        x = np.linspace(start, end, _POINTS)
+    values = curves.sampled(own, axis, x)
+    return Band(x, values.mean(axis=1), *statistics.mean_band(values))
+
+
 class Comparison:
     """`groups[env][variant]` holds the runs, and `scores[env][variant]` their scores."""
 
-    def __init__(self, runs: Sequence[Run]) -> None:
-        self.runs = runs
+    def __init__(self, runs: Sequence[Run], options: Options | None = None) -> None:
+        self.runs, self.options = runs, options or Options()
+        self._mean_curves: dict[tuple[str, str, str], Band] = {}
         self.variants = sorted({run.variant for run in runs})
         self.groups: dict[str, dict[str, list[Run]]] = {}
         for run in runs:
@@ -55,6 +85,33 @@ class Comparison:
             for variant, scores in variants.items()
         }
 
+    @cached_property
+    def arrivals(self) -> dict[tuple[str, str], Arrival]:
+        """By environment and variant, where there is a threshold."""
+        arrivals, axis, sign = {}, self.options.axis, self.options.sign
+        for env, groups in self.groups.items():
+            if (threshold := self.options.threshold_for(env)) is None:
+                continue
+            for variant, runs in groups.items():
+                x = np.array([curves.first_reaching(r.curve, axis, threshold, sign) for r in runs])
+                reached, median = int(np.isfinite(x).sum()), statistics.median_arrival(x)
+                arrivals[env, variant] = Arrival(threshold, len(runs), reached, median)
+        return arrivals
+
+    @cached_property
+    def aggregates(self) -> Aggregates | None:
+        """Over the environments that every variant ran, if there are several."""
+        scales = {env: self.scale(env) for env in self.shared_envs(self.variants)}
+        if len(scales) < 2:
+            return None
+        groups = {name: {env: self.groups[env][name] for env in scales} for name in self.variants}
+        return Aggregates(groups, scales, self.options.axis, self.options.sign)
+
+    def mean_curve(self, env: str, variant: str, axis: str) -> Band:
+        if (env, variant, axis) not in self._mean_curves:
+            self._mean_curves[env, variant, axis] = mean_curve(self.groups[env][variant], axis)
+        return self._mean_curves[env, variant, axis]
+
     def shared_envs(self, variants: Sequence[str]) -> list[str]:
         return [env for env, groups in self.groups.items() if groups.keys() >= set(variants)]
 
@@ -63,26 +120,22 @@ class Comparison:
 
         Starting from the worst run alone would stretch the noise among equals over the whole scale.
         """
+        if env in self.options.normalize:
+            return self.options.normalize[env]
         runs = [run for run in self.runs if run.env == env]
         untrained = float(np.mean([run.curve.untrained for run in runs]))
-        return min(untrained, *(run.score for run in runs)), max(run.score for run in runs)
+        worst, best = (max, min) if self.options.lower_is_better else (min, max)
+        return worst(untrained, *(run.score for run in runs)), best(run.score for run in runs)
 
     def interquartile_means(self) -> dict[str, Estimate]:
         """Of normalised scores, over the environments that every variant ran, if several."""
-        scales = {env: self.scale(env) for env in self.shared_envs(self.variants)}
-        if len(scales) < 2:
-            return {}
-        return {
-            variant: statistics.interquartile_mean(
-                [statistics.normalise(self.scores[env][variant], *scales[env]) for env in scales]
-            )
-            for variant in self.variants
-        }
+        return self.aggregates.estimates["IQM"] if self.aggregates else {}
 
     def contests(self) -> Iterator[Contest]:
         for first, second in itertools.combinations(self.variants, 2):
             if envs := self.shared_envs([first, second]):
-                a, b = ([self.scores[env][name] for env in envs] for name in (first, second))
+                sign = self.options.sign
+                a, b = ([sign * self.scores[env][x] for env in envs] for x in (first, second))
                 chance = statistics.probability_of_improvement(a, b)
                 if chance.value < 0.5:
                     first, second = second, first
@@ -105,13 +158,15 @@ class Comparison:
     def warnings(self) -> Iterator[str]:
         everywhere = self.shared_envs(self.variants)
         for env, groups in self.groups.items():
-            for warning in _doubts(groups):
+            for warning in _doubts(groups, self.options):
                 yield f"{env}: {warning}"
             if env not in everywhere and len(everywhere) > 1:
                 yield f"{env}: not every variant ran here, so the interquartile mean omits it."
+        if self.options.normalize and not self.aggregates:
+            yield "--normalize has no effect, since the variants share fewer than two environments."
 
 
-def _doubts(groups: dict[str, list[Run]]) -> Iterator[str]:
+def _doubts(groups: dict[str, list[Run]], options: Options) -> Iterator[str]:
     """Reasons to distrust the comparison of the variants on one environment."""
     if few := [
         f"{name} ({len(runs)})" for name, runs in groups.items() if len(runs) < ENOUGH_SEEDS
@@ -122,7 +177,15 @@ def _doubts(groups: dict[str, list[Run]]) -> Iterator[str]:
         yield f"scored although unfinished: {', '.join(unfinished)}."
     by_length = sorted(runs, key=lambda run: run.curve.steps[-1])
     shortest, longest = by_length[0], by_length[-1]
-    if shortest.curve.steps[-1] < _SIMILAR_LENGTH * longest.curve.steps[-1]:
+    if options.score == "auc":
+        start, end = curves.shared_span([run.curve for run in runs], options.axis)
+        furthest = max(run.curve.along(options.axis)[-1] for run in runs)
+        if end < _SIMILAR_LENGTH * furthest:
+            yield (
+                f"the area covers only what all runs share, {start:,.0f} to {end:,.0f} of "
+                f"{furthest:,.0f} {options.axis}."
+            )
+    elif shortest.curve.steps[-1] < _SIMILAR_LENGTH * longest.curve.steps[-1]:
         yield (
             f"runs are scored at different lengths, from {shortest.curve.steps[-1]:,.0f} steps "
             f"({shortest.path.name}) to {longest.curve.steps[-1]:,.0f} ({longest.path.name})."

@@ -3,25 +3,40 @@
 import base64
 import csv
 import os
-import stat
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
-from tfppo.compare import layout
+from tfppo.compare import layout, stamps
+from tfppo.compare.options import AXES
 from tfppo.errors import UsageError
+from tfppo.storage import files
 
-SUMMARY_COLUMNS = ["env", "variant", "seeds", "mean", "ci_low", "ci_high"]
-PNG_SOFTWARE = "tfppo-report"
 _FIX = "Move it away, or choose another --out."
 _LARGEST_FILE = 2**26
+_NUMBER_OR_EMPTY = re.compile(r"(-?[\d.]+(e[-+]\d+)?|inf)?")
 
 
-def check_report(out: Path) -> None:
-    """Raises unless a report can go to `out`."""
+def check_report(out: Path, formats: Iterable[str] = ()) -> None:
+    """Raises unless a report can go to `out`, with its curves in those `formats` too."""
     check_directory(out)
-    check_file(out / layout.SUMMARY, _is_summary)
-    check_file(out / layout.PAGE, _is_page)
-    check_file(out / layout.FIGURE, _is_figure)
+    always = layout.SUMMARY, layout.PAGE, layout.FIGURE, layout.CURVES
+    for name in (*always, *(f"curves.{format}" for format in formats)):
+        check_file(out / name, _is_of_a_report)
+
+
+def obstacles(out: Path, names: Iterable[str]) -> dict[str, str]:
+    """Those of a report's files that must not be written, each with the reason."""
+    found = {name: files.obstacle(out / name, _is_of_a_report) for name in names}
+    return {name: f"{problem} {_FIX}" for name, problem in found.items() if problem}
+
+
+def left_from_earlier(out: Path, written: Collection[str]) -> list[str]:
+    """The files that only some reports have, and that are from another than the latest."""
+    figures = (f"{name}.{suffix}" for name in layout.PAPER_FIGURES for suffix in ("pdf", "svg"))
+    others = [x for x in (*figures, layout.THRESHOLDS, layout.AGGREGATES) if x not in written]
+    present = [name for name in others if os.path.isfile(out / name)]
+    return [name for name in present if not files.obstacle(out / name, _is_of_a_report)]
 
 
 def check_directory(path: Path, writable: bool = True) -> None:
@@ -35,22 +50,7 @@ def check_directory(path: Path, writable: bool = True) -> None:
 
 def check_file(path: Path, is_ours: Callable[[Path], bool]) -> None:
     """Raises unless `path` is free, or is a plain, writable file that is empty or tfppo's own."""
-    status = _status(path)
-    if status is None:
-        return
-    if stat.S_ISLNK(status.st_mode):
-        problem = "it is a link"
-    elif stat.S_ISDIR(status.st_mode):
-        problem = "it is a directory"
-    elif not stat.S_ISREG(status.st_mode):
-        problem = "it is a pipe or a device"
-    elif not (status.st_mode & 0o222 and os.access(path, os.R_OK | os.W_OK)):
-        problem = "it is read-only"
-    elif status.st_size and not is_ours(path):
-        problem = "tfppo did not write it, or it has been edited"
-    else:
-        return
-    raise UsageError(f"Cannot write {path}: {problem}. {_FIX}")
+    files.require_writable(path, is_ours, _FIX)
 
 
 def is_output(path: Path) -> bool:
@@ -69,14 +69,29 @@ def is_evaluation(path: Path) -> bool:
         return any(line.strip() == result for line in lines)
 
 
-def _is_summary(path: Path) -> bool:
+def _is_of_a_report(path: Path) -> bool:
+    if path.suffix in stamps.COMMENTS:
+        return stamps.is_intact(_start(path), path.suffix)
+    tests = {".csv": _is_table, ".html": _is_page, ".png": _is_figure, ".pdf": _is_pdf}
+    return tests[path.suffix](path)
+
+
+def _is_table(path: Path) -> bool:
+    """It has the report's header, and then only rows of two names and some numbers."""
     try:
         header, *rows = csv.reader(_start(path).decode(errors="replace").splitlines())
     except csv.Error:
         return False
-    return header == SUMMARY_COLUMNS and all(
-        len(row) == len(header) and row[2].isdecimal() for row in rows
+    return header in (layout.columns(path.name, axis) for axis in AXES.values()) and all(
+        len(row) == len(header) and all(map(_NUMBER_OR_EMPTY.fullmatch, row[2:])) for row in rows
     )
+
+
+def _is_pdf(path: Path) -> bool:
+    """An editor puts its own name in Matplotlib's place, or appends its changes to the file."""
+    content = _start(path)
+    names = f"/Creator ({stamps.SOFTWARE})".encode(), b"/Producer (Matplotlib"
+    return all(name in content for name in names) and content.count(b"%%EOF") == 1
 
 
 def _is_page(path: Path) -> bool:
@@ -86,7 +101,7 @@ def _is_page(path: Path) -> bool:
 
 def _is_figure(path: Path) -> bool:
     """It names tfppo as its software or, from release 0.1.0, is the image in the page beside it."""
-    if f"Software\0{PNG_SOFTWARE}".encode() in _start(path, 512):
+    if f"Software\0{stamps.SOFTWARE}".encode() in _start(path, 512):
         return True
     page = path.with_name(layout.PAGE)
     return page.is_file() and b'base64,%s"' % base64.b64encode(_start(path)) in _start(page)

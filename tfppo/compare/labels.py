@@ -15,11 +15,16 @@ _LONGEST_NAME = 255
 class Labels:
     """A name that no installed font can draw gets a number, which `warnings` explains."""
 
-    def __init__(self, envs: Sequence[str], variants: Sequence[str]) -> None:
-        self.fonts, missing = _fonts_for([*envs, *variants])
+    def __init__(
+        self, envs: Sequence[str], variants: Sequence[str], metric: str | None = None
+    ) -> None:
+        metrics = [metric] if metric else []
+        self.fonts, missing = _fonts_for([*envs, *variants, *metrics])
+        #: Other fonts than the default one may have no bold.
+        self.title_weight = "bold" if len(self.fonts) == 1 else "normal"
         self._numbered = {
             name: f"{kind} {number}"
-            for kind, names in [("environment", envs), ("variant", variants)]
+            for kind, names in [("environment", envs), ("variant", variants), ("metric", metrics)]
             for number, name in enumerate(names, start=1)
             if missing.intersection(name)
         }

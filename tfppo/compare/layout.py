@@ -16,11 +16,29 @@ SETTINGS = "config.flags"
 PAGE = "report.html"
 FIGURE = "curves.png"
 SUMMARY = "summary.csv"
+CURVES = "curves.csv"
+THRESHOLDS = "thresholds.csv"
+AGGREGATES = "aggregates.csv"
+LATEX = "summary.tex"
+MARKDOWN = "summary.md"
+#: The figures for a paper, without their suffix.
+PAPER_FIGURES = ("curves", "aggregates", "profiles", "efficiency")
 
+_COLUMNS = {
+    SUMMARY: "env,variant,seeds,mean,ci_low,ci_high",
+    CURVES: "env,variant,seeds,{axis},mean,ci_low,ci_high",
+    THRESHOLDS: "env,variant,seeds,threshold,reached,median_{axis},ci_low,ci_high",
+    AGGREGATES: "statistic,variant,x,value,ci_low,ci_high",
+}
 
 _LARGEST_FILE = 2**29
 _LARGEST_JSON = 2**22
 _DEEPEST_JSON = 100
+
+
+def columns(name: str, axis: str) -> list[str]:
+    """The header of one of the report's CSV files. `axis` is `steps` or `seconds`."""
+    return _COLUMNS[name].format(axis=axis).split(",")
 
 
 def safe_name(env: str) -> str:

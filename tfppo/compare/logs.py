@@ -11,16 +11,24 @@ import pandas as pd
 
 from tfppo.compare import copies
 from tfppo.compare.layout import read_text
-from tfppo.compare.tables import Table, read_table
+from tfppo.compare.tables import Table, column_names, read_table
 from tfppo.errors import UsageError
 
 WINDOW = 100  # Episodes in a score, as in baselines' eprewmean.
 _FIRST_EPISODES = 10  # Those that stand for the untrained policy.
+_EVIDENCE = 20  # A mean of fewer episodes may reach a threshold by luck.
 _MANY_EPISODES = 10  # Once one environment has played these, each should have played one.
+_LINES_ABOUT_A_MONITOR = 20
 
 _MONITOR = {"r": ["r"], "l": ["l"], "t": ["t"]}
-_PROGRESS = {
-    "returns": ["eprewmean", "rollout/ep_rew_mean"],
+#: Columns of progress.csv under tfppo's and baselines' name, and under SB3's.
+_SAME_COLUMNS = [
+    ("eprewmean", "rollout/ep_rew_mean"),
+    ("eplenmean", "rollout/ep_len_mean"),
+    ("eval_eprewmean", "eval/mean_reward"),
+    ("eval_eplenmean", "eval/mean_ep_length"),
+]
+_CLOCKS = {
     "steps": ["misc/total_timesteps", "time/total_timesteps", "total_timesteps"],
     "seconds": ["misc/time_elapsed", "time/time_elapsed", "time_elapsed"],
 }
@@ -28,13 +36,22 @@ _PROGRESS = {
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """`returns[i]` is the mean of the last 100 episodes after `steps[i]` and `seconds[i]`."""
+    """`returns[i]` is the mean of the last 100 episodes after `steps[i]` and `seconds[i]`.
+
+    For another metric, it is the value logged there. The first `tentative` points rest on too few
+    episodes to count as reaching a threshold.
+    """
 
     steps: np.ndarray
     seconds: np.ndarray
     returns: np.ndarray
     untrained: float
     env: str | None = None
+    tentative: int = 0
+
+    def along(self, axis: str) -> np.ndarray:
+        """`steps` or `seconds`."""
+        return self.steps if axis == "steps" else self.seconds
 
 
 def read_monitors(paths: Sequence[Path], notes: list[str]) -> Curve | None:
@@ -76,12 +93,15 @@ def read_monitors(paths: Sequence[Path], notes: list[str]) -> Curve | None:
         returns=returns,
         untrained=episodes["r"].iloc[:_FIRST_EPISODES].mean(),
         env=envs[0] if envs else None,
+        tentative=min(_EVIDENCE, len(returns)) - 1,
     )
 
 
-def read_progress(path: Path) -> Curve | None:
-    """The curve that the trainer itself logged. None if it has logged no return."""
-    table = read_table(path, _PROGRESS, clock="steps")
+def read_progress(path: Path, metric: str = "eprewmean") -> Curve | None:
+    """The curve that the trainer itself logged. None if it has logged no value of the metric."""
+    others = next((names for names in _SAME_COLUMNS if metric.lower() in names), ())
+    names = [metric, f"'{metric}", *others]  # A name that looks like a formula is logged with a '.
+    table = read_table(path, {"returns": names, **_CLOCKS}, clock="steps")
     if table is None:
         return None
     rows = table.rows[np.isfinite(table.rows).all(axis="columns")]
@@ -90,6 +110,17 @@ def read_progress(path: Path) -> Curve | None:
         return None
     steps, seconds, returns = rows[["steps", "seconds", "returns"]].to_numpy().T
     return Curve(steps, _without_restarts(seconds), returns, untrained=returns[0])
+
+
+def metrics_in(path: Path) -> list[str]:
+    """The columns of a progress file. Empty unless it has steps and times to plot them against."""
+    return column_names(path, _CLOCKS)
+
+
+def monitor_env(path: Path) -> str | None:
+    """The environment that a monitor file names above its header."""
+    lines = read_text(path).split("\n", _LINES_ABOUT_A_MONITOR)[:_LINES_ABOUT_A_MONITOR]
+    return next((_env_id(line) for line in lines if "env_id" in line), None)
 
 
 def _read_monitor(path: Path) -> Table | None:

@@ -1,10 +1,10 @@
 """The report as one HTML page that needs no other file, no script and no network."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 
-from tfppo.compare.sections import Section
+from tfppo.compare.sections import ACROSS_ENVIRONMENTS, Section
 
 _HEAD = """<!DOCTYPE html>
 <html lang="en">
@@ -17,6 +17,10 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1c1e21; background: #fff;
 h2 { margin: 2rem 0 0; font-size: 1.2rem; }
 p { margin: .25rem 0 .75rem; max-width: 48rem; color: #555; }
 img { width: 100%; min-width: 44rem; }
+.across { display: flex; flex-wrap: wrap; gap: 1rem 2rem; margin-top: 1.5rem; }
+figure { margin: 0; flex: 0 1 35rem; }
+figure img { min-width: 0; }
+figcaption { color: #555; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .3rem .8rem; text-align: left; border-bottom: 1px solid #ddd; }
 th { border-bottom-color: #888; }
@@ -34,14 +38,38 @@ beyond that. On the right, each run's score, and their mean with its interval.</
 """
 
 
-def page(sections: Sequence[Section], warnings: Sequence[str], png: bytes) -> str:
+_CAPTIONS = {
+    "profiles": "Performance profiles: the share of runs above each score. Higher is better.",
+    "efficiency": "Sample efficiency: the IQM of the normalised curves.",
+    "aggregates": "The aggregates, with their 95% intervals.",
+}
+
+
+def page(
+    sections: Sequence[Section],
+    warnings: Sequence[str],
+    png: bytes,
+    across: Mapping[str, bytes] | None = None,
+) -> str:
+    """`png` has the curves, and `across` any figures across environments, by name."""
     parts = [_HEAD]
     if warnings:
         items = "".join(f"<li>{escape(warning)}</li>" for warning in warnings)
         parts.append(f'<ul class="warnings" aria-label="Warnings">{items}</ul>')
     parts.append(_CURVES.format(base64.b64encode(png).decode()))
-    parts.extend(map(_section, sections))
+    for section in sections:
+        parts.append(_section(section))
+        if across and section.title == ACROSS_ENVIRONMENTS:
+            figures = "".join(_figure(_CAPTIONS[name], across[name]) for name in _CAPTIONS)
+            parts.append(f'<div class="across">{figures}</div>')
     return "\n".join([*parts, "</html>\n"])
+
+
+def _figure(caption: str, png: bytes) -> str:
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    return (
+        f'<figure><img alt="{caption}" src="{source}"><figcaption>{caption}</figcaption></figure>'
+    )
 
 
 def _section(section: Section) -> str:

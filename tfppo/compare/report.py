@@ -1,79 +1,105 @@
-"""From run directories to report.html, curves.png, summary.csv and text for the terminal."""
+"""From run directories to the report's page, figures and tables, and text for the terminal."""
 
 import contextlib
-import csv
-import io
-import math
+import dataclasses
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from tfppo.compare import destinations, layout, plots, terminal
+from tfppo.compare import destinations, layout, markup, plots, stamps, terminal
 from tfppo.compare.comparison import Comparison
+from tfppo.compare.csv_files import csv_files
 from tfppo.compare.labels import Labels
+from tfppo.compare.options import COLUMN_WIDTH, Options
 from tfppo.compare.page import page
+from tfppo.compare.paper import Paper
 from tfppo.compare.runs import read_runs
 from tfppo.compare.sections import Section, sections
 from tfppo.compare.terminal import printable
+from tfppo.errors import UsageError
 from tfppo.storage import files
 
-__all__ = ["write_report"]
+__all__ = ["Options", "write_report"]
+
+_WIDTH_ON_THE_PAGE = 5.0  # Inches, of the figures across environments.
 
 
 def write_report(
-    paths: Iterable[Path], out: Path, score: str = "training", warnings: Sequence[str] = ()
+    paths: Iterable[Path],
+    out: Path,
+    score: str | None = None,
+    warnings: Sequence[str] = (),
+    *,
+    options: Options | None = None,
 ) -> str:
     """Reports on the runs under `paths`, into `out`, and returns the tables as plain text.
 
-    `score` is `training` or `evaluation`. `warnings` are shown ahead of the report's own.
+    `score` is short for `Options(score=...)`. `warnings` are shown ahead of the report's own.
     The text has only characters that `sys.stdout` can encode; others are spelled out.
     """
-    destinations.check_report(out)
-    runs, notes = read_runs(paths, score)
-    comparison = Comparison(runs)
-    labels = Labels(list(comparison.groups), comparison.variants)
+    options, out = _with_score(options or Options(), score), Path(out)
+    destinations.check_report(out, options.paper_formats)
+    runs, notes = read_runs(
+        paths, options.score, metric=options.metric, axis=options.axis, group_by=options.group_by
+    )
+    comparison = Comparison(runs, options)
+    options.check_environments(comparison.groups)
+    labels = Labels(list(comparison.groups), comparison.variants, options.metric)
     warnings = [*warnings, *notes, *comparison.warnings(), *labels.warnings()]
     warnings = [printable(warning) for warning in warnings]
-    tables = sections(comparison, score)
-    png = plots.png(comparison, score, labels)
-    _write_together(
-        {
-            out / layout.PAGE: page(tables, warnings, png).encode(),
-            out / layout.FIGURE: png,
-            out / layout.SUMMARY: _summary(comparison).encode(),
-        }
-    )
+    tables = sections(comparison, options.score)
+    contents = dict(_contents(comparison, labels, tables, warnings))
+    obstacles = destinations.obstacles(out, contents)
+    contents = {name: content for name, content in contents.items() if name not in obstacles}
+    _write_together(out, contents)
+
+    warnings += map(printable, obstacles.values())
+    if stale := destinations.left_from_earlier(out, contents):
+        warnings.append(f"Left from an earlier report, and not updated: {', '.join(stale)}.")
     doubts = "\n".join(f"warning: {warning}" for warning in warnings)
-    written = printable(f"Wrote report.html, curves.png and summary.csv to {out}")
+    *others, last = contents
+    written = printable(f"Wrote {', '.join(others)} and {last} to {out}")
     text = "\n\n".join(filter(None, [*map(_plain_text, tables), doubts, written]))
     return terminal.encodable(text, sys.stdout)
 
 
-def _write_together(contents: dict[Path, bytes]) -> None:
+def _with_score(options: Options, score: str | None) -> Options:
+    if score is None:
+        return options
+    if options.score not in (score, Options.score):
+        raise UsageError(f"score={score!r} and Options(score={options.score!r}) differ. Give one.")
+    return dataclasses.replace(options, score=score)
+
+
+def _contents(
+    comparison: Comparison, labels: Labels, tables: Sequence[Section], warnings: Sequence[str]
+) -> Iterator[tuple[str, bytes]]:
+    """The name and the content of each file."""
+    options = comparison.options
+    png = plots.png(comparison, options.score, labels)
+    on_screen = Paper(comparison, labels, _WIDTH_ON_THE_PAGE)
+    across = {name: on_screen.draw(name, "png") for name in on_screen.names if name != "curves"}
+    yield layout.PAGE, page(tables, warnings, png, across).encode()
+    yield layout.FIGURE, png
+    in_print = Paper(comparison, labels, options.width or COLUMN_WIDTH)
+    for format in options.paper_formats:
+        for name in in_print.names:
+            yield f"{name}.{format}", in_print.draw(name, format)
+    for name, text in csv_files(comparison).items():
+        yield name, text.encode()
+    yield layout.LATEX, markup.latex(tables[0]).encode()
+    yield layout.MARKDOWN, markup.markdown(tables, warnings).encode()
+
+
+def _write_together(out: Path, contents: Mapping[str, bytes]) -> None:
     """Replaces no file until all are on the disk, so that a full one leaves the old report."""
     with contextlib.ExitStack() as stack:
-        for path, content in contents.items():
-            file = stack.enter_context(files.replacing(path))
-            file.write(content)
+        for name, content in contents.items():
+            file = stack.enter_context(files.replacing(out / name))
+            file.write(stamps.stamped(content, Path(name).suffix))
             file.flush()
             os.fsync(file.fileno())
-
-
-def _summary(comparison: Comparison) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(destinations.SUMMARY_COLUMNS)
-    for (env, variant), mean in comparison.means.items():
-        numbers = ["" if math.isnan(number) else f"{number:.10g}" for number in mean]
-        seeds = len(comparison.scores[env][variant])
-        writer.writerow([_no_formula(env), _no_formula(variant), seeds, *numbers])
-    return text.getvalue()
-
-
-def _no_formula(name: str) -> str:
-    """A spreadsheet would run a cell that starts with one of these signs."""
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
 
 
 def _plain_text(section: Section) -> str:

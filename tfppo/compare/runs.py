@@ -1,23 +1,24 @@
 """Finds the runs under some paths, and works out each one's environment, variant and score."""
 
+import dataclasses
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from tfppo.compare import copies, flags, layout, record
-from tfppo.compare.logs import Curve, read_monitors, read_progress
+from tfppo.compare import copies, curves, flags, grouping, layout, record
+from tfppo.compare.logs import Curve, metrics_in, monitor_env, read_monitors, read_progress
+from tfppo.compare.options import ALL_SETTINGS, Options
 from tfppo.compare.tables import LARGEST_NUMBER
 from tfppo.compare.terminal import printable
-from tfppo.errors import UsageError
+from tfppo.errors import UsageError, brief, did_you_mean
 
 _LOG_DIRECTORIES = {"log", "logs", "monitor", "monitors", "train"}
 _NO_EPISODE = "it has logged no episode (under r,l,t or eprewmean or rollout/ep_rew_mean)."
 
 
-@dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Run:
     path: Path
     env: str
@@ -29,20 +30,30 @@ class Run:
     unfinished: bool
 
 
-def read_runs(paths: Iterable[Path], score: str = "training") -> tuple[list[Run], list[str]]:
-    """The runs that have a score, and warnings about those left out or guessed at."""
-    if score not in ("training", "evaluation"):
-        raise UsageError(f"The score is training or evaluation, not {score!r}.")
+def read_runs(
+    paths: Iterable[Path],
+    score: str = "training",
+    *,
+    metric: str | None = None,
+    axis: str = "steps",
+    group_by: Sequence[str] = (),
+) -> tuple[list[Run], list[str]]:
+    """The runs that have a score, and warnings about those left out or guessed at.
+
+    The arguments are those of `Options`, with `steps` or `seconds` as the `axis`.
+    """
+    Options(score, metric)  # Refuses what cannot work.
     found = _find(paths)
     notes: list[str] = []
-    curves = {path: curve for path, files in found.items() if (curve := _read_curve(files, notes))}
-    settings = {path: flags.of_run(path) for path in curves}
-    envs = {path: curve.env or settings[path].get("env") for path, curve in curves.items()}
-    notes += [f"{path} is left out: {_NO_EPISODE}" for path in found.keys() - curves]
+    logged = _read_metric(found, metric) if metric else _read_returns(found, notes)
+    settings = {path: flags.of_run(path) for path in logged}
+    envs = {path: curve.env or settings[path].get("env") for path, curve in logged.items()}
+    why = f"it has logged no {metric} in a {layout.PROGRESS}." if metric else _NO_EPISODE
+    notes += [f"{path} is left out: {why}" for path in found.keys() - logged]
 
     runs = []
-    for path, curve in curves.items():
-        value = curve.returns[-1] if score == "training" else _evaluation_score(path)
+    for path, curve in logged.items():
+        value = _evaluation_score(path) if score == "evaluation" else curve.returns[-1]
         if not math.isfinite(value):
             notes.append(
                 f"{path} is left out: it has no final {layout.EVALUATION} with a mean_return."
@@ -59,7 +70,13 @@ def read_runs(paths: Iterable[Path], score: str = "training") -> tuple[list[Run]
     notes = sorted(set(notes))
     if not runs:
         raise UsageError("\n".join(["No run has a score yet.", *notes[:5]]))
-    _refuse_duplicates(runs)
+    if group_by:
+        runs = _regrouped(runs, group_by)
+    else:
+        notes += _advice_on_grouping(runs)
+    _refuse_duplicates(runs, by_settings=bool(group_by))
+    if score == "auc":
+        runs = _scored_by_area(runs, axis)
     return sorted(runs, key=lambda run: (run.env, run.variant, run.seed or 0)), notes
 
 
@@ -112,6 +129,35 @@ def _run_of(file: Path, named: bool) -> Path:
     return file.parent.parent if file.parent.name in _LOG_DIRECTORIES else file.parent
 
 
+def _read_returns(found: Mapping[Path, list[Path]], notes: list[str]) -> dict[Path, Curve]:
+    return {path: curve for path, files in found.items() if (curve := _read_curve(files, notes))}
+
+
+def _read_metric(found: Mapping[Path, list[Path]], metric: str) -> dict[Path, Curve]:
+    """Each run's column of its progress file. Raises if no run has a value there."""
+    logged, tables = {}, []
+    for path, files in found.items():
+        monitors = [file for file in files if copies.is_monitor(file.name)]
+        own = [file for file in files if file not in monitors]
+        tables += own
+        if curve := next(filter(None, (read_progress(file, metric) for file in own)), None):
+            env = next(filter(None, map(monitor_env, monitors)), None)
+            logged[path] = dataclasses.replace(curve, env=env)
+    if logged:
+        return logged
+    known = sorted({name for file in tables for name in metrics_in(file)})
+    if not known:
+        problem = f"no run has a {layout.PROGRESS} with columns for the steps and the time."
+    elif metric.lower() in map(str.lower, known):
+        problem = "no run has logged a number in that column yet."
+    else:
+        unprefixed = [name for name in known if name.lower().endswith(f"/{metric.lower()}")]
+        hint = f" Did you mean {unprefixed[0]}?" if unprefixed else did_you_mean(metric, known)
+        hint = hint or f" They have {brief(', '.join(known), 800)}."
+        problem = f"no run's {layout.PROGRESS} has that column.{hint}"
+    raise UsageError(printable(f"--metric={brief(metric)}: {problem}"))
+
+
 def _read_curve(files: list[Path], notes: list[str]) -> Curve | None:
     """From the monitor files, which hold every episode, or failing that from a progress file."""
     monitors = [file for file in files if copies.is_monitor(file.name)]
@@ -143,13 +189,52 @@ def _guess_env(path: Path, envs: dict[Path, str | None]) -> str:
     return neighbours.pop() if len(neighbours) == 1 else path.parent.name
 
 
-def _refuse_duplicates(runs: Iterable[Run]) -> None:
+def _scored_by_area(runs: Sequence[Run], axis: str) -> list[Run]:
+    """All runs of an environment are measured over the same span."""
+    spans = {
+        env: curves.shared_span([run.curve for run in runs if run.env == env], axis)
+        for env in {run.env for run in runs}
+    }
+    return [
+        dataclasses.replace(run, score=curves.area(run.curve, axis, spans[run.env])) for run in runs
+    ]
+
+
+def _regrouped(runs: Sequence[Run], group_by: Sequence[str]) -> list[Run]:
+    """With the variant and the seed from their settings. Runs that have none keep their names."""
+    settings, envs = {run.path: run.settings for run in runs}, {run.path: run.env for run in runs}
+    names = grouping.variant_names(settings, envs, group_by)
+
+    def renamed(run: Run) -> Run:
+        recorded = run.settings.get("seed", "")
+        seed = int(recorded) if re.fullmatch("[0-9]{1,100}", recorded) else None
+        return dataclasses.replace(run, variant=printable(names[run.path]), seed=seed)
+
+    return [renamed(run) if run.path in names else run for run in runs]
+
+
+def _advice_on_grouping(runs: Sequence[Run]) -> list[str]:
+    """Says so if runs whose names give no seed are seeds of one experiment."""
+    unnamed = [run for run in runs if run.seed is None and "seed" in run.settings]
+    if len({(run.env, grouping.essential(run.settings)) for run in unnamed}) == len(unnamed):
+        return []
+    return [
+        "Some runs differ only in their seed, but are not named <variant>-<seed>. To pool them, "
+        f"add --group_by={ALL_SETTINGS}."
+    ]
+
+
+def _refuse_duplicates(runs: Iterable[Run], by_settings: bool) -> None:
     """Copies of a run would pass for more seeds, and two experiments for one variant."""
-    first: dict[tuple[str, str, int | None], Run] = {}
+    first: dict[tuple[object, ...], Run] = {}
     for run in runs:
-        other = first.setdefault((run.env, run.variant, run.seed), run)
+        identity: tuple[object, ...] = run.env, run.variant, run.seed
+        fix = "Leave one out, or rename it to another <variant>-<seed>."
+        if by_settings and run.settings:
+            identity += (run.path if run.seed is None else grouping.essential(run.settings),)
+            fix = "Leave one out."
+        other = first.setdefault(identity, run)
         if other is not run:
             raise UsageError(
-                f"{other.path} and {run.path} are the same variant and seed of {run.env}. "
-                "Leave one out, or rename it to another <variant>-<seed>."
+                f"{other.path} and {run.path} are the same variant and seed of {run.env}. {fix}"
             )

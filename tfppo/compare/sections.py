@@ -8,10 +8,8 @@ from tfppo.compare.logs import WINDOW
 from tfppo.compare.statistics import Estimate
 from tfppo.compare.terminal import printable
 
-_SCORES = {
-    "training": f"the mean return of its last {WINDOW} training episodes",
-    "evaluation": "its mean return in evaluation, after training",
-}
+ACROSS_ENVIRONMENTS = "Across environments"
+_RETURN = f"the mean return of its last {WINDOW} training episodes"
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,7 @@ def sections(comparison: Comparison, score: str) -> list[Section]:
     """Those that have something to show."""
     every = [
         _final_scores(comparison, score),
+        _arrivals(comparison),
         _contests(comparison),
         _across_environments(comparison),
         _settings(comparison),
@@ -37,15 +36,47 @@ def sections(comparison: Comparison, score: str) -> list[Section]:
 
 
 def _final_scores(comparison: Comparison, score: str) -> Section:
+    options = comparison.options
+    metric = options.metric and printable(options.metric)
+    meaning = {
+        "training": f"its last logged {metric}" if metric else _RETURN,
+        "evaluation": "its mean return in evaluation, after training",
+        "auc": f"the area under its curve of {metric or 'returns'}, divided by the {options.axis} "
+        "that all runs of the environment cover",
+    }[score]
+    direction = " Lower is better." if options.lower_is_better else ""
     return Section(
-        "Final scores",
-        f"A run's score is {_SCORES[score]}. Intervals are bootstrapped over seeds.",
+        "Area under the curve" if score == "auc" else "Final scores",
+        f"A run's score is {meaning}.{direction} Intervals are bootstrapped over seeds.",
         ["Environment", "Variant", "Seeds", "Mean", "95% interval"],
         [
             [env, variant, str(len(comparison.scores[env][variant])), *_cells(mean)]
             for (env, variant), mean in comparison.means.items()
         ],
         numeric=(2, 3, 4),
+    )
+
+
+def _arrivals(comparison: Comparison) -> Section:
+    axis = comparison.options.axis
+
+    def text(number: float) -> str:
+        return "never" if math.isinf(number) else f"{number:,.{0 if axis == 'steps' else 1}f}"
+
+    rows = []
+    for (env, variant), each in comparison.arrivals.items():
+        value, low, high = map(text, each.median)
+        interval = "none" if math.isnan(each.median.low) else f"{low} to {high}"
+        interval = "never" if math.isinf(each.median.low) else interval
+        reached = f"{each.reached} of {each.seeds}"
+        rows.append([env, variant, f"{each.threshold:g}", reached, value, interval])
+    return Section(
+        f"{axis.capitalize()} to the threshold",
+        "When a run's curve first reaches the threshold. The median counts the runs that ended "
+        "without reaching it as later than all others.",
+        ["Environment", "Variant", "Threshold", "Reached", "Median", "95% interval"],
+        rows,
+        numeric=(2, 3, 4, 5),
     )
 
 
@@ -65,13 +96,25 @@ def _contests(comparison: Comparison) -> Section:
 
 
 def _across_environments(comparison: Comparison) -> Section:
+    estimates = comparison.aggregates.estimates if comparison.aggregates else {}
+    side = "higher" if comparison.options.lower_is_better else "lower"
+    scale = (
+        "0 and 1 are the scores given with --normalize"
+        if comparison.options.normalize
+        else f"1 is the best run in this report, and 0 is the untrained policy or, if {side}, the "
+        "worst run"
+    )
     return Section(
-        "Across environments",
-        "The interquartile mean (IQM) of normalised scores. On each environment, 1 is the best run "
-        "in this report, and 0 is the untrained policy or, if lower, the worst run.",
-        ["Variant", "IQM", "95% interval"],
-        [[variant, *_cells(iqm, 2)] for variant, iqm in comparison.interquartile_means().items()],
-        numeric=(1, 2),
+        ACROSS_ENVIRONMENTS,
+        f"Aggregates of normalised scores. On each environment, {scale}. The interquartile mean "
+        "(IQM) is the steadiest. The optimality gap is the mean shortfall from 1.",
+        ["Statistic", "Variant", "Value", "95% interval"],
+        [
+            [name, variant, *_cells(estimate, 2)]
+            for name, variants in estimates.items()
+            for variant, estimate in variants.items()
+        ],
+        numeric=(2, 3),
     )
 
 

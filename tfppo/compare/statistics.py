@@ -14,6 +14,7 @@ CONFIDENCE = 0.95
 ENOUGH_SEEDS = 5  # With fewer, intervals miss far more often than they claim: docs/comparing.md.
 _RESAMPLES = 10_000
 _BAND_RESAMPLES = 2_000
+_NEVER = 1e140  # Stands in for infinity, between whose values no percentile can be interpolated.
 
 
 class Estimate(NamedTuple):
@@ -39,14 +40,41 @@ def interquartile_mean(scores: Sequence[np.ndarray]) -> Estimate:
     Environments weigh the same however many seeds each has, and a run that straddles a quartile
     counts in part. With equal seeds and a multiple of four runs, this is `trim_mean(runs, 0.25)`.
     """
-    weights = np.concatenate([np.full(len(env), 1 / len(env) / len(scores)) for env in scores])
+    return _estimate(_interquartile_mean, scores)
 
-    def statistic(*envs: np.ndarray) -> np.ndarray:
-        runs = np.concatenate(envs, axis=-1)
-        quantiles = weights[runs.argsort()].cumsum(axis=-1).clip(0.25, 0.75)
-        return 2 * (np.sort(runs) * np.diff(quantiles, prepend=0.25)).sum(axis=-1)
 
-    return _estimate(statistic, scores)
+def interquartile_band(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The IQM and its bounds at each point, given one [points, seeds] array per environment."""
+    return _interquartile_mean(*curves), *_interval(_interquartile_mean, curves, _BAND_RESAMPLES)
+
+
+def mean_of_means(scores: Sequence[np.ndarray]) -> Estimate:
+    """The mean over environments of the mean over seeds, given one array per environment."""
+    return _estimate(_mean_of_means, scores)
+
+
+def median_of_means(scores: Sequence[np.ndarray]) -> Estimate:
+    """The median over environments of the mean over seeds."""
+    return _estimate(lambda *envs: np.median(list(map(_mean, envs)), axis=0), scores)
+
+
+def optimality_gap(scores: Sequence[np.ndarray]) -> Estimate:
+    """By how much a run falls short of 1, on average. A run above 1 falls short by 0."""
+    return mean_of_means([np.maximum(1 - env, 0) for env in scores])
+
+
+def performance_profile(
+    scores: Sequence[np.ndarray], levels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The share of runs that score above each level, and its bounds."""
+    above = [(env > levels[:, None]).astype(float) for env in scores]
+    return _mean_of_means(*above), *_interval(_mean_of_means, above, _BAND_RESAMPLES)
+
+
+def median_arrival(times: np.ndarray) -> Estimate:
+    """The median of `times`, in which a run that never arrived is infinite."""
+    found = _estimate(lambda each: np.median(each, axis=-1), [np.minimum(times, _NEVER)])
+    return Estimate(*(np.inf if number > _NEVER * 1e-20 else number for number in found))
 
 
 def probability_of_improvement(a: Sequence[np.ndarray], b: Sequence[np.ndarray]) -> Estimate:
@@ -82,6 +110,18 @@ def expanded_confidence(seeds: Sequence[int]) -> float:
 
 def _mean(scores: np.ndarray) -> np.ndarray:
     return scores.mean(axis=-1)
+
+
+def _mean_of_means(*envs: np.ndarray) -> np.ndarray:
+    return np.mean(list(map(_mean, envs)), axis=0)
+
+
+def _interquartile_mean(*envs: np.ndarray) -> np.ndarray:
+    seeds = [env.shape[-1] for env in envs]
+    weights = np.concatenate([np.full(count, 1 / count / len(envs)) for count in seeds])
+    runs = np.concatenate(envs, axis=-1)
+    quantiles = weights[runs.argsort()].cumsum(axis=-1).clip(0.25, 0.75)
+    return 2 * (np.sort(runs) * np.diff(quantiles, prepend=0.25)).sum(axis=-1)
 
 
 def _estimate(statistic: Callable[..., np.ndarray], samples: Sequence[np.ndarray]) -> Estimate:

@@ -33,7 +33,7 @@ class _Header:
     line: int
     delimiter: str
     width: int
-    columns: dict[int, str]  # The wanted ones, by position.
+    columns: dict[str, int]  # The position of each wanted one.
 
 
 def read_table(path: Path, columns: Mapping[str, Sequence[str]], clock: str) -> Table | None:
@@ -68,15 +68,31 @@ def read_table(path: Path, columns: Mapping[str, Sequence[str]], clock: str) -> 
     return Table("\n".join(lines[: header.line - 1]), rows)
 
 
+def column_names(path: Path, columns: Mapping[str, Sequence[str]]) -> list[str]:
+    """All names in the header that has the given `columns`. Empty if the file has none such."""
+    lines = read_text(path).split("\n", _LINES_ABOVE_HEADER)[:_LINES_ABOVE_HEADER]
+    header = _find_header(lines, columns)
+    cells = _split(lines[header.line - 1], header.delimiter) if header else []
+    return [name for cell in cells if (name := cell.strip())]
+
+
 def _find_header(lines: list[str], columns: Mapping[str, Sequence[str]]) -> _Header | None:
-    ours = {alias: name for name, aliases in columns.items() for alias in aliases}
     for number, line in enumerate(lines, start=1):
         for delimiter in _DELIMITERS:
-            names = [ours.get(cell.strip().lower()) for cell in _split(line, delimiter)]
-            if all(name in names for name in columns):
-                positions = {names.index(name): name for name in columns}
-                return _Header(number, delimiter, len(names), positions)
+            cells = [cell.strip() for cell in _split(line, delimiter)]
+            positions = {name: _position(cells, aliases) for name, aliases in columns.items()}
+            if min(positions.values()) >= 0:
+                return _Header(number, delimiter, len(cells), positions)
     return None
+
+
+def _position(cells: list[str], aliases: Sequence[str]) -> int:
+    """Of the first alias among the cells, or -1. Capitals count only between two such cells."""
+    lowered = [cell.lower() for cell in cells]
+    for alias in aliases:
+        if alias.lower() in lowered:
+            return cells.index(alias) if alias in cells else lowered.index(alias.lower())
+    return -1
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -90,7 +106,7 @@ def _looks_whole(line: str, header: _Header) -> bool:
     """Whether a line with no line end has every cell, and no number that stops halfway."""
     cells = _split(line, header.delimiter)
     return len(cells) >= header.width and all(
-        re.search(r"\d\s*$", cells[i]) for i in header.columns
+        re.search(r"\d\s*$", cells[i]) for i in header.columns.values()
     )
 
 
@@ -117,7 +133,8 @@ def _cells(path: Path, body: str, header: _Header, dtype: type | None = None) ->
             f"{path}, line {surplus.idxmax()} has more cells than the header. If its numbers have "
             "decimal commas, save it with semicolons between the cells."
         )
-    return cells[list(header.columns)].rename(columns=header.columns).dropna(how="all")
+    wanted = cells[list(header.columns.values())].set_axis(list(header.columns), axis="columns")
+    return wanted.dropna(how="all")
 
 
 def _numbers(path: Path, cells: pd.DataFrame, delimiter: str) -> pd.DataFrame:

@@ -25,25 +25,32 @@ def storing(path: Path) -> Iterator[None]:
 
 def require_writable(path: Path, is_ours: Callable[[Path], bool], fix: str) -> None:
     """Refuses a destination that cannot be written, or that holds what tfppo did not write."""
+    if problem := obstacle(path, is_ours):
+        raise UsageError(f"{problem} {fix}")
+
+
+def obstacle(path: Path, is_ours: Callable[[Path], bool]) -> str | None:
+    """A sentence on why `path` must not be written. None if it is free, empty or tfppo's own."""
     with storing(path):
         if not os.path.lexists(path):
             folder = next(each for each in path.absolute().parents if os.path.lexists(each))
             if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
-                raise UsageError(f"Cannot write {path}: {folder} is no writable directory. {fix}")
+                return f"Cannot write {path}: {folder} is no writable directory."
             with contextlib.suppress(FileNotFoundError):
                 (folder / path.name).lstat()  # Fails for a name that is too long.
-            return
+            return None
         status = path.lstat()
+        may_replace = os.access(path, os.R_OK | os.W_OK) and os.access(path.parent, os.W_OK)
         if not stat.S_ISREG(status.st_mode):
             kinds = {stat.S_IFDIR: "a directory", stat.S_IFLNK: "a link", stat.S_IFIFO: "a pipe"}
             problem = f"is {kinds.get(stat.S_IFMT(status.st_mode), 'not a regular file')}"
-        elif not (status.st_mode & 0o222 and os.access(path.parent, os.W_OK)):
+        elif not (status.st_mode & 0o222 and may_replace):
             problem = "is read-only"
         elif status.st_size and not is_ours(path):
-            problem = "is not a file that tfppo wrote"
+            problem = "is not a file that tfppo wrote, or has been edited"
         else:
-            return
-    raise UsageError(f"{path} {problem}, so it is left alone. {fix}")
+            return None
+    return f"{path} {problem}, so it is left alone."
 
 
 @contextlib.contextmanager
