@@ -1,8 +1,9 @@
 """Figures at the size at which a paper prints them, with 7 and 8 point text."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -31,9 +32,9 @@ _STYLE = {
 }
 # All in inches.
 _LETTER = 0.068  # A generous mean for 7 point text.
-_TITLE_LETTER = 0.085
+_TITLE_LETTER = 0.076
 _LINE = 0.125
-_LEGEND_HANDLE = 0.45
+_LEGEND_HANDLE = 0.42
 _NARROWEST_PANEL = 1.55
 _TALLEST_PANEL = 2.4
 
@@ -79,7 +80,7 @@ class Paper:
             if (threshold := options.threshold_for(env)) is not None:
                 axes.axhline(threshold, color="0.5", linewidth=0.6)
             axes.set_title(title, fontweight=self._labels.title_weight)
-            axes.locator_params(nbins=5 if self._width / columns > 2.5 else 3)
+            axes.locator_params(nbins=5 if self._width / columns > 2.5 else 4)
             style.label_x(axes, options.axis)
             if index + columns < len(envs):  # There is a panel below.
                 axes.set_xlabel("")
@@ -95,6 +96,7 @@ class Paper:
         rows = len(aggregates.estimates) // columns
         height = rows * (0.45 + len(names) * (_LINE * style.lines_in(names) + 0.05)) + 0.2
         figure = Figure(figsize=(self._width, height), layout="constrained")
+        figure.set_layout_engine("constrained", wspace=0.08)
         panels = figure.subplots(rows, columns, sharey=True, squeeze=False).flat
         for axes, (title, estimates) in zip(panels, aggregates.estimates.items(), strict=True):
             for row, (variant, each) in enumerate(estimates.items()):
@@ -138,9 +140,17 @@ class Paper:
         """An empty figure with that much room below the variants' names."""
         letters = int((self._width - _LEGEND_HANDLE) / _LETTER)
         names = [self._labels.wrapped(variant, letters) for variant in self._looks]
-        widest = max(terminal.width(line) for name in names for line in name.split("\n"))
-        columns = max(1, int(self._width / (widest * _LETTER + _LEGEND_HANDLE)))
+        columns = self._legend_columns(names)
         legend_height = math.ceil(len(names) / columns) * (_LINE * style.lines_in(names) + 0.03)
         figure = Figure(figsize=(self._width, height + legend_height + 0.1), layout="constrained")
         style.add_legend(figure, self._looks.values(), names, columns)
         return figure
+
+    def _legend_columns(self, names: Sequence[str]) -> int:
+        """The most that fit. Matplotlib fills them one after another."""
+        letters = np.array([max(map(terminal.width, name.split("\n"))) for name in names])
+        widths = letters * _LETTER + _LEGEND_HANDLE
+        for count in range(len(names), 1, -1):
+            if sum(column.max() for column in np.array_split(widths, count)) <= self._width:
+                return count
+        return 1

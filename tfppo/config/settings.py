@@ -20,7 +20,7 @@ NETWORKS = ("mlp", "cnn", "lstm", "gru", "cnn_lstm", "cnn_gru", "impala")
 OPTIMIZERS = ("adam", "adamw", "adadelta", "adafactor", "adagrad", "adamax", "ftrl", "lamb", "lion", "nadam", "rmsprop", "sgd")  # fmt: skip
 #: The length of a run of tfppo-train that names none.
 DEFAULT_TIMESTEPS = 1_000_000
-LOG_FORMATS = ("stdout", "log", "csv", "json", "tensorboard")
+LOG_FORMATS = ("stdout", "log", "csv", "json", "tensorboard", "mlflow", "wandb")
 
 Group = TypeVar("Group")
 Scheduled = float | str | Callable[[float], float]

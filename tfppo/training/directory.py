@@ -5,11 +5,12 @@ import importlib.metadata
 import json
 import os
 import platform
+import re
 import sys
 import uuid
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from tfppo import resources
 from tfppo.checkpoint import store
@@ -38,6 +39,8 @@ class RunDirectory:
         #: The log formats that the run had before this launch, and the files that it has marked.
         self.earlier_formats: Collection[str] = ()
         self._marked: Collection[str] = ()
+        #: What trackers know the run by. Resuming keeps it, and a repeat gets its own.
+        self.run_id = uuid.uuid4().hex
         if os.path.lexists(self.path) and not self.path.is_dir():
             raise UsageError(f"--log_path={path} is a file. Name a directory.")
 
@@ -50,6 +53,8 @@ class RunDirectory:
             if not config.resume:
                 self.require_unused()
                 return None, None
+            if re.fullmatch("[0-9a-f]{32}", earlier_id := str(self._metadata().get("run_id"))):
+                self.run_id = earlier_id
             if store.listed(self.path):
                 state = store.read(self.path)
                 self.earlier_formats = state.config.log_format
@@ -136,6 +141,7 @@ class RunDirectory:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions[package] = importlib.metadata.version(package)
         metadata = {
+            "run_id": self.run_id,
             "command": sys.argv,
             "versions": versions,
             "hardware": {"platform": platform.platform(), "cores": resources.cores(), **hardware},
@@ -145,7 +151,7 @@ class RunDirectory:
         files.write_text(self.path / _METADATA, json.dumps(metadata, indent=2) + "\n")
         files.write_text(self.path / _FLAGS, flagfile.render(stored.recorded(config)))
 
-    def _metadata(self) -> dict[str, Any]:
+    def _metadata(self) -> dict[str, object]:
         """Empty unless tfppo wrote it."""
         with contextlib.suppress(ValueError, RecursionError):
             if (self.path / _METADATA).is_file():

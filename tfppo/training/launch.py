@@ -25,6 +25,7 @@ from tfppo.envs.make import make_envs
 from tfppo.envs.recipe import EnvLike
 from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import NotFoundError, UsageError
+from tfppo.logs.trackers.registry import require_trackers, without_trackers
 from tfppo.logs.writer import read_history
 from tfppo.ppo.cluster import Cluster
 from tfppo.training.directory import RunDirectory
@@ -74,6 +75,8 @@ def from_file(
     nowhere = nowhere.replace(compile_cache="auto")
     asked = nowhere.replace(**asked.given).replace(num_workers=1, rank_weight=1)
     config = stored.continued(state.config, asked, state.initial_settings).replace(load_path=None)
+    if "log_format" not in asked.given and (asked.safe_mode or not asked.log_path):
+        config = without_trackers(config)
     given = {*asked.given, *replaced, *(["env"] if env is not None else [])}
     stored.vet_code(config, SETTINGS.keys() - given, path, asked.safe_mode)
     try:
@@ -250,6 +253,7 @@ def _require_opponent(opponent: object) -> None:
 
 
 def _require_destinations(config: Config, directory: RunDirectory | None) -> None:
+    require_trackers(config)
     if directory:
         directory.require_writable(config.log_format)
     if config.save_path:

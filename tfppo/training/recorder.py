@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+import sys
 import time
 from collections.abc import Callable, Mapping
 
@@ -13,6 +14,8 @@ from tfppo.config import Config, stored
 from tfppo.envs.vec_env import VecEnv
 from tfppo.export import saved_model
 from tfppo.logs.counters import Counters, Statistics
+from tfppo.logs.trackers.protocol import Outcome, TrackedRun
+from tfppo.logs.trackers.registry import without_trackers
 from tfppo.logs.writer import LogWriter, Marks
 from tfppo.networks.policy import Policy
 from tfppo.ppo.cluster import Cluster
@@ -20,12 +23,14 @@ from tfppo.rollouts.collector import Collector
 from tfppo.storage import files
 from tfppo.training.callbacks import Agent, Callback
 from tfppo.training.directory import RunDirectory
+from tfppo.training.tracking import Tracking
 
 
 class Recorder(Callback):
     """`snapshot` gives the run's state now, and `resumed` is the one that it goes on from, if any.
 
-    Every worker has one, and calls it alike. Only the chief's writes more than monitor files.
+    Every worker has one, and calls it alike. Only the chief's writes more than monitor files,
+    or has trackers.
     """
 
     def __init__(
@@ -45,6 +50,10 @@ class Recorder(Callback):
         self._logs = LogWriter(
             directory.path, config.log_format, config.info_keys, about, cluster.rank, config.num_env
         )
+        tracked = config if self._chief else without_trackers(config)
+        self._tracking = Tracking(tracked, TrackedRun(directory.run_id, directory.path))
+        #: How the current `learn` will have ended, unless an error comes. None outside of one.
+        self._outcome: Outcome | None = None
         record = resumed.logs if resumed else {}
         #: How far each log went at the last checkpoint, also for ranks that the run no longer has.
         self._marks: Marks = record.get("marks", {"rows": {}, "bytes": {}})
@@ -86,12 +95,15 @@ class Recorder(Callback):
         ):
             self._saved = None
             self.checkpoint()
+        self._tracking.start(self._config.replace(**self.initial_settings), counters.history)
+        self._outcome = "stopped"
 
     def on_update(self, agent: Agent, statistics: Statistics) -> None:
         counters, interval = self._counters, self._config.save_interval
         self._logs.write_episodes(self._collector.episodes, counters.span)
         if self._chief and counters.has_logged(statistics):
             self._logs.write_progress(statistics)
+            self._tracking.log(statistics)
         score = statistics.get("eval_eprewmean")
         if score is not None and (self._best is None or score > self._best):
             self._best, state = score, self._snapshot()
@@ -109,10 +121,20 @@ class Recorder(Callback):
                 )
                 self._exported = self._counters.updates
             self._describe(finished=True)
+        self._outcome = "finished"
 
     def on_exit(self, agent: Agent) -> None:
         self._logs.close()
         self._directory.release()
+        outcome, self._outcome = self._outcome, None
+        if outcome == "stopped" and isinstance(sys.exc_info()[1], Exception):
+            outcome = "failed"
+        if outcome:
+            self._tracking.end(self._config, outcome)
+
+    def close(self) -> None:
+        """Ends the trackers' processes, which last from one `learn` to the next."""
+        self._tracking.close()
 
     def checkpoint(self) -> None:
         """Saves the run, and how far the logs go, unless that has been done for this update."""

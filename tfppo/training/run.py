@@ -169,6 +169,8 @@ class Run:
         return copies.separate_envs(envs.recipe, config, config.eval_episodes, attributes)
 
     def close(self) -> None:
+        if self._recorder:
+            self._recorder.close()
         self._start.close()
 
     @functools.cached_property

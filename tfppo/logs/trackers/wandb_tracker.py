@@ -1,0 +1,94 @@
+"""Tracks a run in Weights & Biases, wherever W&B's own environment variables say."""
+
+import contextlib
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import wandb
+
+from tfppo.logs.trackers.protocol import Outcome, Row, TrackedRun
+from tfppo.storage import files
+
+_EXIT_CODES = {"finished": 0, "stopped": 255, "failed": 1}  # W&B shows 255 as killed.
+
+
+class WandbTracker:
+    """W&B gets only what it is given: no code, console, command line or facts about the host."""
+
+    def __init__(self, run: TrackedRun) -> None:
+        self._run, self._id = run, os.environ.get("WANDB_RUN_ID") or run.id
+        self._folder = Path(os.environ.get("WANDB_DIR") or run.directory)
+        #: Offline, W&B cannot tell how far the run has come, so this file does.
+        self._mark = self._folder / "wandb" / f"tfppo-{run.id}.step"
+        self._last_step, self._is_open = -1, False
+
+    def open(self) -> int:
+        if not self._is_open:
+            self._wandb = self._init()
+            self._is_open, self._last_step = True, self._wandb.step - 1
+            if self._wandb.offline:
+                with contextlib.suppress(OSError, ValueError):
+                    self._last_step = int(self._mark.read_text())
+        return self._last_step
+
+    def location(self) -> str:
+        if self._wandb.offline:
+            return f"offline, for wandb sync, in {self._folder / 'wandb'}"
+        return self._wandb.url or "nowhere, since it is disabled"
+
+    def log_settings(self, settings: Mapping[str, str]) -> None:
+        values = {name: _typed(text) for name, text in settings.items()}
+        self._wandb.config.update(values, allow_val_change=True)
+
+    def log_rows(self, rows: Sequence[Row]) -> None:
+        for row in rows:
+            self._wandb.log(row.metrics, step=row.step, commit=True)
+            self._last_step = row.step
+
+    def log_export(self, folders: Sequence[Path]) -> None:
+        """One artifact, with a folder for each policy if there are several."""
+        artifact = wandb.Artifact(f"policy-{self._id}", type="model")
+        for folder in folders:
+            artifact.add_dir(str(folder), name=folder.parent.name if len(folders) > 1 else None)
+        self._wandb.log_artifact(artifact)
+
+    def close(self, outcome: Outcome) -> None:
+        self._is_open, offline = False, self._wandb.offline
+        self._wandb.finish(exit_code=_EXIT_CODES[outcome])
+        if offline:
+            files.write_text(self._mark, str(self._last_step))
+
+    def _init(self) -> wandb.Run:
+        project = wandb.setup().settings.project  # From WANDB_PROJECT, or from `wandb init`.
+        return wandb.init(
+            id=self._id,
+            resume="allow",
+            dir=self._folder,
+            project=project or "tfppo",
+            name=os.environ.get("WANDB_NAME") or self._run.directory.name,
+            settings=wandb.Settings(
+                console="off",
+                disable_code=True,
+                disable_git=True,
+                save_code=False,
+                symlink=False,
+                x_disable_machine_info=True,
+                x_disable_meta=True,
+                x_disable_stats=True,
+                x_save_requirements=False,
+            ),
+        )
+
+
+def _typed(text: str) -> str | float | bool:
+    """W&B sorts and plots runs by the settings that are numbers."""
+    if text in ("true", "false"):
+        return text == "true"
+    if text.removeprefix("-").isdecimal():
+        return int(text)
+    with contextlib.suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return number
+    return text
