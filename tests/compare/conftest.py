@@ -19,7 +19,15 @@ def grid(tmp_path):
 
 
 @pytest.fixture
-def main(monkeypatch, tmp_path):
+def blank_figures(monkeypatch):
+    """For tests of all else. Drawing takes far longer than the rest of a report."""
+    png = b"\x89PNG Software\0tfppo-report"
+    monkeypatch.setattr("tfppo.compare.plots.png", lambda *_: png)
+    monkeypatch.setattr("tfppo.compare.paper.Paper.draw", lambda *_: png)
+
+
+@pytest.fixture
+def main(monkeypatch, tmp_path, blank_figures):
     monkeypatch.setattr(compare, "Grid", FakeGrid)
     return lambda *arguments: compare.main([f"--out={tmp_path}", *arguments])
 

@@ -11,7 +11,9 @@ from tfppo.errors import StorageError, UsageError
 REPORT = ["summary.csv", "report.html", "curves.png", "curves.csv"]
 RUN = ["E/base-1/command.json", "E/base-1/evaluation.json", "E/base-1/output.log"]
 OBSTACLES = {
-    "not a file that tfppo wrote": lambda path: path.write_text('{"mean_return": 1, "episodes": 5}'),
+    "not a file that tfppo wrote": lambda path: path.write_text(
+        '{"mean_return": 1, "episodes": 5}'
+    ),
     "link": lambda path: path.symlink_to("elsewhere"),
     "pipe": lambda path: os.mkfifo(path),
     "read-only": lambda path: path.touch(0o444),
@@ -59,6 +61,7 @@ def test_a_report_replaces_one_of_the_release_but_not_an_edited_one(write_run, t
         write_report([run], tmp_path)
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_full_disk_leaves_the_whole_old_report(write_run, tmp_path, monkeypatch):
     write_report([write_run("a-0", [1])], tmp_path)
     write_run("b-0", [2])

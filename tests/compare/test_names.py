@@ -29,7 +29,7 @@ def test_an_installed_font_fills_in(monkeypatch):
     assert (labels.fonts, labels.wrapped("の", 28)) == (["DejaVu Sans", "STIXGeneral"], "の")
 
 
-def test_columns_line_up_under_wide_characters(write_run, tmp_path):
+def test_columns_line_up_under_wide_characters(write_run, tmp_path, blank_figures):
     text = write_report([write_run("基线-0", [1]), write_run("base-0", [1])], tmp_path)
     assert len({terminal.width(line) for line in text.split("\n")[1:4]}) == 1
 

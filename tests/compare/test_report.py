@@ -55,6 +55,7 @@ def test_names_stay_text(write_run, tmp_path, capsys):
     assert summary(tmp_path)[0] == ["'@<script>$\\nonsense$\\x1b[2J", "'=1+1", "1", "-1", "", ""]
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_evaluation_scores(write_run, tmp_path, capsys):
     (write_run("a-0", [1]) / "evaluation.json").write_text('{"mean_return": 42.5}')
     write_run("a-1", [2])

@@ -52,7 +52,7 @@ class Recorder(Callback):
         )
         tracked = config if self._chief else without_trackers(config)
         self._tracking = Tracking(tracked, TrackedRun(directory.run_id, directory.path))
-        #: How the current `learn` will have ended, unless an error comes. None outside of one.
+        #: What the trackers are told if the current `learn` ends now. None outside of one.
         self._outcome: Outcome | None = None
         record = resumed.logs if resumed else {}
         #: How far each log went at the last checkpoint, also for ranks that the run no longer has.
@@ -96,7 +96,7 @@ class Recorder(Callback):
             self._saved = None
             self.checkpoint()
         self._tracking.start(self._config.replace(**self.initial_settings), counters.history)
-        self._outcome = "stopped"
+        self._outcome = "failed"
 
     def on_update(self, agent: Agent, statistics: Statistics) -> None:
         counters, interval = self._counters, self._config.save_interval
@@ -123,13 +123,18 @@ class Recorder(Callback):
             self._describe(finished=True)
         self._outcome = "finished"
 
+    def on_signal(self) -> None:
+        """In place of `on_end`, when a signal has stopped the run."""
+        self.checkpoint()
+        self._outcome = "stopped"
+
     def on_exit(self, agent: Agent) -> None:
         self._logs.close()
         self._directory.release()
         outcome, self._outcome = self._outcome, None
-        if outcome == "stopped" and isinstance(sys.exc_info()[1], Exception):
-            outcome = "failed"
-        if outcome:
+        if outcome and isinstance(sys.exc_info()[1], KeyboardInterrupt | SystemExit):
+            self._tracking.end(self._config, "stopped", wait=False)  # A second signal means now.
+        elif outcome:
             self._tracking.end(self._config, outcome)
 
     def close(self) -> None:

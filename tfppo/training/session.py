@@ -64,7 +64,7 @@ class Session:
                 for callback in callbacks:
                     self._call(callback.on_end)
             elif self._recorder:
-                self._recorder.checkpoint()
+                self._recorder.on_signal()
             self._cluster.gather(None)  # Nobody leaves before the chief has written everything.
             if self._closed_output and not self._counters.finishing:
                 raise self._closed_output

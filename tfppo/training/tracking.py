@@ -52,7 +52,7 @@ class Tracking:
             if (error := process.error) and self._is_first(title, "error"):
                 _warn(f"{title} is failing, and training goes on. {self._reason(error)}")
 
-    def end(self, config: Config, outcome: Outcome) -> None:
+    def end(self, config: Config, outcome: Outcome, wait: bool = True) -> None:
         """At the end of a `learn`. Waits a limited time for the trackers to have everything."""
         export = self._export() if outcome == "finished" and self._processes else []
         size = sum(path.stat().st_size for folder in export for path in folder.rglob("*"))
@@ -60,7 +60,8 @@ class Tracking:
         for process in self._processes.values():
             process.send({"settings": settings, "export": folders, "outcome": outcome})
         for title, process in self._processes.items():
-            process.wait(size / _BYTES_PER_SECOND)
+            if wait:
+                process.wait(size / _BYTES_PER_SECOND)
             if not process.is_up_to_date:
                 reason = self._reason(process.error or "It has not answered in time")
                 _warn(

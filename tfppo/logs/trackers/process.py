@@ -92,7 +92,7 @@ class TrackerProcess:
                     self._take(json.loads(line))
         with self._changed:
             self.has_ended = True
-            self.error = self.error or "its process has ended"
+            self.error = self.error or "Its process has ended"
             self._changed.notify()
 
     def _take(self, reply: Reply) -> None:

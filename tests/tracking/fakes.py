@@ -1,0 +1,65 @@
+"""Trackers for tests: one that keeps its runs in files, and ones that go wrong."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+
+class Notebook:
+    """Keeps each run in `<id>.notebook`, in the working directory."""
+
+    def __init__(self, run):
+        self.run, self.path = run, Path(f"{run.id}.notebook")
+
+    def open(self):
+        if Path("down").exists():
+            raise ConnectionError(f"No route to {os.environ['MLFLOW_TRACKING_URI']}")
+        empty = {"settings": {}, "steps": [], "returns": [], "export": [], "outcome": None}
+        self.kept = json.loads(self.path.read_text()) if self.path.exists() else empty
+        return max(self.kept["steps"], default=-1)
+
+    def location(self):
+        return str(self.path)
+
+    def log_settings(self, settings):
+        self.keep(settings=settings)
+
+    def log_rows(self, rows):
+        for row in rows:
+            returns = [*self.kept["returns"], row.metrics["eprewmean"]]
+            self.keep(steps=[*self.kept["steps"], row.step], returns=returns)
+
+    def log_export(self, folders):
+        self.keep(export=[path.name for folder in folders for path in folder.rglob("*")])
+
+    def close(self, outcome):
+        self.keep(outcome=outcome)
+
+    def keep(self, **changes):
+        self.kept |= changes
+        self.path.write_text(json.dumps(self.kept))
+
+
+class Hanging(Notebook):
+    """Like W&B's client, it has a service in another session."""
+
+    def __init__(self, run):
+        command = [sys.executable, "-S", "-c", "import time; time.sleep(600)"]
+        service = subprocess.Popen(command, start_new_session=True)
+        Path("pids").write_text(f"{os.getpid()} {service.pid}")
+
+    def open(self):
+        time.sleep(600)
+
+
+class Crashing(Notebook):
+    def open(self):
+        os._exit(1)
+
+
+class Broken(Notebook):
+    def __init__(self, run):
+        raise ImportError("half installed")
