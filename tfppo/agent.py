@@ -3,10 +3,11 @@
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
+from tfppo.aliases import Info, SettingValue, SpaceValue
 from tfppo.checkpoint.state import TrainState
 from tfppo.config import Config
 from tfppo.distributions import Distribution
@@ -116,20 +117,20 @@ class PPO:
         """From a callback: ends `learn` after the current update."""
         self.counters.stopping = True
 
-    def configure(self, **changes: Any) -> None:
+    def configure(self, **changes: SettingValue) -> None:
         """Changes rates, the clip range, coefficients or intervals, from the next update on."""
         self._run.configure(changes)
 
     def act(
         self,
-        observations: Any,
-        state: Sequence[Any] | None = None,
-        action_mask: Any = None,
+        observations: SpaceValue,
+        state: Sequence[np.ndarray] | None = None,
+        action_mask: SpaceValue = None,
         deterministic: bool = True,
         *,
         agent: str | None = None,
-        info: Mapping[str, Any] | None = None,
-    ) -> tuple[Any, tuple[np.ndarray, ...] | None]:
+        info: Info | None = None,
+    ) -> tuple[SpaceValue, tuple[np.ndarray, ...] | None]:
         """Actions for a batch of raw observations, and the recurrent state to pass next time.
 
         Batches are nested like their spaces. `state` is None at the start of episodes; to restart
@@ -187,7 +188,7 @@ class PPO:
         optimizer: OptimizerLike | None = None,
         advantage: Estimator | str | None = None,
         callbacks: Callbacks = None,
-        **changes: Any,
+        **changes: SettingValue,
     ) -> "PPO":
         """The agent in a saved file or in a run's newest checkpoint. It never writes to that run.
 

@@ -3,15 +3,12 @@
 import dataclasses
 import re
 from collections.abc import Mapping
-from typing import Any
 
+from tfppo.aliases import Stored, StoredDict
 from tfppo.config import Config, stored
 from tfppo.envs.spec import Spec
 
 FORMAT = 2
-
-#: JSON's types, and arrays.
-Data = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,17 +17,17 @@ class TrainState:
     settings: dict[str, str]
     initial_settings: dict[str, str]
     #: By policy: its `spec`, its `weights` by part and, if any was switched, what is `trainable`.
-    policies: dict[str, Data]
+    policies: dict[str, StoredDict]
     #: By policy: the members and the variables of each Keras optimiser.
-    optimizers: dict[str, list[Data]]
+    optimizers: dict[str, list[StoredDict]]
     #: By rank: the `collector`, the random streams for `minibatches`, and the `callbacks`.
-    workers: list[Data]
+    workers: list[StoredDict]
     #: Steps, updates, the clock, recent episodes and the history.
-    counters: Data
+    counters: StoredDict
     #: In a run's numbered checkpoints: how far each log went, the best evaluation and the exports.
-    logs: Data = dataclasses.field(default_factory=dict)
+    logs: StoredDict = dataclasses.field(default_factory=dict)
     #: What all workers share of any `references` and `opponents`.
-    parts: Data = dataclasses.field(default_factory=dict)
+    parts: StoredDict = dataclasses.field(default_factory=dict)
 
     @property
     def config(self) -> Config:
@@ -44,11 +41,11 @@ class TrainState:
     def updates(self) -> int:
         return self.counters["updates"]
 
-    def to_data(self) -> Data:
+    def to_data(self) -> StoredDict:
         return {"format": FORMAT, **vars(self)}
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> "TrainState":
+    def from_data(cls, data: Mapping[str, Stored]) -> "TrainState":
         """From any format so far. Raises an ordinary error for data of another form."""
         data = {"parts": {}, **(_from_format_1(data) if data["format"] == 1 else data)}
         state = cls(**{field.name: data[field.name] for field in dataclasses.fields(cls)})
@@ -64,7 +61,7 @@ class TrainState:
         return state
 
 
-def _from_format_1(data: Mapping[str, Any]) -> Data:
+def _from_format_1(data: Mapping[str, Stored]) -> StoredDict:
     counters = ("timesteps", "updates", "episodes", "started", "elapsed", "warm", "recent", "spent")
     workers = []
     for worker in data["workers"]:

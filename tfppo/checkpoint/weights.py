@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 import keras
 import numpy as np
 
-from tfppo.checkpoint.state import Data, TrainState
+from tfppo.aliases import StoredDict
+from tfppo.checkpoint.state import TrainState
 from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError
 from tfppo.networks.policy import Policy
@@ -16,7 +17,7 @@ from tfppo.networks.policy import Policy
 _OPTIONAL = ("losses/", "subclass")
 
 
-def describe(policy: Policy, as_built: Sequence[bool] | None = None) -> Data:
+def describe(policy: Policy, as_built: Sequence[bool] | None = None) -> StoredDict:
     """`as_built` is what `trainable` gave for the new policy, so that changes since can be kept."""
     parts = {name: [np.asarray(v.numpy()) for v in part] for name, part in policy.parts().items()}
     entry = {"spec": policy.spec.to_json(), "weights": {k: v for k, v in parts.items() if v}}
@@ -28,7 +29,7 @@ def trainable(policy: Policy) -> list[bool]:
     return [each.trainable for each in policy.switches()]
 
 
-def restore_trainable(policy: Policy, entry: Data) -> None:
+def restore_trainable(policy: Policy, entry: StoredDict) -> None:
     """Freezes and thaws what had been frozen and thawed since the stored policy was built."""
     switches, flags = policy.switches(), entry.get("trainable")
     if flags and len(flags) != len(switches):
@@ -77,12 +78,12 @@ def load(policies: Mapping[str, Policy], state: TrainState, origin: object) -> N
         variable.assign(value)
 
 
-def entry_of(state: TrainState, name: str) -> Data:
+def entry_of(state: TrainState, name: str) -> StoredDict:
     """A lone policy fits whatever its name was."""
     return state.policies.get(name) or next(iter(state.policies.values()))
 
 
-def updated(state: TrainState, entries: Mapping[str, Data]) -> TrainState:
+def updated(state: TrainState, entries: Mapping[str, StoredDict]) -> TrainState:
     """`state` with newer weights, from policies that were built without their loss terms."""
     policies = {
         name: old | {"weights": old["weights"] | entries[name]["weights"]}

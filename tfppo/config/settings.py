@@ -3,10 +3,11 @@
 import dataclasses
 import reprlib
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
+from tfppo.aliases import SettingValue, UserValue
 from tfppo.config import values as read
 from tfppo.config.declaration import Setting, setting
 from tfppo.config.other_names import nearest_setting
@@ -35,7 +36,7 @@ def _opponent(value: object) -> object:
     return value if callable(value) else read.path(value)
 
 
-def _took_grids_as_images(stored: Mapping[str, Any]) -> bool:
+def _took_grids_as_images(stored: Mapping[str, SettingValue]) -> bool:
     """Release 0.1.0 did so for a network of the user's whose module's name began with cnn."""
     return ":" in stored.get("network", "") and stored["network"].startswith("cnn")
 
@@ -67,8 +68,8 @@ class Config:
 
     # Environments
     num_env: int = setting(1, _count, "Copies of the environment, per worker.", limit=2**17)
-    env_kwargs: Mapping[str, Any] = setting({}, read.json_object, "JSON keyword arguments for the environment.", shapes_inputs=True)
-    eval_env_kwargs: Mapping[str, Any] = setting({}, read.json_object, "Changes to env_kwargs for evaluation.", resumable=True, shapes_inputs=True)
+    env_kwargs: Mapping[str, UserValue] = setting({}, read.json_object, "JSON keyword arguments for the environment.", shapes_inputs=True)
+    eval_env_kwargs: Mapping[str, UserValue] = setting({}, read.json_object, "Changes to env_kwargs for evaluation.", resumable=True, shapes_inputs=True)
     max_episode_steps: int | None = setting(None, _count, "A time limit, in place of the one that the id was registered with.", shapes_inputs=True)
     single_instance: bool = setting(False, read.boolean, "Never open a second copy, and evaluate on the one trained on. Turns itself on if a second copy fails to open.", resumable=True, local=True, shapes_inputs=True)
     wrappers: tuple[object, ...] = setting((), _code, "Wrappers as module:callable, innermost first.", shapes_inputs=True, names_code=True)
@@ -163,7 +164,7 @@ class Config:
     centralized_critic: bool = setting(True, read.boolean, "The critic reads state(), or else every agent's observation. Off is independent PPO.", shapes_network=True, shapes_inputs=True)
     team_reward: bool = setting(False, read.boolean, "Every agent is trained on the sum of all rewards, divided by the number of possible agents.", shapes_inputs=True)
     agent_id: bool = setting(False, read.boolean, "Tell a shared policy which of its agents it is acting for.", shapes_network=True, shapes_inputs=True)
-    policy_groups: str | Mapping[str, Any] = setting("spaces", read.grouping, 'Who shares a policy: spaces (agents with equal ones), prefix (red_0 with red_1), agent (nobody), or JSON such as {"red": ["a", "b"]}.', shapes_network=True, shapes_inputs=True)
+    policy_groups: str | Mapping[str, list[str]] = setting("spaces", read.grouping, 'Who shares a policy: spaces (agents with equal ones), prefix (red_0 with red_1), agent (nobody), or JSON such as {"red": ["a", "b"]}.', shapes_network=True, shapes_inputs=True)
     value_active_only: bool = setting(False, read.boolean, "Leave the rows of dead agents out of the value loss too.")
 
     # Demonstrations, a reference and opponents
@@ -214,7 +215,7 @@ class Config:
 
     mpi_rank_weight: dataclasses.InitVar[object] = None  # baselines' name for rank_weight.
 
-    def __new__(cls, **given: Any) -> "Config":
+    def __new__(cls, **given: SettingValue) -> "Config":
         names = tuple(ALIASES.get(name, name) for name in given)
         for name in names - SETTINGS.keys():
             raise UsageError(f"There is no setting {name}.{nearest_setting(name, SETTINGS)}")
@@ -242,11 +243,11 @@ class Config:
         return self.given == other.given if isinstance(other, Config) else NotImplemented
 
     @property
-    def given(self) -> dict[str, Any]:
+    def given(self) -> dict[str, SettingValue]:
         """The settings that were passed, as opposed to left at their defaults."""
         return {name: getattr(self, name) for name in self.__dict__["_given"]}
 
-    def replace(self, **changes: Any) -> "Config":
+    def replace(self, **changes: SettingValue) -> "Config":
         """A copy with `changes` on top. Choosing one of two alternatives unsets the other."""
         kept = self.given
         for pair in RIVALS:

@@ -2,13 +2,16 @@
 
 import math
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorflow as tf
 
 from tfppo.distributions.base import Bounded, Distribution
 from tfppo.distributions.noise import Noise
+
+if TYPE_CHECKING:
+    import tensorflow_probability as tfp
 
 #: Each try of the Gamma sampler succeeds 19 times in 20 or more.
 _TRIES = 4
@@ -49,7 +52,7 @@ class Beta(Bounded):
     def _log_range(self) -> np.ndarray:
         return np.log(self.radius) + np.float32(math.log(2))
 
-    def _standard(self) -> Any:
+    def _standard(self) -> "tfp.distributions.Beta":
         """TensorFlow Probability's Beta on (0, 1). Importing that takes a second, so it waits."""
         with warnings.catch_warnings(), tf.init_scope():
             warnings.simplefilter("ignore", DeprecationWarning)

@@ -54,7 +54,7 @@ class TimeStep:
         self.extras = {key: allocate((lanes, *shape), dtype) for key, shape, dtype in spec.extras}
         #: Written by the policy, as the environment takes it.
         self.action = {
-            leaf.name: allocate((lanes, *leaf.space.shape), leaf.space.dtype)
+            leaf.name: allocate((lanes, *leaf.shape), leaf.space.dtype)
             for leaf in spec.actions.leaves
         }
         for arrays in (self.inputs, self.final):

@@ -4,10 +4,11 @@ import contextlib
 import warnings
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
+from tfppo.aliases import StoredDict, UserValue
 from tfppo.config import Config
 from tfppo.envs.attributes import PAST, AttributeLog
 from tfppo.envs.checks import TimeStepChecker
@@ -37,7 +38,9 @@ class Vectorizer(Protocol):
     def step(self, running: np.ndarray | None) -> list[Episode]:
         """Steps the `running` copies, or all, and returns the episodes that ended."""
 
-    def each(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
+    def each(
+        self, method: str, arguments: Mapping[int, tuple[UserValue, ...]]
+    ) -> dict[int, UserValue]:
         """Calls a method of `EnvAdapter` for some copies. Arguments and results go by index."""
 
     def close(self) -> None: ...
@@ -96,15 +99,15 @@ class VecEnv:
         """Steps so far in each copy's episode."""
         return self.clock - self._began
 
-    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    def call(self, name: str, *args: UserValue, **kwargs: UserValue) -> tuple[UserValue, ...]:
         """Calls a method of every copy, through its wrappers, and returns the results."""
         return self._each("call", name, args, kwargs)
 
-    def get_attr(self, name: str) -> tuple[Any, ...]:
+    def get_attr(self, name: str) -> tuple[UserValue, ...]:
         """An attribute of every copy. As in Gymnasium, a method is called."""
         return self.call(name)
 
-    def set_attr(self, name: str, values: Any, *, evaluation: bool = False) -> None:
+    def set_attr(self, name: str, values: UserValue, *, evaluation: bool = False) -> None:
         """Sets an attribute of every copy. A list or a tuple gives each copy a value of its own.
 
         Checkpoints keep the change. With `evaluation`, the copies made for evaluations get it too.
@@ -213,7 +216,7 @@ class VecEnv:
         for stack in self._stacks.values():
             stack.push(running is None or running.repeat(len(stack.time_step.spec.agents)))
 
-    def _each(self, method: str, *arguments: object) -> tuple[Any, ...]:
+    def _each(self, method: str, *arguments: object) -> tuple[UserValue, ...]:
         results = self.vectorizer.each(method, dict.fromkeys(range(self.num_env), arguments))
         return tuple(results[index] for index in range(self.num_env))
 
@@ -228,7 +231,7 @@ class VecEnv:
         """Says, for a message, how far a copy has got."""
         return f"at step {self.clock} (step {self.lengths[env]} of its episode)"
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> StoredDict:
         """Enough to replay each copy's episode up to now: its number, and the actions since."""
         needed = int(self.lengths.max()) * self._step_bytes
         whole = needed <= len(self._played)
@@ -243,7 +246,7 @@ class VecEnv:
             "attributes": self.attributes.state(),
         }
 
-    def restore(self, state: dict[str, Any], replay: bool = True) -> bool:
+    def restore(self, state: StoredDict, replay: bool = True) -> bool:
         """Replays the episodes of `state`. False if that fails; a `reset` must then follow."""
         self.attributes.restore(state["attributes"])
         restored = (
@@ -270,7 +273,7 @@ class VecEnv:
         for name, values in self.attributes.due(starts, clock):
             self._set(name, values)
 
-    def _replay(self, state: dict[str, Any]) -> bool:
+    def _replay(self, state: StoredDict) -> bool:
         lengths, played = state["lengths"], memoryview(state["actions"].tobytes())
         self.clock, self._episodes = state["clock"] - int(lengths.max()), state["episodes"] - 1
         starts = (state["clock"] - lengths).tolist()

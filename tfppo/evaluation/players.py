@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from tfppo.aliases import SpaceValue
 from tfppo.backend.programs import Arrays, Execution
 from tfppo.config import Config
 from tfppo.config.imports import label
@@ -19,7 +20,7 @@ from tfppo.networks.policy import Policy
 from tfppo.rollouts.actor import WANTED, Actor, PolicyActor
 
 #: From one raw observation, its action mask or None, and a generator to an action.
-Strategy: TypeAlias = Callable[[Any, np.ndarray | None, np.random.Generator], Any]
+Strategy: TypeAlias = Callable[[SpaceValue, np.ndarray | None, np.random.Generator], SpaceValue]
 
 
 class Contestant(Protocol):
@@ -65,7 +66,7 @@ class Scripted:
 class ServedActor:
     """Plays through the signatures of a loaded SavedModel."""
 
-    def __init__(self, model: Any, spec: Spec) -> None:
+    def __init__(self, model: tf.Module, spec: Spec) -> None:
         self._model, self.spec, self.rng = model, spec, np.random.default_rng()
         self._inputs = model.signatures["serving_default"].structured_input_signature[1]
         count = sum(name.startswith("state_") for name in self._inputs)
@@ -112,12 +113,12 @@ class ScriptedActor:
                 actions[leaf.name][row] = self._checked(action, leaf, legal[row])
         return actions
 
-    def _observation(self, inputs: Mapping[str, np.ndarray], row: np.integer) -> Any:
+    def _observation(self, inputs: Mapping[str, np.ndarray], row: np.integer) -> SpaceValue:
         """As the environment gave it. Of stacked frames, that is the newest."""
         spec = self.spec
         names = {leaf.path: leaf.name for leaf in spec.observation_leaves}
 
-        def take(path: tuple[str | int, ...], space: spaces.Space) -> Any:
+        def take(path: tuple[str | int, ...], space: spaces.Space) -> SpaceValue:
             if path == (MASK,):
                 return inputs[MASK][row].astype(np.int8)
             if path not in names:
@@ -133,7 +134,7 @@ class ScriptedActor:
             f"The opponent {label(self.strategy)} played {brief(action)}",
         )
         try:
-            value = conform(leaf.pick(action), leaf.space.shape, leaf.space.dtype)
+            value = conform(leaf.pick(action), leaf.shape, leaf.space.dtype)
         except (LookupError, TypeError, ValueError) as error:
             raise UsageError(
                 f"{problem}, which does not fit {brief(layout.space)}: {error}."

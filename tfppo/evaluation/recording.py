@@ -16,7 +16,7 @@ from tfppo.storage import files
 #: The array that tells our recordings from a user's own data.
 _MARK = "recorded_by_tfppo"
 
-Row = dict[str, np.ndarray | float | bool]
+Row = dict[str, np.ndarray | np.float32 | bool]
 
 
 def array_name(leaf: Leaf, root: str) -> str:

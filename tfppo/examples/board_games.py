@@ -9,7 +9,8 @@ Observation = Mapping[str, np.ndarray]
 
 _LINES = (0o007, 0o070, 0o700, 0o111, 0o222, 0o444, 0o421, 0o124)
 #: A Connect Four board as bits: seven to a column, from the bottom up, with the top one unused.
-_CELLS = 1 << (7 * np.arange(7) + np.arange(6)[::-1, None])
+_CELLS = 1 << (7 * np.arange(7) + np.arange(6)[::-1, None]).ravel()
+_BOARD, _BOTTOM = int(_CELLS.sum()), int(_CELLS[-7:].sum())
 
 
 def perfect_tictactoe(observation: Observation, mask: np.ndarray, rng: np.random.Generator) -> int:
@@ -30,31 +31,30 @@ def _value(mover: int, waiting: int) -> int:
 
 def two_moves_ahead(observation: Observation, mask: np.ndarray, rng: np.random.Generator) -> int:
     """Searches its move and the reply in classic/connect_four-v3: wins, or else allows no win."""
-    own, other = map(int, np.tensordot(_CELLS, observation["observation"], 2))
+    own, other = (_CELLS @ observation["observation"].reshape(-1, 2)).tolist()
+    wins, threats = _completions(own), _completions(other)
+    playable = ((own | other) + _BOTTOM) & _BOARD
 
     def value(column: int) -> int:
-        after = own | _landing(own | other, column)
-        if _has_four(after):
-            return 1
-        return -any(_has_four(other | _landing(after | other, reply)) for reply in range(7))
+        cell = playable & 0b111111 << 7 * column
+        replies = (playable + cell) & _BOARD  # The cell above it takes its place.
+        return 1 if cell & wins else -bool(replies & threats)
 
     moves = np.flatnonzero(mask).tolist()
     return _best(moves, list(map(value, moves)), rng)
 
 
-def _landing(taken: int, column: int) -> int:
-    """The cell that a piece falls to, or 0 if the column is full."""
-    return (taken + (1 << 7 * column)) & (0b111111 << 7 * column)
-
-
-def _has_four(pieces: int) -> bool:
+def _completions(pieces: int) -> int:
+    """The cells that would make four in a row."""
+    cells = 0
     for step in (1, 6, 7, 8):
-        pairs = pieces & pieces >> step
-        if pairs & pairs >> 2 * step:
-            return True
-    return False
+        ahead, behind = pieces >> step, pieces << step
+        cells |= ahead & ahead >> step & (ahead >> 2 * step | behind)
+        cells |= behind & behind << step & (behind << 2 * step | ahead)
+    return cells
 
 
 def _best(moves: list[int], values: list[int], rng: np.random.Generator) -> int:
-    best = [move for move, value in zip(moves, values, strict=True) if value == max(values)]
+    most = max(values)
+    best = [move for move, value in zip(moves, values, strict=True) if value == most]
     return best[rng.integers(len(best))]

@@ -9,8 +9,8 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from tfppo.aliases import StoredDict
 from tfppo.backend.programs import Execution, Program
-from tfppo.checkpoint.state import Data
 from tfppo.config import Config
 from tfppo.errors import UsageError
 from tfppo.networks.layer import flatten
@@ -65,14 +65,14 @@ class Reference:
             self._is_copied = True
         self._program()
 
-    def state(self) -> Data:
+    def state(self) -> StoredDict:
         """What all workers share."""
         return {"weights": self._copy.state()} if self._copy and self._is_copied else {}
 
     def memory(self) -> list[np.ndarray]:
         return [each.numpy() for each in self._memory]
 
-    def restore(self, state: Data, memory: list[np.ndarray] | None) -> None:
+    def restore(self, state: StoredDict, memory: list[np.ndarray] | None) -> None:
         if self._copy and "weights" in state:
             self._copy.restore(state["weights"])
             self._is_copied = True

@@ -6,8 +6,8 @@ import math
 import statistics
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
+from tfppo.aliases import Stored, StoredDict
 from tfppo.envs.episodes import Episode, info_columns
 
 #: Means cover this many episodes, as in baselines.
@@ -78,7 +78,7 @@ class Counters:
         return bool(self.history) and self.history[-1] is statistics
 
     @staticmethod
-    def report(timesteps: int, episodes: list[Episode]) -> dict[str, Any]:
+    def report(timesteps: int, episodes: list[Episode]) -> StoredDict:
         """What `record` needs of one worker's rollout."""
         summaries = [
             {"eprewmean": episode.reward, "eplenmean": episode.length}
@@ -102,7 +102,7 @@ class Counters:
         self.spent[phase] += time.perf_counter() - start
 
     def record(
-        self, reports: list[dict[str, Any]], results: Mapping[str, Mapping[str, float]]
+        self, reports: list[StoredDict], results: Mapping[str, Mapping[str, float]]
     ) -> dict[str, float]:
         """Counts an update, and returns its row of progress.csv.
 
@@ -140,11 +140,11 @@ class Counters:
         values = [episode[column] for episode in self.recent if column in episode]
         return statistics.fmean(values) if values else math.nan
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> StoredDict:
         state = {name: getattr(self, name) for name in _STORED}
         return state | {"recent": list(self.recent), "history": list(self.history)}
 
-    def restore(self, state: Mapping[str, Any]) -> None:
+    def restore(self, state: Mapping[str, Stored]) -> None:
         vars(self).update({name: state[name] for name in _STORED if name in state})
         self.recent.extend(state["recent"])
         self.history = list(state.get("history", ()))

@@ -351,7 +351,7 @@ class Policy(keras.Model):
             values, dtype = ready[kind][:, part], leaf.space.dtype
             if kind == "continuous" and dtype.kind != "f":
                 values = tf.round(values)
-            values = tf.reshape(values, (-1, *leaf.space.shape))
+            values = tf.reshape(values, (-1, *leaf.shape))
             result[leaf.name] = tf.cast(values, np.float32 if dtype == np.float64 else dtype)
         return result
 

@@ -24,7 +24,7 @@ class Lineup:
     def decide(self, inputs: Mapping[str, np.ndarray], deterministic: bool) -> Arrays:
         wanted, leaves = inputs[WANTED], self.spec.actions.leaves
         chosen = np.resize(self._choice.repeat(len(self.spec.agents)), len(wanted))
-        outputs = {x.name: np.zeros((len(wanted), *x.space.shape), x.space.dtype) for x in leaves}
+        outputs = {x.name: np.zeros((len(wanted), *x.shape), x.space.dtype) for x in leaves}
         for i in range(len(self.state_sizes)):
             outputs[f"next_state_{i}"] = inputs[f"state_{i}"].copy()
         for index in np.unique(chosen[wanted]):

@@ -7,8 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
+from tfppo.aliases import StoredDict
 from tfppo.backend.programs import Execution
-from tfppo.checkpoint.state import Data
 from tfppo.config import Config
 from tfppo.envs.spec import Spec
 from tfppo.evaluation.players import Contestant
@@ -42,9 +42,9 @@ class Roster(Protocol):
     def record(self, results: Sequence[Result], updates: int) -> dict[str, float]:
         """Takes the games of all workers after an update, and returns anything to log."""
 
-    def state(self) -> Data: ...
+    def state(self) -> StoredDict: ...
 
-    def restore(self, state: Data) -> None: ...
+    def restore(self, state: StoredDict) -> None: ...
 
 
 @dataclasses.dataclass
@@ -62,10 +62,10 @@ class Fixed:
     def record(self, results: Sequence[Result], updates: int) -> dict[str, float]:
         return {}
 
-    def state(self) -> Data:
+    def state(self) -> StoredDict:
         return {}
 
-    def restore(self, state: Data) -> None:
+    def restore(self, state: StoredDict) -> None:
         """It never changes."""
 
 
@@ -121,14 +121,14 @@ class Pool:
                 self._replace(1 + int(np.argmax(scores)) if scores else 0)
         return {"elo": self._elo, "pool_size": len(self._versions)}
 
-    def state(self) -> Data:
+    def state(self) -> StoredDict:
         versions = [
             vars(each) | {"weights": {name: x.state() for name, x in each.weights.items()}}
             for each in self._versions
         ]
         return {"elo": self._elo, "versions": versions} if self._started else {}
 
-    def restore(self, state: Data) -> None:
+    def restore(self, state: StoredDict) -> None:
         self._elo, self._started = state.get("elo", _ELO), bool(state)
         for index, saved in enumerate(state.get("versions", ())):
             if index == len(self._versions):

@@ -1,11 +1,10 @@
 """Shows a collector one seat of each game, and plays the other seats itself."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
-from tfppo.checkpoint.state import Data
+from tfppo.aliases import StoredDict
 from tfppo.envs.episodes import Episode
 from tfppo.envs.time_step import CopyError, TimeStep
 from tfppo.envs.vec_env import VecEnv
@@ -39,7 +38,7 @@ class SeatedEnvs:
             for name, x in envs.time_steps.items()
         ]
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._envs, name)
 
     def reset(self) -> None:
@@ -60,7 +59,7 @@ class SeatedEnvs:
             view.read_decision(self._seat)
         return games
 
-    def state(self) -> Data:
+    def state(self) -> StoredDict:
         seats = {
             "rng": self._rng.bit_generator.state,
             "seat": self._seat.copy(),
@@ -69,7 +68,7 @@ class SeatedEnvs:
         }
         return self._envs.state() | {"seats": seats}
 
-    def restore(self, state: Data, replay: bool = True) -> bool:
+    def restore(self, state: StoredDict, replay: bool = True) -> bool:
         seats, restored = state["seats"], self._envs.restore(state, replay)
         self._rng.bit_generator.state = seats["rng"]
         self._seat[:], self._opponent[:] = seats["seat"], seats["opponent"]
@@ -92,8 +91,8 @@ class SeatedEnvs:
         seat, opponent = self._names[self._seat[episode.env]], int(self._opponent[episode.env])
         own = episode.agent_rewards.get(seat, 0.0)
         self._begin(episode.env)
-        fields = vars(episode) | {"reward": own, "agent_rewards": {seat: own}}
-        return Game(**fields, opponent=opponent, score=float(np.sign(lead(episode, seat)) + 1) / 2)
+        score = float(np.sign(lead(episode, seat)) + 1) / 2
+        return Game(episode.env, own, episode.length, {seat: own}, episode.info, opponent, score)
 
 
 class _SeatView(TimeStep):

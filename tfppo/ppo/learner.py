@@ -155,7 +155,8 @@ class Learner:
         totals: tf.Tensor,
         packed: tf.Tensor,
     ) -> Gradient:
-        variables, hyperparameters = None if differentiate else [], Hyperparameters.unpack(packed)
+        variables = self.policy.trainable_variables if differentiate else []
+        hyperparameters = Hyperparameters.unpack(packed)
         return self._loss.gradient(order, 0, count, totals, hyperparameters, True, variables)
 
     def _statistics(self, sums: Tensors, totals: tf.Tensor, norm: tf.Tensor) -> dict[str, float]:

@@ -62,6 +62,7 @@ class PolicyActor:
         self.state_sizes = policy.state_sizes[policy.actor_states]
         self._execution, self._rows, self._weights = execution, rows, weights
         self._piece = ceil_div(rows, ceil_div(rows, microbatch or rows)) if rows else microbatch
+        self._stand_ins = weights.by_variable if weights else None
         self._drops = bool(rows and policy.has_dropout)
         #: By whether they are deterministic, and by the width of the mask.
         self._functions: dict[tuple[bool, int], ArrayFunction] = {}
@@ -71,7 +72,7 @@ class PolicyActor:
     def refresh(self) -> None:
         self._noise = iter(())
         for function in self._lite:
-            function.refresh(self._weights and self._weights.by_variable)
+            function.refresh(self._stand_ins)
 
     def decide(self, inputs: Mapping[str, np.ndarray], deterministic: bool) -> Arrays:
         kind = deterministic, inputs[MASK].shape[1]
@@ -144,7 +145,7 @@ class PolicyActor:
             )
             return None
         self._lite.append(function)
-        function.refresh(self._weights and self._weights.by_variable)
+        function.refresh(self._stand_ins)
         return function
 
 

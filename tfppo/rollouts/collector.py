@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Mapping
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfppo.aliases import StoredDict
 from tfppo.backend.programs import Execution
 from tfppo.config import Config
 from tfppo.envs.episodes import Episode
 from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import UsageError
 from tfppo.networks.policy import Policy
+from tfppo.rollout import Rollout
 from tfppo.rollouts.actor import Player, PolicyActor
 from tfppo.rollouts.batches import BatchSettings, ceil_div
 from tfppo.rollouts.buffer import Buffer
@@ -79,7 +80,7 @@ class Collector:
         self._fresh, self._env_seconds = True, 0.0
         self._pairs = list(zip(self.players.values(), self.writers.values(), strict=True))
         #: While a collection is under way or after it failed: the state from before it.
-        self._before: dict[str, Any] | None = None
+        self._before: StoredDict | None = None
 
     @property
     def buffer(self) -> Buffer:
@@ -98,7 +99,7 @@ class Collector:
         num_episodes: int | None = None,
         *,
         estimate: bool = True,
-    ) -> Any:
+    ) -> Rollout | dict[str, Rollout]:
         """Replaces the buffer's rows with new experience, and returns a `Rollout` that shows them.
 
         `num_timesteps` counts steps over all copies, rounded up to a step of each, and episodes
@@ -192,7 +193,7 @@ class Collector:
             writer.note_outcome(running)
         return episodes
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> StoredDict:
         """All that the next collection depends on, apart from the policies."""
         if self._before is not None:
             return self._before
@@ -208,7 +209,7 @@ class Collector:
         }
         return {"envs": self.envs.state(), "fresh": self._fresh, "policies": policies}
 
-    def restore(self, state: dict[str, Any]) -> bool:
+    def restore(self, state: StoredDict) -> bool:
         """Returns to `state`. False if the episodes could not be restored, and new ones began."""
         restored = self.envs.restore(state["envs"], replay=not state["fresh"])
         self._fresh, self._before = not restored, None

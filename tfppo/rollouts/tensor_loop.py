@@ -63,7 +63,7 @@ class TensorLoop:
         rows = tf.nest.flatten(state)[0].shape[0]
         for leaf in spec.observation_leaves:
             seen[leaf.name] = values = tf.convert_to_tensor(leaf.pick(observation))
-            if not values.shape.is_compatible_with(expected := (rows, *leaf.space.shape)):
+            if not values.shape.is_compatible_with(expected := (rows, *leaf.shape)):
                 raise EnvError(
                     f"The environment's observe() gave {leaf.name} the shape {values.shape} for "
                     f"{rows} states. Its space makes that {expected}."

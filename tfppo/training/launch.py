@@ -10,9 +10,9 @@ import sys
 import warnings
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 from tfppo import resources
+from tfppo.aliases import StoredDict
 from tfppo.backend import startup
 from tfppo.checkpoint import store
 from tfppo.checkpoint.state import TrainState
@@ -179,7 +179,7 @@ def announce_differences(config: Config, source: TrainState) -> None:
     print(f"Starting from the weights of {config.load_path}{changes}", file=sys.stderr)
 
 
-def _past(directory: RunDirectory | None, config: Config, has_env: bool) -> dict[str, Any]:
+def _past(directory: RunDirectory | None, config: Config, has_env: bool) -> StoredDict:
     """What the run starts from, as plain data."""
     if config.resume and not directory:
         raise UsageError("--resume needs the --log_path of the run to continue.")
@@ -209,7 +209,7 @@ def _with_history(state: TrainState, path: Path) -> TrainState:
 
 def _settled(
     config: Config,
-    past: dict[str, Any],
+    past: StoredDict,
     resumed: TrainState | None,
     weights: TrainState | None,
     given: Collection[str],

@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
+from tfppo.aliases import StoredDict
 from tfppo.checkpoint import store, weights
-from tfppo.checkpoint.state import Data, TrainState
+from tfppo.checkpoint.state import TrainState
 from tfppo.config import Config, stored
 from tfppo.config.imports import PYTHON_OBJECT, load
 from tfppo.config.settings import POLICY_CODE
@@ -68,7 +69,7 @@ def load_opponent(opponent: OpponentLike, asked: Config) -> Contestant:
     )
 
 
-def load_pool(policies: Mapping[str, Policy], config: Config, parts: Data) -> Pool:
+def load_pool(policies: Mapping[str, Policy], config: Config, parts: StoredDict) -> Pool:
     """The past versions among the `parts` of a `TrainState`."""
     if not (saved := parts.get("opponents", {}).get("roster")):
         raise UsageError("This policy has no pool: it was not trained with --opponent=pool.")

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Mapping
 from typing import cast
 
-from tfppo.checkpoint.state import Data
+from tfppo.aliases import StoredDict
 from tfppo.config import Config
 from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import UsageError
@@ -26,10 +26,11 @@ class Opposition(Callback):
         self, envs: VecEnv, policies: Mapping[str, Policy], config: Config, cluster: Cluster
     ) -> None:
         self.roster: Roster
+        careful = Config(safe_mode=config.safe_mode)
         if config.opponent == "pool":
             self.roster = Pool(policies, config)
         else:
-            self.roster = Fixed(load_opponent(config.opponent, Config(safe_mode=config.safe_mode)))
+            self.roster = Fixed(load_opponent(config.opponent or "random", careful))
         seated = SeatedEnvs(envs, self.roster, config.seeds("opponents", cluster.rank))
         self.envs, self._cluster = cast("VecEnv", seated), cluster
         self._scores: collections.deque[float] = collections.deque(maxlen=WINDOW)
@@ -43,10 +44,10 @@ class Opposition(Callback):
             statistics[name] = self._scores.count(score) / (len(self._scores) or float("nan"))
         statistics.update(self.roster.record(results, agent.updates))
 
-    def get_state(self) -> Data:
+    def get_state(self) -> StoredDict:
         return {"scores": list(self._scores), "roster": self.roster.state()}
 
-    def set_state(self, state: Data) -> None:
+    def set_state(self, state: StoredDict) -> None:
         if state["roster"] and not isinstance(self.roster, Pool):
             raise UsageError("This run has a pool. For another --opponent, use --load_path.")
         self._scores.extend(state["scores"])

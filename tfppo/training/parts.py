@@ -4,8 +4,8 @@ import dataclasses
 import itertools
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
 
+from tfppo.aliases import UserValue
 from tfppo.config import Config
 from tfppo.config.imports import PYTHON_OBJECT, name_of
 from tfppo.distributions import Distribution
@@ -90,7 +90,7 @@ class Parts:
             own["critic_lr"] = None
         return config.replace(**own)
 
-    def object(self, name: str) -> Any:
+    def object(self, name: str) -> UserValue:
         """The part, unless it was given by name."""
         part = getattr(self, name)
         return None if isinstance(part, str) else part

@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
+from tfppo.aliases import StoredDict
 from tfppo.checkpoint import store
-from tfppo.checkpoint.state import Data, TrainState
+from tfppo.checkpoint.state import TrainState
 from tfppo.config import Config, stored
 from tfppo.config.imports import PYTHON_OBJECT
 from tfppo.config.settings import POLICY_CODE
@@ -21,7 +22,7 @@ class References:
     """`saved` is their `state` in the checkpoint that the run goes on from, if any."""
 
     def __init__(
-        self, collector: Collector, policies: Mapping[str, Policy], parts: Parts, saved: Data
+        self, collector: Collector, policies: Mapping[str, Policy], parts: Parts, saved: StoredDict
     ) -> None:
         config, self._source = collector.config, None
         teachers: Mapping[str, Policy | None] = dict.fromkeys(policies)
@@ -41,15 +42,15 @@ class References:
         for reference in self._references.values():
             reference.coefficient.assign(config.kl_coef)
 
-    def state(self) -> Data:
+    def state(self) -> StoredDict:
         copies = {name: each.state() for name, each in self._references.items()}
         return {"source": self._source and self._source.to_data(), "copies": copies}
 
-    def memory(self) -> Data:
+    def memory(self) -> StoredDict:
         """This worker's own."""
         return {name: each.memory() for name, each in self._references.items()}
 
-    def restore(self, state: Data, memory: Data) -> None:
+    def restore(self, state: StoredDict, memory: StoredDict) -> None:
         for name, reference in self._references.items():
             reference.restore(state["copies"][name], memory.get(name))
 

@@ -4,8 +4,9 @@ import sys
 import warnings
 from collections.abc import Mapping
 
+from tfppo.aliases import StoredDict
 from tfppo.backend import graphs
-from tfppo.checkpoint.state import Data, TrainState
+from tfppo.checkpoint.state import TrainState
 from tfppo.config import Config
 from tfppo.distributed import agreement
 from tfppo.envs.vec_env import VecEnv
@@ -34,7 +35,7 @@ class Trainer:
         config: Config,
         parts: Parts,
         cluster: Cluster,
-        saved: Data,
+        saved: StoredDict,
     ) -> None:
         self.envs, self._cluster = envs, cluster
         losses = losses_by_policy(policies, config)
@@ -94,11 +95,11 @@ class Trainer:
         self.warm_up.note_weights()
         return self._cluster.broadcast(report)
 
-    def shared_state(self) -> Data:
+    def shared_state(self) -> StoredDict:
         state = {"references": self._references.state()} if self._references else {}
         return state | ({"opponents": self.opposition.get_state()} if self.opposition else {})
 
-    def worker_state(self) -> Data:
+    def worker_state(self) -> StoredDict:
         streams = {name: each.rng.bit_generator.state for name, each in self.learners.items()}
         return {
             "collector": self.collector.state(),
