@@ -152,11 +152,13 @@ class PPO:
         """Plays whole episodes on new copies of the environment, or of `env`. Nothing is learned.
 
         With an `opponent` (`"random"`, `"pool"`, a function, an agent or the path of one), it plays
-        from each seat. `record` names an .npz file that gets the episodes, as demonstrations.
+        from each seat. The default is the one trained against. `record` names an .npz file that
+        gets the episodes, as demonstrations.
         """
         seed = self.config.seed if seed is None else seed
         config = self.config.replace(eval_episodes=episodes, seed=seed)
         rival: Contestant | None = None
+        opponent = config.yardstick if opponent is None else opponent
         if isinstance(opponent, PPO):
             rival = Trained.of(opponent.policies, opponent.config)
         elif opponent is not None:

@@ -48,6 +48,8 @@ class OneHot(keras.Layer):
         (spaces.Box(0, 49, (3,), np.uint8), lambda ids: layers.Embedding(50, 4)(ids), True),
         (spaces.MultiDiscrete([30000] * 64), lambda: layers.Embedding(30000, 2), True),
         (spaces.Discrete(50), Untyped, False),
+        (spaces.Discrete(2000), lambda: keras.Sequential([Untyped()]), False),
+        (TOKENS, lambda x: (h := layers.Dense(4)(x)) + layers.Dense(4)(h), False),
         (TOKENS, lambda: keras.Sequential([layers.Dense(4)]), False),
         (TOKENS, lambda x: layers.Dense(4)(x), False),
         (TOKENS, Untyped, False),
@@ -78,6 +80,14 @@ def test_an_embedding_learns_the_rows_that_were_used_in_any_microbatch(space, ne
     ids = ids + np.array([-5, 2003]) if rows == 2100 else ids
     np.testing.assert_array_equal(np.flatnonzero(table.any(axis=1)), np.unique(ids))
     assert_same(collector, whole, microbatch_size=5)
+
+
+def test_integers_that_nothing_looks_up_get_a_warning():
+    class Mine(layers.Dense):
+        """Not one of Keras' own."""
+
+    with pytest.warns(UserWarning, match="--nointeger_inputs"):
+        tiny(seeing(TOKENS), lambda: Mine(4))
 
 
 def noisy(x):
@@ -174,6 +184,9 @@ def test_keras_global_policy_trains_and_exports_in_float32(global_policy, monkey
     agent.export(tmp_path / "1")
     graph = tf.saved_model.load(str(tmp_path / "1")).signatures["value"].graph
     assert "DT_BFLOAT16" not in str(graph.as_graph_def())
+    assert not tiny(
+        "CartPole-v1", lambda: layers.Dense(4), precision="float32"
+    ).policy.precision.is_mixed
     global_policy("mixed_float16")
     with pytest.raises(tfppo.UsageError, match="mixed_float16"):
         tiny("CartPole-v1")

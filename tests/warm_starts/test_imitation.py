@@ -45,12 +45,15 @@ def test_a_file_larger_than_the_buffer_is_cloned_and_ppo_starts_from_it(tmp_path
 
 
 @pytest.mark.parametrize(
-    "memory", [{}, {"network": "gru", "nlstm": 3, "nsteps": 5}], ids=["mlp", "gru"]
+    "memory", [{}, {"network": "gru", "nlstm": 3, "nsteps": 7}], ids=["mlp", "gru"]
 )
 def test_cloning_is_exact_in_microbatches(memory):
-    agents = [tfppo.PPO(Far, tiny(microbatch_size=size, **memory)) for size in (None, 4)]
+    agents = [
+        tfppo.PPO(Far, tiny(microbatch_size=size, value_network="shared", **memory))
+        for size in (None, 4)
+    ]
     before = flat(agents[0].policy.trainable_variables)
-    reports = [agent.imitate(lessons(21), epochs=1) for agent in agents]
+    reports = [agent.imitate(lessons(14), epochs=1) for agent in agents]
     whole, split = (flat(agent.policy.trainable_variables) for agent in agents)
     assert np.abs(whole - before).max() > 1e-3 and reports[1] == pytest.approx(reports[0], abs=1e-4)
     np.testing.assert_allclose(split, whole, atol=1e-5)
@@ -146,6 +149,14 @@ def test_data_that_does_not_fit_is_refused(change, message, tmp_path):
     np.savez(tmp_path / "a.npz", **{k: x for k, x in (lessons() | change).items() if x is not None})
     with pytest.raises(tfppo.UsageError, match=message):
         tfppo.PPO(Far, tiny(demonstrations=tmp_path / "a.npz"))
+
+
+def test_without_rewards_the_critic_stays_as_it_was():
+    agent = tfppo.PPO(Walk, tiny(value_normalizer="popart", normalize_observations=False)).learn(24)
+    data = {"observations": np.eye(2), "actions": [0, 1]}
+    before = agent.policy(data["observations"]).value
+    assert "explained_variance" not in agent.imitate(data, epochs=2)
+    np.testing.assert_allclose(agent.policy(data["observations"]).value, before)
 
 
 def test_weights_that_the_user_trained_keep_their_behaviour():

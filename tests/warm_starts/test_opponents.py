@@ -42,6 +42,7 @@ def test_at_once_each_policy_learns_only_from_its_own_seat():
         np.testing.assert_equal(
             buffer["reward"].numpy()[valid], buffer["action/discrete"].numpy()[valid][:, 0]
         )
+    assert list(agent.evaluate(2).seats) == ["small", "large"]
     assert agent.history[-1]["loss_rate"] >= 0.5 and "elo" not in agent.history[-1]
 
 
@@ -116,6 +117,7 @@ def test_the_searcher_wins_or_blocks(moves, best):
     [
         ("CartPole-v1", {"opponent": "random"}, "two or more agents"),
         (GAME, {"opponent": "randon"}, "neither random nor pool"),
+        (GAME, {"opponent": lambda seen: 0}, "must take"),
         (GAME, {"opponent": "random", "pool_size": 3}, "is for --opponent=pool"),
         (GAME, {"opponent": "pool", "team_reward": True}, "--team_reward"),
     ],

@@ -31,6 +31,7 @@ def test_the_penalty_is_the_kl_to_a_teacher_with_memory_and_needs_no_path_to_res
 
 
 @pytest.mark.parametrize("eager", [True, False])
+@pytest.mark.quick("True")
 def test_without_a_path_it_pulls_back_to_where_ppo_started(eager, tmp_path):
     config = tiny(kl_coef=1.0, lr=0, noptepochs=4, eager=eager, num_timesteps=10 * STEPS)
     agent = tfppo.PPO(Walk, config.replace(normalize_observations=False)).learn(STEPS)

@@ -50,7 +50,7 @@ def main(arguments: list[str]) -> None:
     video = given.video and Path(given.video).expanduser()
     if video:
         rendering.require_destination(video)
-    trained, opponent = _contestants(given.load_path, given.opponent, asked)
+    trained, opponent = _contestants(given.load_path, "" if given.play else given.opponent, asked)
     saved = [each.config for each in (trained, opponent) if isinstance(each, Trained)]
     config = _changed(saved[0] if saved else _preset(asked), asked)
     stored.vet_code(
@@ -85,6 +85,9 @@ def _contestants(
         return Trained.of(policies, config), loading.load_pool(policies, config, state.parts)
     careful = Config(safe_mode=asked.safe_mode)
     own = loading.load_opponent(path, asked)
+    if opponent is None and isinstance(own, Trained) and own.config.opponent:
+        stored.vet_code(own.config, ["opponent"], path, asked.safe_mode)
+        opponent = str(own.config.yardstick)
     return own, loading.load_opponent(opponent, careful) if opponent else None
 
 

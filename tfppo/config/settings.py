@@ -279,6 +279,11 @@ class Config:
         return named if named in ("lstm", "gru") else self.memory_cell
 
     @property
+    def yardstick(self) -> Opponent | None:
+        """Whom an evaluation faces unless told otherwise. A pool changes, so it cannot serve."""
+        return "random" if self.opponent == "pool" else self.opponent
+
+    @property
     def rows_per_pass(self) -> int:
         """About how many rows the update takes at once, at a guess of an episode's length."""
         rollout = self.num_env * self.nsteps if self.nsteps else (self.nepisodes or 1) * 128

@@ -4,6 +4,7 @@ import dataclasses
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -14,7 +15,7 @@ from tfppo.imitation import returns
 from tfppo.imitation.demonstrations import Demonstrations
 from tfppo.maths import advantages
 from tfppo.maths.moments import power_sums
-from tfppo.networks.normalizer import CLIP, Normalizer
+from tfppo.networks.normalizer import CLIP
 from tfppo.networks.policy import Policy
 from tfppo.networks.row_noise import DROPOUT_SEED, draw_seeds
 from tfppo.ppo.learner import Learner
@@ -80,14 +81,14 @@ class Cloning:
     def run(self, epochs: int) -> dict[str, float]:
         """Trains, and returns the fit on the held-out episodes, or else on those trained on."""
         learner = Learner(self, losses=(), objective=Likelihood)
-        unseen = [(each, each.get_weights()) for each in self._normalizers_without_data()]
+        unseen = [(each, each.get_weights()) for each in self._layers_without_data()]
         for _ in self._pieces(self._training):
             learner.update_normalizers()
         for epoch in range(epochs):
             for done in self._pieces(self._training):
                 learner.update(remaining=1 - (epoch + done) / epochs)
-        for normalizer, weights in unseen:
-            normalizer.set_weights(weights)
+        for layer, weights in unseen:
+            layer.set_weights(weights)
         report = self._fit(learner, self._held_out or self._training)
         least = min(_LEAST_LOG_STD, self.config.initial_log_std)
         for expert in self._policy.experts:
@@ -183,13 +184,15 @@ class Cloning:
             recompute_advantages=False,
         )
 
-    def _normalizers_without_data(self) -> Iterator[Normalizer]:
-        policy, normalizers = self._policy, []
+    def _layers_without_data(self) -> Iterator[keras.Layer]:
+        """Those that would follow the zeros which stand for what the demonstrations lack."""
+        policy = self._policy
+        layers: list[keras.Layer | None] = []
         for expert in policy.experts:
-            normalizers += [expert.preprocessors[name].normalizer for name in self._data.missing]
-            normalizers += [] if self.fits_critic else [expert.value_head.normalizer]
-        normalizers += [policy.reward_normalizer] if self._data.rewards is None else []
-        return filter(None, normalizers)
+            layers += [expert.preprocessors[name].normalizer for name in self._data.missing]
+            layers += [] if self.fits_critic else [expert.value_head]
+        layers += [policy.reward_normalizer] if self._data.rewards is None else []
+        return filter(None, layers)
 
 
 def describe(report: Mapping[str, float]) -> str:

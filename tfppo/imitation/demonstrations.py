@@ -45,10 +45,12 @@ class Demonstrations:
         rewards = None
         if "rewards" in reader and (endings or "episode_starts" in reader):
             rewards = reader.read("rewards", spaces.Box(-np.inf, np.inf, ()))
-        terminated = reader.flags("terminations") if "terminations" in reader else None
-        return cls(
-            spec, keys, first, rewards, np.ones_like(first) if terminated is None else terminated
-        )
+        terminated = np.ones_like(first)
+        if "terminations" in reader:
+            terminated = reader.flags("terminations")
+        elif "truncations" in reader:
+            terminated = ~reader.flags("truncations")
+        return cls(spec, keys, first, rewards, terminated)
 
     @property
     def episodes(self) -> list[np.ndarray]:

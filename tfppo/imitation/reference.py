@@ -85,7 +85,8 @@ class Reference:
         def read(rows: Rollout, outputs: ForwardPass) -> tf.Tensor:
             return tf.concat([flatten(outputs.parameters[name]) for name in self._shapes], axis=1)
 
-        sweep = Sweep(self._teacher, buffer, self._batches, critic=False)
+        # A copy drops what the policy drops, so that their KL starts at 0.
+        sweep = Sweep(self._teacher, buffer, self._batches, critic=False, dropout=bool(self._copy))
         columns, history = sweep.run(read, sum(sizes), list(map(tf.identity, self._memory)))
         for name, values in zip(self._shapes, tf.split(columns, sizes, axis=-1), strict=True):
             key = f"reference_{name}"

@@ -110,6 +110,8 @@ class NetworkBuilder:
                 inputs += elements if hasattr(space, "low") else int(categories(space)[0].sum())
         widths = [inputs if has_mlp else 0, *settings.widths]
         weights = tables + sum(a * b for a, b in itertools.pairwise(widths))
+        if settings.network == "impala" and self._convolves:
+            weights += int(97_000 * settings.impala_width**2)
         if self._has_memory:
             weights += 3 * settings.memory_layers * settings.nlstm**2
         weights *= settings.num_experts * (2 if self.separate_critic else 1)
@@ -118,5 +120,6 @@ class NetworkBuilder:
             "The model",
             _BYTES_PER_WEIGHT * weights,
             f"{weights:,} weights, with their gradients and the optimiser's state",
-            "Lower --num_hidden, --hidden_sizes, --nlstm or --num_experts, or shrink the spaces.",
+            "Lower --num_hidden, --hidden_sizes, --impala_width, --nlstm or --num_experts, or "
+            "shrink the spaces.",
         )

@@ -1,11 +1,12 @@
 """Decides which inputs reach the user's network as integers, and not scaled or one-hot."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Collection, Mapping
 
 import keras
 
-from tfppo.backend import private
+from tfppo.backend import graphs, private
 from tfppo.networks.preprocessor import Preprocessor, integers_for
 from tfppo.networks.user_network import NetworkLike, UserNetwork, make_network
 
@@ -15,32 +16,40 @@ _LOOKUPS = (
     keras.layers.IntegerLookup,
     keras.layers.Hashing,
 )
+#: The other layers and operations of Keras' that may want integers.
+_FOR_IDS = ("Lambda", "OneHot", "MultiHot", "Take")
+#: Up to this many entries, a network with no layer for ids is taken to want them one-hot.
+_MOST_ONE_HOT = 2**14
 
 
 def connect(inputs: Mapping[str, Preprocessor], source: NetworkLike) -> UserNetwork:
     """The network of `source`, with those of the `inputs` as integers that it has a use for.
 
-    That is tried in this order: token ids and large categories, or every integer input if the
-    network would otherwise have nothing to look up, and then none.
+    Token ids go to any network that may look them up. Categories go to one that has a layer for
+    that, or if they are too many to be one-hot. If the network fails on them, it gets the others.
     """
     integers = [key for key, each in inputs.items() if each.is_integer]
-    ids = [key for key in integers if inputs[key].is_ids]
     make = _maker(inputs, source)
     if not integers:
         return UserNetwork(inputs, source, make(()), ())
-    choices = [ids, [] if ids else integers]
+    ids = [key for key in integers if inputs[key].is_ids]
+    sure = [k for k in ids if not inputs[k].one_hot or inputs[k].prepared_shape[0] > _MOST_ONE_HOT]
+    choices = [sure, ids, integers, []]
     with contextlib.suppress(Exception):  # Then its error comes again below.
-        network = make(ids)
-        if _looks_up(network):
-            choices = [ids or integers, ids]
+        network = make(sure)
+        if lookups := sum(isinstance(x, _LOOKUPS) for x in private.sublayers(network)):
+            choices = [ids if lookups <= len(ids) else integers, ids]
         elif _only_computes(network) or (len(inputs) > 1 and isinstance(network, keras.Sequential)):
             choices = [[]]
     errors = []
     for keys in dict.fromkeys(map(tuple, choices)):
         try:
-            return UserNetwork(integers_for(keys, inputs), source, make(keys), keys)
+            connected = UserNetwork(chosen := integers_for(keys, inputs), source, make(keys), keys)
         except Exception as error:
             errors.append(error)
+        else:
+            _warn_if_taken_as_numbers(connected, chosen)
+            return connected
     raise errors[0]
 
 
@@ -58,16 +67,23 @@ def _maker(
     return make
 
 
-def _looks_up(network: keras.Layer) -> bool:
-    return any(isinstance(layer, _LOOKUPS) for layer in private.sublayers(network))
-
-
 def _only_computes(network: keras.Layer) -> bool:
-    """Whether it is a model of Keras' own layers, none of which turns ids into something else."""
+    """Whether it is a model of Keras' own layers and operations, none of which looks ids up."""
     steps = [*private.sublayers(network), *getattr(network, "operations", ())]
     return all(
-        isinstance(step, keras.Layer)
-        and type(step).__module__.startswith("keras.")
-        and not isinstance(step, keras.layers.Lambda)
+        type(step).__module__.startswith("keras.") and not type(step).__name__.startswith(_FOR_IDS)
         for step in steps
     )
+
+
+def _warn_if_taken_as_numbers(network: UserNetwork, inputs: Mapping[str, Preprocessor]) -> None:
+    def run() -> object:
+        return network.call({key: each.blank() for key, each in inputs.items()})
+
+    operations = graphs.operations(graphs.trace(run).graph) if network.integer_keys else None
+    if operations and not any("Gather" in op.type or op.type == "OneHot" for op in operations):
+        warnings.warn(
+            f"The network {network.label} gets {', '.join(network.integer_keys)} as integers, "
+            "and looks nothing up. To have them standardised or one-hot, add --nointeger_inputs.",
+            stacklevel=2,
+        )

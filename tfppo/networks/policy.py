@@ -23,10 +23,10 @@ from tfppo.envs.spaces import MASK
 from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError
 from tfppo.maths.loops import where_rows
-from tfppo.networks import precision
 from tfppo.networks.builder import NetworkBuilder
 from tfppo.networks.layer import flatten, seeded
 from tfppo.networks.normalizer import Normalizer
+from tfppo.networks.precision import Precision
 from tfppo.networks.preprocessor import PROBE_ROWS
 from tfppo.networks.recurrent import CellLike, State
 from tfppo.networks.row_noise import DROPOUT_SEED, draw_seeds
@@ -109,9 +109,9 @@ class Policy(keras.Model):
         with seeded(config.seeds(f"weights of {name}")):
             builder = NetworkBuilder(spec, self.config, network, critic, memory, distribution)
             self.experts = [builder.expert(index) for index in range(config.num_experts)]
-        self.config = self.config.replace(precision=precision.resolve(config.precision))
         trunks = [e.actor for e in self.experts] + [e.critic for e in self.experts if e.critic]
-        self.precision = precision.Precision(trunks, str(self.config.precision))
+        self.precision = Precision(trunks, config.precision)
+        self.config = self.config.replace(precision=self.precision.name)
         #: Whether rows carry a seed for their dropout, as the input `DROPOUT_SEED`.
         self.has_dropout = any(trunk.rowwise.draws for trunk in trunks)
         self.reward_normalizer = Normalizer(name="rewards") if config.normalize_rewards else None

@@ -1,7 +1,7 @@
 """Mixed precision: which layers compute in bfloat16. Their weights are float32 all the same."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import keras
 
@@ -9,40 +9,38 @@ from tfppo.backend import private
 from tfppo.errors import UsageError
 from tfppo.networks.layer import Dense, Layer
 from tfppo.networks.trunk import Trunk
+from tfppo.networks.user_network import cause_of
 
 _MIXED = "mixed_bfloat16"
 
 
-def resolve(precision: str | None) -> str:
-    """The setting or, if it is unset, what Keras' global policy asks for."""
-    name = keras.mixed_precision.global_policy().name
-    if name in ("float16", "mixed_float16", "bfloat16"):
-        raise UsageError(
-            f"Keras' global policy is {name}, but tfppo needs weights in float32 and does no loss "
-            f"scaling. Use {_MIXED}, or --precision=bfloat16."
-        )
-    return precision or ("bfloat16" if name == _MIXED else "float32")
-
-
 class Precision:
-    """Puts the `trunks` in that `precision`. Heads and recurrent states stay float32.
+    """Puts the `trunks` in a precision. Heads and recurrent states stay float32.
 
-    A network that came with some layers in bfloat16 is left as its author made it.
+    If none is `wanted`, it is bfloat16 where Keras' global policy or the user's layers are. In a
+    network that came with some layers in bfloat16, the others are left as its author made them.
     """
 
-    def __init__(self, trunks: Iterable[Trunk], precision: str) -> None:
+    def __init__(self, trunks: Sequence[Trunk], wanted: str | None) -> None:
+        networks = [
+            [x for x in private.sublayers(trunk.encoder) if not isinstance(x, Layer)]
+            for trunk in trunks
+        ]
+        memory = [x for trunk in trunks for cell in trunk.memory for x in private.sublayers(cell)]
+        already = [layer for layers in (*networks, memory) for layer in layers if _is_mixed(layer)]
+        asked = _is_globally_mixed() or already
+        self.name = wanted or ("bfloat16" if asked else "float32")
         self._mixed: list[keras.Layer] = []
-        for trunk in trunks:
-            memory = [layer for cell in trunk.memory for layer in private.sublayers(cell)]
-            _set(filter(_is_mixed, memory), "float32")
-            layers = [x for x in private.sublayers(trunk.encoder) if not isinstance(x, Layer)]
-            chosen = list(filter(_is_mixed, layers))
-            if precision == "bfloat16":
-                if not any(layer.weights and not hasattr(layer, "layers") for layer in chosen):
-                    chosen += [layer for layer in layers if layer.compute_dtype == "float32"]
-                chosen += [layer for layer in memory if isinstance(layer, Dense)]
-            self._mixed += chosen
+        if self.name == "bfloat16":
+            self._mixed += [layer for layer in memory if isinstance(layer, Dense)]
+            for layers in networks:
+                chose = any(_is_mixed(x) and x.weights and not hasattr(x, "layers") for x in layers)
+                dtypes = ("bfloat16",) if chose else ("bfloat16", "float32")
+                self._mixed += [layer for layer in layers if layer.compute_dtype in dtypes]
+        _set(already, "float32")
         _set(self._mixed, _MIXED)
+        for trunk in trunks if self._mixed else ():
+            _try_out(trunk)
 
     @property
     def is_mixed(self) -> bool:
@@ -56,6 +54,26 @@ class Precision:
             yield
         finally:
             _set(self._mixed, _MIXED)
+
+
+def _is_globally_mixed() -> bool:
+    name = keras.mixed_precision.global_policy().name
+    if name in ("float16", "mixed_float16", "bfloat16"):
+        raise UsageError(
+            f"Keras' global policy is {name}, but tfppo needs weights in float32 and does no loss "
+            f"scaling. Use {_MIXED}, or --precision=bfloat16."
+        )
+    return name == _MIXED
+
+
+def _try_out(trunk: Trunk) -> None:
+    try:
+        trunk.example()
+    except Exception as error:
+        raise UsageError(
+            "The network fails in bfloat16. Cast its own tensors to the layer's compute_dtype, or "
+            f"use --precision=float32. {cause_of(error)}"
+        ) from error
 
 
 def _is_mixed(layer: keras.Layer) -> bool:

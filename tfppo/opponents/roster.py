@@ -81,7 +81,8 @@ class Pool:
     """The `Roster` of past versions. Those that the learner scores least against play most.
 
     When it is full, a new version replaces the one that is beaten most. The first stays, since it
-    makes the moves that later ones have given up. As a `Contestant`, all play equally often.
+    makes the moves that later ones have given up. As a `Contestant`, it gives each copy of the
+    game another version.
     """
 
     def __init__(self, policies: Mapping[str, Policy], config: Config) -> None:

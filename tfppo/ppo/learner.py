@@ -67,6 +67,10 @@ class Learner:
         self.policy, self.buffer = value_pass.policy, value_pass.buffer
         self.config = config = config or collector.config
         self._cluster = cluster = cluster or Cluster()
+        if self.buffer.starts and config.chunk_length != collector.config.chunk_length:
+            raise UsageError(
+                "This buffer has a state per chunk. Keep the collector's chunk_length."
+            )
         if (config.kl_coef or config.reference_path) and not collector.loss_terms[name]:
             raise UsageError(
                 "Only tfppo.PPO keeps a reference. Use its collector, or drop kl_coef."
@@ -79,7 +83,7 @@ class Learner:
             config.weight_decay,
             critic_apart=config.critic_lr is not None,
         )
-        again = value_pass if config.recompute_advantages else None
+        again = value_pass if config.recompute_advantages and config.noptepochs > 1 else None
         self._update = Update(self._loss, self.optimizer, again, cluster, config.select(Execution))
         self.program = self._update.program
         self._frozen = self._update.frozen()

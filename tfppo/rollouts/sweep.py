@@ -8,6 +8,7 @@ from tfppo.backend import private
 from tfppo.maths.loops import in_pieces, scan
 from tfppo.networks.policy import ForwardPass, Policy
 from tfppo.networks.recurrent import State
+from tfppo.networks.row_noise import DROPOUT_SEED
 from tfppo.networks.state_history import StateHistory, record_size
 from tfppo.rollout import Rollout
 from tfppo.rollouts.batches import BatchSettings, BatchSizes, in_segments
@@ -33,9 +34,15 @@ class Sweep:
     """Make one for each trace, since it holds the buffer's present sizes."""
 
     def __init__(
-        self, policy: Policy, buffer: Buffer, settings: BatchSettings, critic: bool = True
+        self,
+        policy: Policy,
+        buffer: Buffer,
+        settings: BatchSettings,
+        critic: bool = True,
+        dropout: bool = True,
     ) -> None:
         self._policy, self._buffer, self._critic = policy, buffer, critic
+        self._dropout = dropout
         parts = slice(None) if critic else policy.actor_states
         self._state_sizes, self._windows = policy.state_sizes[parts], policy.state_windows[parts]
         recurrent = bool(self._state_sizes)
@@ -79,6 +86,8 @@ class Sweep:
         """[length, chunks, columns]: what `read` gives, followed by the states' records."""
         buffer, sizes = self._buffer, self.sizes
         keys = [key for key in buffer if key.partition("/")[0] in _READ]
+        if not self._dropout:
+            keys = [key for key in keys if key != f"observation/{DROPOUT_SEED}"]
         rows, _ = buffer.chunk_rows(chunks, sizes.length)
         stored = len(self._state_sizes) - len(memory)
         state = [*(buffer.chunk_states(chunks, rows[0])[:stored] if stored else ()), *memory]

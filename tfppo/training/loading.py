@@ -1,5 +1,6 @@
 """Loads policies without an environment or a learner: from a run, a checkpoint or an export."""
 
+import inspect
 import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -9,7 +10,7 @@ from tfppo.aliases import StoredDict
 from tfppo.checkpoint import store, weights
 from tfppo.checkpoint.state import TrainState
 from tfppo.config import Config, stored
-from tfppo.config.imports import PYTHON_OBJECT, load
+from tfppo.config.imports import PYTHON_OBJECT, label, load
 from tfppo.config.settings import POLICY_CODE
 from tfppo.errors import UsageError
 from tfppo.evaluation.players import Contestant, Scripted, ServedActor, Strategy, Trained
@@ -56,17 +57,25 @@ def load_trained(path: str | Path, asked: Config) -> Trained:
 
 def load_opponent(opponent: OpponentLike, asked: Config) -> Contestant:
     if callable(opponent):
-        return Scripted(opponent)
+        return _scripted(opponent)
     if opponent == "random":
         return Scripted()
     if Path(opponent).expanduser().exists():
         return load_trained(opponent, asked)
     if ":" in str(opponent):
-        return Scripted(load(str(opponent), "opponent"))
+        return _scripted(load(str(opponent), "opponent"))
     raise UsageError(
         f"--opponent={opponent} is neither random nor pool nor a module:callable nor a path that "
         "exists."
     )
+
+
+def _scripted(strategy: Strategy) -> Scripted:
+    try:
+        inspect.signature(strategy).bind(None, None, None)
+    except TypeError:
+        raise UsageError(f"{label(strategy)} must take (observation, action_mask, rng).") from None
+    return Scripted(strategy)
 
 
 def load_pool(policies: Mapping[str, Policy], config: Config, parts: StoredDict) -> Pool:

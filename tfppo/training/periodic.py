@@ -13,8 +13,8 @@ from tfppo.evaluation.players import Contestant
 from tfppo.logs.counters import Counters, Statistics
 from tfppo.training.callbacks import Agent, Callback
 
-#: From a number of episodes, and any `opponent`, to their result.
-Evaluate = Callable[..., Evaluation]
+#: From a number of episodes to their result.
+Evaluate = Callable[[int], Evaluation]
 
 
 class PeriodicEvaluation(Callback):

@@ -1,6 +1,7 @@
 """Gives each policy of a run its reference, and keeps those in the run's checkpoints."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -26,6 +27,9 @@ class References:
     ) -> None:
         config, self._source = collector.config, None
         teachers: Mapping[str, Policy | None] = dict.fromkeys(policies)
+        if not (config.kl_coef or saved):
+            problem = "With --kl_coef=0, the KL to --reference_path is only logged."
+            warnings.warn(f"{problem} Raise it to stay near the reference.", stacklevel=2)
         if config.reference_path:
             known = saved.get("source")
             self._source = TrainState.from_data(known) if known else _read(config.reference_path)
@@ -70,7 +74,8 @@ def _read(path: str) -> TrainState:
 def _teachers(source: TrainState, names: list[str], run: Config, parts: Parts) -> dict[str, Policy]:
     """A part that the reference knows by no name is taken to be the run's own."""
     config = source.config
-    stored.vet_code(config, POLICY_CODE, run.reference_path, run.safe_mode)
+    new = [name for name in POLICY_CODE if getattr(config, name) != getattr(run, name)]
+    stored.vet_code(config, new, run.reference_path, run.safe_mode)
     nameless = {name for name in POLICY_CODE if getattr(config, name) == PYTHON_OBJECT}
     teachers = rebuild(source, config, parts.copies_for(nameless))
     if len(teachers) == 1:

@@ -127,10 +127,6 @@ class Run:
         """One call of `learn`, with the user's callbacks and our own."""
         counters, envs = self.counters, self.trainer.envs
         self._callbacks.begin(listed(callbacks))
-        if opponent := self.config.opponent:  # A pool changes, so it is no yardstick.
-            evaluate = functools.partial(
-                evaluate, opponent="random" if opponent == "pool" else opponent
-            )
         ours: list[Callback] = [PeriodicEvaluation(envs, counters, evaluate)]
         ours += filter(None, [self.trainer.opposition])
         observers: list[Callback] = []

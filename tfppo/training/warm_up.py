@@ -2,10 +2,9 @@
 
 import warnings
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
-from tfppo.networks.normalizer import Normalizer
-from tfppo.networks.policy import Policy
+from tfppo.networks.actor_critic import ActorCritic
 from tfppo.ppo.learner import Learner
 from tfppo.rollouts.collector import Collector
 
@@ -16,22 +15,24 @@ _STEPS, _LENGTH = 1024, 128
 class WarmUp:
     def __init__(self, collector: Collector, learners: Mapping[str, Learner]) -> None:
         self._collector, self._learners = collector, learners
-        self._checksums: dict[str, int] = {}
+        self._actors = [expert for x in learners.values() for expert in x.policy.experts]
+        self._checksums: list[int] = []
 
     def note_weights(self) -> None:
         """Takes the actors' weights as they are now to be untrained."""
-        self._checksums = {name: _checksum(x.policy) for name, x in self._learners.items()}
+        self._checksums = list(map(_checksum, self._actors))
 
     def protect(self) -> None:
         """An actor that was trained on raw inputs since then must go on seeing them raw."""
-        for name, learner in self._learners.items():
-            cold = [each for each in _actor_normalizers(learner.policy) if each.is_cold]
-            if cold and _checksum(learner.policy) != self._checksums[name]:
+        for actor, checksum in zip(self._actors, self._checksums, strict=True):
+            normalizers = filter(None, (each.normalizer for each in actor.actor.inputs.values()))
+            cold = [each for each in normalizers if each.is_cold]
+            if cold and _checksum(actor) != checksum:
                 for normalizer in cold:
                     normalizer.hold()
                 warnings.warn(
                     "The policy's weights were changed before its normalisers had seen data, so "
-                    "its observations stay unnormalised. agent.imitate() fits both.",
+                    "its observations stay unnormalised. Cloning by agent.imitate() fits both.",
                     stacklevel=2,
                 )
 
@@ -47,16 +48,11 @@ class WarmUp:
                 learner.update_normalizers()
 
 
-def _actor_normalizers(policy: Policy) -> Iterable[Normalizer]:
-    inputs = (each for expert in policy.experts for each in expert.actor.inputs.values())
-    return [each.normalizer for each in inputs if each.normalizer is not None]
-
-
-def _checksum(policy: Policy) -> int:
-    """Of the actors' kernels. Setting a bias or a deviation is no training."""
+def _checksum(expert: ActorCritic) -> int:
+    """Of the actor's kernels. Setting a bias or a deviation is no training."""
     checksum = 0
-    for name, part in policy.parts().items():
-        if name.partition("/")[2].startswith(("actor", "policy_head")):
+    for name, part in expert.parts().items():
+        if name.startswith(("actor", "policy_head")):
             for kernel in (each for each in part if len(each.shape) > 1):
                 checksum = zlib.crc32(kernel.numpy().tobytes(), checksum)
     return checksum
