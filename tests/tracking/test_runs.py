@@ -90,7 +90,7 @@ def test_a_secret_in_the_settings_is_hidden_and_keeps_the_export_at_home(stand_i
     assert run["settings"]["env_kwargs"].replace(" ", "") == '{"centre":<hidden>}'
 
 
-@pytest.mark.quick("Hanging", "Crashing")
+@pytest.mark.quick("Hanging")
 @pytest.mark.parametrize(
     "name", ["Hanging", "Crashing", "Broken", "mlflow silent", "mlflow refusing"]
 )

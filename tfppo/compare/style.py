@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import matplotlib.style
 from matplotlib.axes import Axes
@@ -17,7 +17,8 @@ from tfppo.compare.labels import Labels
 
 #: Okabe and Ito's palette, without its yellow, which is too faint on white.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333"]
-_DASHES = ["-", "--", "-.", ":"]
+_Dashes: TypeAlias = Literal["-", "--", "-.", ":"]
+_DASHES: tuple[_Dashes, ...] = ("-", "--", "-.", ":")
 _AXIS_LABELS = {"steps": "Environment steps", "seconds": "Wall time (s)"}
 _SETTINGS = {
     "text.parse_math": False,  # Names are text, dollar signs and all.
@@ -37,7 +38,7 @@ _METADATA: dict[str, dict[str, str | None]] = {
 }
 
 #: A variant's colour and dashes.
-Look: TypeAlias = tuple[str, str]
+Look: TypeAlias = tuple[str, _Dashes]
 
 
 def applied(
