@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -10,8 +11,6 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-# A test runs its programs only a few times, so optimising their machine code does not pay.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 # Tracing makes millions of objects that live on, and each collection looks through them again.
 gc.set_threshold(200_000, 20, 20)
 
@@ -21,6 +20,26 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--all_cases", action="store_true", help="not only a test's quick ones")
+
+
+def pytest_configure(config):
+    """A test runs its programs only a few times, so optimising their machine code does not pay."""
+    flags = ["--xla_backend_optimization_level=0"]
+    if not config.getoption("all_cases"):  # These take two thirds off XLA's time.
+        flags += [
+            "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
+            "--xla_cpu_parallel_codegen_split_count=1",
+            "--xla_llvm_disable_expensive_passes=true",
+        ]
+    os.environ.setdefault("XLA_FLAGS", " ".join(flags))
+
+
+def pytest_collection_finish(session):
+    """Nor does optimising their graphs. The processes that tests start still do that."""
+    if "tensorflow" in sys.modules and not session.config.getoption("all_cases"):
+        optimizer = sys.modules["tensorflow"].config.optimizer
+        optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(config, items):

@@ -8,11 +8,19 @@ import numpy as np
 import pytest
 
 import tfppo
-from tests.training.playground import STEPS, Unrepeatable, Walk, assert_same_agents, tiny, weights
+from tests.training.playground import (
+    STEPS,
+    Unrepeatable,
+    Walk,
+    assert_same_agents,
+    bare,
+    tiny,
+    weights,
+)
 
 
 def test_learn_adds_whole_updates_and_may_be_called_again():
-    agent = tfppo.PPO(Walk, tiny(lr=1e-3))
+    agent = tfppo.PPO(Walk, bare(lr=1e-3))
     assert agent.learn(STEPS + 1).timesteps == 2 * STEPS
     assert agent.learn(1).updates == 3
     assert agent.learn(0).updates == 3
@@ -26,7 +34,7 @@ def test_two_calls_are_one_longer_call():
 
 def test_schedules_span_each_call_where_no_total_was_given():
     rates = []
-    config = tiny(lr=lambda f: 1e-3 * f, cliprange="lambda f: 0.1 + 0.1*f")
+    config = bare(lr=lambda f: 1e-3 * f, cliprange="lambda f: 0.1 + 0.1*f")
     agent = tfppo.PPO(
         Walk, config, callbacks=lambda _, row: rates.append((row["misc/lr"], row["misc/cliprange"]))
     )
@@ -40,12 +48,12 @@ def test_schedules_span_each_call_where_no_total_was_given():
 
 
 def test_schedules_span_a_given_total_and_then_each_call(tmp_path):
-    agent = tfppo.PPO(Walk, tiny(lr="lambda f: f/1000", num_timesteps=2 * STEPS))
+    agent = tfppo.PPO(Walk, bare(lr="lambda f: f/1000", num_timesteps=2 * STEPS))
     agent.learn(STEPS).learn().save(tmp_path / "finished")
     loaded = tfppo.PPO.load(tmp_path / "finished").learn(2 * STEPS)
     assert [row["misc/lr"] for row in loaded.history] == pytest.approx([1e-3, 5e-4] * 2)
     with pytest.warns(UserWarning, match="schedule reaches 0 at num_timesteps=24"):
-        tfppo.PPO(Walk, tiny(num_timesteps=STEPS)).learn(2 * STEPS)
+        tfppo.PPO(Walk, bare(num_timesteps=STEPS)).learn(2 * STEPS)
 
 
 def test_hooks_come_in_order_and_can_stop():
@@ -64,7 +72,7 @@ def test_hooks_come_in_order_and_can_stop():
         def on_end(self, agent):
             calls.append("end")
 
-    config = tiny(num_timesteps=3 * STEPS)
+    config = bare(num_timesteps=3 * STEPS)
     agent = tfppo.PPO(Walk, config, callbacks=[Spy(), lambda agent, _: agent.updates != 2]).learn()
     assert calls == ["start", "rollout", STEPS, "rollout", 2 * STEPS, "end"]
     assert agent.learn().updates == 3
@@ -81,13 +89,13 @@ def test_rewards_written_on_rollout_reach_the_targets():
 
 
 def test_stop_at_return_waits_for_twenty_episodes():
-    agent = tfppo.PPO(Walk, tiny(stop_at_return=7)).learn(20 * STEPS)
+    agent = tfppo.PPO(Walk, bare(stop_at_return=7)).learn(20 * STEPS)
     assert agent.updates == 6  # Ten episodes of seven steps in each copy, at twelve an update.
-    assert tfppo.PPO(Walk, tiny(stop_at_return=7.1)).learn(7 * STEPS).updates == 7
+    assert tfppo.PPO(Walk, bare(stop_at_return=7.1)).learn(7 * STEPS).updates == 7
 
 
 def test_an_evaluation_can_reach_the_target_too():
-    config = tiny(stop_at_return=7, eval_interval=2, eval_episodes=1)
+    config = bare(stop_at_return=7, eval_interval=2, eval_episodes=1)
     assert tfppo.PPO(Walk, config).learn(20 * STEPS).updates == 2
 
 
@@ -137,7 +145,7 @@ def test_two_updates_a_restore_and_two_more_equal_four(env, settings, tmp_path):
 
 
 def test_environments_that_cannot_be_replayed_start_afresh_and_say_so(tmp_path):
-    tfppo.PPO(Unrepeatable, tiny(lr=1e-3)).learn(1).save(tmp_path / "agent")
+    tfppo.PPO(Unrepeatable, bare(lr=1e-3)).learn(1).save(tmp_path / "agent")
     with pytest.warns(UserWarning, match="fresh episodes"):
         agent = tfppo.PPO.load(tmp_path / "agent")
     assert [episode.length for episode in agent.learn(1).collector.episodes] == [7, 7]
@@ -162,7 +170,7 @@ def test_an_agent_loads_into_a_vector_environment_of_another_size(tmp_path):
     def vector(copies):
         return gymnasium.vector.SyncVectorEnv([Walk] * copies)
 
-    tfppo.PPO(vector(2), tiny(lr=1e-3)).learn(1).save(tmp_path / "agent")
+    tfppo.PPO(vector(2), bare(lr=1e-3)).learn(1).save(tmp_path / "agent")
     with pytest.warns(UserWarning, match="fresh episodes"):
         agent = tfppo.PPO.load(tmp_path / "agent", vector(3))
     assert agent.learn(1).updates == 2

@@ -69,7 +69,7 @@ def test_equal_programs_share_a_compilation_but_not_their_variables():
 
 def test_a_second_agent_compiles_nothing_repeats_the_first_and_is_freed():
     def learned():
-        with tfppo.PPO(Walk, tiny(eager=False, num_layers=1)) as agent:
+        with tfppo.PPO(Walk, tiny(eager=False, recompute_advantages=False)) as agent:
             agent.learn(STEPS)
         return weights(agent), weakref.ref(agent.policy), len(sharing._FUNCTIONS)
 

@@ -9,11 +9,11 @@ import pytest
 
 import tfppo
 from tests.cli.oversized import CASES
-from tests.training.playground import FLAGS, STEPS, files, finish, rows, start, tiny, wait_for
+from tests.training.playground import BARE_FLAGS, STEPS, bare, files, finish, rows, start, wait_for
 from tfppo.checkpoint import store
 from tfppo.cli import evaluate, export, train
 
-CARTPOLE = ["--env=CartPole-v1", *FLAGS, f"--num_timesteps={2 * STEPS}"]
+CARTPOLE = ["--env=CartPole-v1", *BARE_FLAGS, f"--num_timesteps={2 * STEPS}"]
 CALLS = []
 
 
@@ -141,7 +141,7 @@ def test_safe_mode_refuses_the_code_that_a_file_names(tmp_path, capsys, monkeypa
 
 @pytest.mark.parametrize("name", ["stranger:strangers_wrapper", "stranger.python:object"])
 def test_a_checkpoint_cannot_switch_safe_mode_off_or_hide_a_name(name, tmp_path):
-    state = tfppo.PPO("CartPole-v1", tiny()).train_state()
+    state = tfppo.PPO("CartPole-v1", bare()).train_state()
     state.settings["wrappers"] = name
     state.initial_settings["safe_mode"] = "true"
     store.write(tmp_path / "theirs", state)
@@ -157,7 +157,7 @@ def test_a_flagfile_cannot_switch_safe_mode_off(tmp_path, capsys):
 
 @pytest.mark.usefixtures("empty_exports")
 def test_ppo2_keeps_every_periodic_checkpoint(tmp_path):
-    config = tiny(alg="ppo2", save_interval=1, log_path=tmp_path)
+    config = bare(alg="ppo2", save_interval=1, log_path=tmp_path)
     tfppo.PPO("CartPole-v1", config).learn(5 * STEPS)
     assert len(store.listed(tmp_path)) == 5
 

@@ -8,13 +8,23 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.training.playground import FLAGS, STEPS, column, finish, rows, start, wait_for
+from tests.training.playground import (
+    BARE_FLAGS,
+    FLAGS,
+    STEPS,
+    column,
+    finish,
+    rows,
+    start,
+    wait_for,
+)
 from tfppo.checkpoint import store
 from tfppo.cli.train import main
 from tools.kill_runs import differences
 
 pytestmark = pytest.mark.usefixtures("empty_exports")
 CARTPOLE = ["--env=CartPole-v1", *FLAGS]
+BARE = ["--env=CartPole-v1", *BARE_FLAGS]
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +66,7 @@ def test_a_measured_microbatch_is_reported_and_recorded(tmp_path, capsys):
 
 
 def test_the_bar_shows_return_speed_and_time_left(capsys):
-    main([*CARTPOLE, "--progress", "--num_timesteps=72"])
+    main([*BARE, "--progress", "--num_timesteps=72"])
     assert re.search(r"100%.*<00:00, .* steps.*, return \d", capsys.readouterr().err)
 
 
@@ -98,7 +108,8 @@ def test_a_bad_tf_config_is_explained(text, monkeypatch, capsys):
 
 def test_a_normal_run_says_two_lines(tmp_path):
     flags = "--noeager", "--num_timesteps=48", f"--log_path={tmp_path}/run"
-    status, output = finish(start("tfppo.cli.train", *CARTPOLE, *flags))
+    usual = "--xla_backend_optimization_level=0"  # With the code generator that users get.
+    status, output = finish(start("tfppo.cli.train", *CARTPOLE, *flags, XLA_FLAGS=usual))
     assert status == 0
     assert [line.split()[0] for line in output.splitlines()] == ["Training:", "Done"], output
     assert (tmp_path / "run/export/1/saved_model.pb").stat().st_size
@@ -112,7 +123,7 @@ def test_local_workers_outlast_a_signal_a_death_and_a_change_of_number(tmp_path)
         return len(rows(run / "progress.csv")) if (run / "progress.csv").exists() else 0
 
     flags = "--num_workers=2", "--num_timesteps=1e9", f"--log_path={run}"
-    launcher = start("tfppo.cli.train", *CARTPOLE, *flags)
+    launcher = start("tfppo.cli.train", *BARE, *flags)
     wait_for(launcher, lambda: updates() >= 2)
     launcher.terminate()
     status, output = finish(launcher)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tfppo
-from tests.training.playground import STEPS, Walk, assert_same_agents, tiny
+from tests.training.playground import STEPS, Walk, assert_same_agents, bare, tiny
 
 pytestmark = pytest.mark.usefixtures("empty_exports")
 
@@ -92,7 +92,7 @@ def test_a_curriculum_resumes_exactly_and_reaches_evaluation_only_if_asked(tmp_p
     def curriculum(agent, statistics):
         agent.envs.set_attr("wage", 1.0 + agent.updates)
 
-    agent = tfppo.PPO(Paid, tiny(num_timesteps=3 * STEPS)).learn(2 * STEPS, callbacks=curriculum)
+    agent = tfppo.PPO(Paid, bare(num_timesteps=3 * STEPS)).learn(2 * STEPS, callbacks=curriculum)
     agent.save(tmp_path / "agent")
     loaded = tfppo.PPO.load(tmp_path / "agent", Paid)
     assert loaded.envs.get_attr("wage") == (3, 3)

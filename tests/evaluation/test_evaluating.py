@@ -85,7 +85,7 @@ def score(capsys):
 
 def test_short_episodes_are_not_favoured():
     """The first 10 of 10 copies' episodes to end would nearly all have length 1."""
-    agent = tiny(Fuse)
+    agent = tiny(Fuse, eager=False, xla=False)
     results = [agent.evaluate(10, seed=seed) for seed in range(20)]
     assert {result.episodes for result in results} == {10}
     assert np.mean([result.mean_return for result in results]) == pytest.approx(5, abs=0.8)
@@ -166,10 +166,11 @@ def test_video_and_play(tmp_path, score):
     np.testing.assert_allclose(brightness, [120, 100, 80, 60, 40, 20], atol=4)
 
 
+@pytest.mark.usefixtures("empty_exports")
 def test_periodic_evaluations_and_videos_leave_the_run_unchanged(tmp_path):
     def train(**settings):
         np.random.seed(0)
-        with tiny(Fuse, network="gru", **settings) as agent:
+        with tiny(Fuse, network="gru", value_network="shared", **settings) as agent:
             return agent.learn(64).policy.get_weights()
 
     watched = {"eval_interval": 2, "save_video_interval": 16, "save_video_length": 3}

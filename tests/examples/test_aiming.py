@@ -36,7 +36,7 @@ def test_skill_pays_and_chance_does_not():
 
 def test_the_preset_logs_each_expert_each_kind_of_ratio_and_the_hits():
     logged = {}
-    config = tfppo.Config(preset="aiming", num_env=2, nsteps=64, noptepochs=1, xla=False, seed=0)
+    config = tfppo.Config(preset="aiming", num_env=2, nsteps=32, noptepochs=1, eager=True, seed=0)
     tfppo.PPO(config=config, callbacks=lambda _, statistics: logged.update(statistics)).learn(1)
     assert {"expert_2/policy_loss", "loss/clipfrac/continuous"} <= logged.keys()
     assert any("hits" in key for key in logged)

@@ -1,10 +1,12 @@
 """Answers pickled requests with TensorFlow alone, through both of its loaders."""
 
+import gc
 import pickle
 import sys
 from pathlib import Path
 
 sys.modules["tfppo"] = sys.modules["tensorflow_probability"] = sys.modules["gymnasium"] = None
+gc.disable()  # It would take seconds of this short life.
 
 import tensorflow as tf  # noqa: E402
 

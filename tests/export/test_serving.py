@@ -70,9 +70,11 @@ def seeds(rows):
     return {"seed": np.stack([np.zeros(rows), np.arange(rows)], axis=1).astype(np.int32)}
 
 
-def test_a_process_with_only_tensorflow_gives_the_agents_actions(exported, tmp_path):
+@pytest.mark.parametrize("kinds", ["mlp cnn masked experts", "lstm own"])
+@pytest.mark.quick("mlp cnn masked experts")
+def test_a_process_with_only_tensorflow_gives_the_agents_actions(exported, kinds, tmp_path):
     cases = {}
-    for agent, env, path in map(exported, KINDS):
+    for agent, env, path in map(exported, kinds.split()):
         cases[str(path)] = [exchange(agent, env, rows) for rows in (1, 7)]
     game = tiny(Duel, agent_id=True).learn(16)
     game.export(tmp_path / "duel" / "1")
@@ -147,7 +149,7 @@ def test_onnx(exported, kind, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["mlp", "cnn", "masked", "lstm", "experts"])
-@pytest.mark.quick("lstm", "mlp")
+@pytest.mark.quick("experts", "mlp")
 def test_litert(exported, kind):
     from ai_edge_litert.interpreter import Interpreter
 

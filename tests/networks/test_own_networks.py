@@ -83,7 +83,8 @@ def test_every_critic_and_expert_trains_a_network_of_its_own(case, instance):
 
 def test_by_name_with_memory_compiled_saved_and_exported(tmp_path):
     name = "tests.networks.test_own_networks:from_inputs"
-    agent = tiny(NESTED, network=name, memory_cell="lstm", eager=False).learn(16)
+    settings = {"memory_cell": "lstm", "eager": False, "recompute_advantages": False}
+    agent = tiny(NESTED, network=name, **settings).learn(16)
     agent.save(tmp_path / "agent")
     tfppo.PPO.load(tmp_path / "agent").export(tmp_path / "1")
     inputs, expected = exchange(agent, NESTED(), 3)
@@ -132,9 +133,9 @@ def test_a_regulariser_counts_once_whatever_the_microbatch():
 
 @pytest.mark.parametrize("layer", [layers.Dropout(0.5), layers.BatchNormalization()], ids=type)
 @pytest.mark.quick("Dropout")
-def test_inexact_layers_warn_and_do_not_disturb_acting(layer):
-    with pytest.warns(UserWarning, match=f"{type(layer).__name__}.*microbatch_size"):
-        agent = tiny(NESTED, keras.Sequential([layers.Dense(4), layer]), eager=False).learn(16)
+@pytest.mark.filterwarnings("error:.*microbatch_size")
+def test_dropout_and_batch_normalisation_do_not_disturb_acting(layer):
+    agent = tiny(NESTED, keras.Sequential([layers.Dense(4), layer])).learn(16)
     first, second = (exchange(agent, NESTED(), 4)[1] for _ in range(2))
     assert_same(first, second)
 

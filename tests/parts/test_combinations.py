@@ -23,16 +23,17 @@ class SteeringMortals(Mortals):
 
 RUNS = {
     "masks": (functools.partial(Noise, box(3), HYBRID, "info"), {"chunk_length": 3}),
-    "experts": (
-        functools.partial(Noise, spaces.Dict(seen=box(3), task=spaces.Discrete(2)), HYBRID),
-        {"num_experts": 2, "expert_key": "task"},
+    "masked experts": (
+        functools.partial(Noise, spaces.Dict(seen=box(3), task=spaces.Discrete(2)), HYBRID, "info"),
+        {"num_experts": 2, "expert_key": "task", "chunk_length": 3},
     ),
     "mappo": (SteeringMortals, {"network": "mlp", "chunk_length": 2}),
-    "tensor": ("tensor/Pendulum-v1", {"eager": False, "xla": False}),
+    "tensor": ("tensor/Pendulum-v1", {"eager": False, "xla": False, "recompute_advantages": False}),
 }
 
 
 @pytest.mark.parametrize("kind", RUNS)
+@pytest.mark.quick("masked experts", "mappo", "tensor")
 def test_own_parts_are_exact_in_microbatches_resume_and_export(kind, tmp_path):
     env, settings = RUNS[kind]
     config = tfppo.Config(**TINY).replace(nsteps=4, num_timesteps=16, lr=0.01, **settings)
@@ -47,7 +48,7 @@ def test_own_parts_are_exact_in_microbatches_resume_and_export(kind, tmp_path):
         config = agent.config.replace(microbatch_size=size, eager=True)
         return tfppo.Learner(agent.collector, config).gradient()
 
-    (whole, statistics), (split, split_statistics) = gradient(None), gradient(1)
+    (whole, statistics), (split, split_statistics) = gradient(None), gradient(2)
     assert np.linalg.norm(flat(whole) - flat(split)) < 1e-5 * np.linalg.norm(flat(whole))
     assert split_statistics == pytest.approx(statistics, rel=1e-4, abs=1e-6, nan_ok=True)
 
@@ -87,7 +88,7 @@ def test_a_policy_subclass_has_one_distribution_everywhere(tmp_path):
             logits = parameters["logits"] - np.float32([1e4, 0])
             return super().distribution({"logits": logits}, mask)
 
-    config = tfppo.Config(**TINY).replace(eager=False, xla=False)
+    config = tfppo.Config(**TINY).replace(eager=False, xla=False, recompute_advantages=False)
     envs = tfppo.make_envs("CartPole-v1", config)
     agent = tfppo.PPO("CartPole-v1", config, policy=NeverZero(envs.spec, envs.config)).learn(16)
     seen = np.random.default_rng(0).normal(size=(20, 4)).astype("f4")

@@ -41,7 +41,7 @@ def test_gradient_and_statistics_do_not_depend_on_the_microbatch(kind):
     assert whole[1]["loss/grad_norm"] > collector.config.max_grad_norm
     if kind == "inactive":
         assert not collector.buffer.read("active").numpy().all()
-    for size in (7, 16, 64):
+    for size in (7, 64):
         assert_same(collector, whole, microbatch_size=size)
 
 

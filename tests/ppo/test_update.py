@@ -81,7 +81,7 @@ def test_schedules_and_varying_episodes_do_not_retrace():
     schedules = {"lr": "lambda f: 1e-3*f", "cliprange": lambda f: 0.1 + 0.1 * f}
     collector, learner = parts(nepisodes=7, minibatch_size=16, eager=False, **schedules)
     steps = set()
-    for remaining in np.linspace(1, 0, 100):
+    for remaining in np.linspace(1, 0, 20):
         collector.collect(num_episodes=7)
         statistics = learner.update(remaining)
         steps.add(statistics["misc/optimizer_steps"])

@@ -142,7 +142,8 @@ def test_episodes_carry_over_between_calls_and_estimation_can_wait():
 
 def test_each_copy_has_a_quota_of_whole_episodes_of_any_length():
     lengths = iter([1, 700])
-    collector, _ = collector_for(lambda: Counter(next(lengths)), num_env=2, nepisodes=4)
+    settings = {"num_env": 2, "nepisodes": 4, "eager": False, "xla": False}  # For so many steps.
+    collector, _ = collector_for(lambda: Counter(next(lengths)), **settings)
     collector.collect(num_timesteps=2)
     collector.collect(num_episodes=4)
     assert sorted(episode.length for episode in collector.episodes) == [1, 1, 700, 700]

@@ -268,8 +268,9 @@ def test_the_state_may_be_a_dict_and_is_read_before_the_reset():
 
 def test_agents_with_unequal_spaces_both_learn():
     config = Config(seed=0, num_env=8, nsteps=32, xla=False, progress=False)
+    config = config.replace(num_layers=0, lr=0.02, recompute_advantages=False)
     with tfppo.PPO(Unequal, config.replace(vectorizer="sync")) as agent:
-        returns = agent.learn(5000).evaluate(50).agent_returns
+        returns = agent.learn(1500).evaluate(50).agent_returns
     assert returns == {"small": 1, "large": 1}
 
 

@@ -98,6 +98,7 @@ def test_cartpole_is_learned():
 
 def test_a_recurrent_agent_goes_on_exactly_after_loading(tmp_path):
     config = tfppo.Config(network="gru", nlstm=4, nsteps=8, num_timesteps=256, xla=False, **QUIET)
+    config = config.replace(num_layers=0, value_network="shared", recompute_advantages=False)
     agent = tfppo.PPO("tensor/Pendulum-v1", config).learn(128)
     agent.save(tmp_path / "half")
     loaded = tfppo.PPO.load(tmp_path / "half").learn(128)

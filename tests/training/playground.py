@@ -28,10 +28,23 @@ _TINY = {
     "progress": False,
 }
 FLAGS = [f"--{name}={value}" for name, value in _TINY.items()]
+_BARE = _TINY | {
+    "nminibatches": 1,
+    "num_layers": 0,
+    "value_network": "shared",
+    "normalize_observations": False,
+    "normalize_rewards": False,
+}
+BARE_FLAGS = [f"--{name}={value}" for name, value in _BARE.items()]
 
 
 def tiny(**settings):
     return tfppo.Config(**_TINY).replace(**settings)
+
+
+def bare(**settings):
+    """Like `tiny` at half the cost, for tests of what goes on around the learning."""
+    return tfppo.Config(**_BARE).replace(**settings)
 
 
 class Walk(gymnasium.Env):

@@ -9,7 +9,7 @@ import pytest
 import tfppo
 from tests.parts import own
 from tests.ppo.toys import flat
-from tests.training.playground import STEPS, Walk, assert_same_agents, column, tiny, weights
+from tests.training.playground import STEPS, Walk, assert_same_agents, bare, column, tiny, weights
 
 pytestmark = pytest.mark.usefixtures("empty_exports")
 
@@ -19,7 +19,7 @@ def trainable(agent):
 
 
 def test_configure_takes_effect_without_tracing_again():
-    agent = tfppo.PPO(Walk, tiny(eager=False, xla=False, log_interval=1)).learn(STEPS)
+    agent = tfppo.PPO(Walk, bare(eager=False, xla=False, log_interval=1)).learn(STEPS)
     before = trainable(agent)
     agent.config = agent.config.replace(lr=0)
     np.testing.assert_equal(trainable(agent.learn(STEPS)), before)
@@ -42,7 +42,7 @@ def test_a_schedule_is_called_at_each_update():
     def halve(agent, statistics):
         rate[0] /= 2
 
-    config = tiny(lr=lambda remaining: rate[0], log_interval=1)
+    config = bare(lr=lambda remaining: rate[0], log_interval=1)
     agent = tfppo.PPO(Walk, config).learn(3 * STEPS, callbacks=halve)
     assert [row["misc/lr"] for row in agent.history] == pytest.approx([0.01, 0.005, 0.0025])
 
@@ -51,7 +51,7 @@ def test_layers_freeze_and_thaw_and_resume_so(tmp_path):
     def network():
         return keras.Sequential([keras.layers.Dense(4, "tanh", trainable=False)])
 
-    config = tiny(eager=False, xla=False, value_network="shared")
+    config = bare(eager=False, xla=False, recompute_advantages=False)
     agent = tfppo.PPO(Walk, config, policy=(model := network()))
     moved = []
     for thawed in (False, True, False):
@@ -68,7 +68,7 @@ def test_layers_freeze_and_thaw_and_resume_so(tmp_path):
 
 
 def test_learning_in_a_loop_or_after_a_finished_run_keeps_learning(tmp_path):
-    agent = tfppo.PPO(Walk, tiny(lr="lambda f: 0.01*f", log_interval=1))
+    agent = tfppo.PPO(Walk, bare(lr="lambda f: 0.01*f", log_interval=1))
     for _ in range(2):
         agent.learn(2 * STEPS)
     assert [row["misc/lr"] for row in agent.history] == pytest.approx([0.01, 0.005] * 2)
@@ -80,7 +80,7 @@ def test_learning_in_a_loop_or_after_a_finished_run_keeps_learning(tmp_path):
 
 
 def test_history_is_progress_csv_also_after_a_resume(tmp_path):
-    config = tiny(log_path=tmp_path, log_interval=2, resume=True)
+    config = bare(log_path=tmp_path, log_interval=2, resume=True)
     tfppo.PPO(Walk, config).learn(3 * STEPS)
     agent = tfppo.PPO(Walk, config).learn(STEPS)
     for name in ("misc/nupdates", "loss/value_loss"):
@@ -132,7 +132,7 @@ def test_a_resume_restores_importable_callbacks_and_names_the_others(tmp_path):
     def local(agent, statistics):
         statistics["seen"] = 1
 
-    config = tiny(log_path=tmp_path, resume=True)
+    config = bare(log_path=tmp_path, resume=True)
     tfppo.PPO(Walk, config, callbacks=[own.Anneal(), local]).learn(2 * STEPS)
     with pytest.warns(UserWarning, match="callbacks that are not here now: .*local"):
         agent = tfppo.PPO(Walk, config).learn(STEPS)

@@ -1,6 +1,7 @@
 """Logs, checkpoints and resuming, in this process."""
 
 import errno
+import functools
 import json
 import os
 import resource
@@ -11,7 +12,17 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tfppo
-from tests.training.playground import STEPS, Interfering, Walk, column, files, rows, tiny, weights
+from tests.training.playground import (
+    STEPS,
+    Interfering,
+    Walk,
+    bare,
+    column,
+    files,
+    rows,
+    tiny,
+    weights,
+)
 from tfppo.checkpoint import store
 from tfppo.storage import archive
 from tfppo.storage.files import append
@@ -35,8 +46,8 @@ def crash_at(update):
     return callback
 
 
-def train(run, updates=4, env=Walk, callbacks=(), **settings):
-    config = tiny(log_path=run, num_timesteps=updates * STEPS, **settings)
+def train(run, updates=4, env=Walk, callbacks=(), base=bare, **settings):
+    config = base(log_path=run, num_timesteps=updates * STEPS, **settings)
     return tfppo.PPO(env, config, callbacks=callbacks).learn()
 
 
@@ -171,7 +182,7 @@ def test_two_agents_cannot_write_one_run(tmp_path):
         with pytest.raises(tfppo.UsageError, match="is writing to"):
             train(tmp_path, resume=True)
 
-    made_earlier = tfppo.PPO(Walk, tiny(log_path=tmp_path))
+    made_earlier = tfppo.PPO(Walk, bare(log_path=tmp_path))
     train(tmp_path, 1, callbacks=intrude)
     with pytest.raises(tfppo.UsageError, match="has written to"):
         made_earlier.learn(1)
@@ -188,19 +199,20 @@ def test_a_signal_drops_the_rollout_and_checkpoints(tmp_path, number, ending, st
     run = tmp_path / "run"
     try:
         with pytest.raises(ending):
-            train(run, env=lambda: Interfering(next(steps), lambda: signal.raise_signal(number)))
+            send = functools.partial(signal.raise_signal, number)
+            train(run, 3, lambda: Interfering(next(steps), send), base=tiny)
     finally:
         signal.signal(signal.SIGINT, usual)
     assert store.read(run).updates == updates
     assert not finished(run)
-    train(run, env=lambda: Walk(), resume=True, keep_checkpoints=1)
-    train(tmp_path / "whole")
+    train(run, 3, lambda: Walk(), base=tiny, resume=True, keep_checkpoints=1)
+    train(tmp_path / "whole", 3, base=tiny)
     assert differences(tmp_path / "whole", run) == []
 
 
 def test_an_environments_error_keeps_the_updates_before_it(tmp_path):
     with pytest.raises(ZeroDivisionError):
-        train(tmp_path, env=lambda: Interfering(40, lambda: 1 / 0))
+        train(tmp_path, env=lambda: Interfering(28, lambda: 1 / 0))
     assert store.read(tmp_path).updates == 2
 
 
