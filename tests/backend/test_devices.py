@@ -85,6 +85,6 @@ class TestKernels:
 @pytest.mark.parametrize(("run", "buffer"), [("mlp", 1), ("buffer_on_host", 0)])
 @pytest.mark.quick("buffer_on_host-0")
 def test_a_run_on_a_second_device_is_placed_there_is_exact_and_resumes(run, buffer):
-    status, output = finish(start("tests.backend.two_devices", run))
+    status, output = finish(start("tests.lean", "tests.backend.two_devices", run))
     assert (status, output.count("ok  ")) == (0, 3), output
     assert f"gradient on CPU:1, buffer on CPU:{buffer}" in output

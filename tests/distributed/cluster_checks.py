@@ -11,7 +11,7 @@ import tensorflow as tf
 import tfppo
 from tests.backend.compiling import compilations
 from tests.parts import own
-from tests.training.playground import STEPS, Tasks, Walk, column, rows, tiny, weights
+from tests.training.playground import STEPS, Tasks, Walk, bare, column, rows, tiny, weights
 from tfppo.distributed.topology import Topology
 from tfppo.export import saved_model as export
 from tfppo.training.launch import join
@@ -103,15 +103,16 @@ def own_parts():
     """Exact in microbatches, the same on every worker, resumed exactly, and exported."""
 
     def agent(run, **settings):
-        config = tiny(nsteps=4, num_timesteps=16 * SIZE, log_path=FOLDER / run, resume=True)
+        config = tiny(nsteps=4, nminibatches=1, num_timesteps=16 * SIZE)
+        config = config.replace(log_path=FOLDER / run, resume=True)
         return tfppo.PPO("Pendulum-v1", config.replace(**settings), **own.everything())
 
     whole = agent("unbroken").learn()
     assert_same_everywhere(whole)
     agent("halves").learn(8 * SIZE)
     np.testing.assert_equal(weights(agent("halves").learn()), weights(whole))
-    pieces = agent("pieces", microbatch_size=1, nminibatches=1).learn(1)
-    for ours, theirs in zip(weights(pieces), weights(agent("one", nminibatches=1).learn(1))):  # noqa: B905
+    pieces = agent("pieces", microbatch_size=2).learn(1)
+    for ours, theirs in zip(weights(pieces), weights(agent("one").learn(1))):  # noqa: B905
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
     whole.export(FOLDER / "export")
     seen = np.ones((1, 3), "f4")
@@ -123,7 +124,12 @@ def own_parts():
 
 
 def compiled_with_unequal_rows():
-    settings = {"minibatch_size": 16, "noptepochs": 2, "recompute_advantages": True}
+    settings = {
+        "minibatch_size": 16,
+        "noptepochs": 2,
+        "recompute_advantages": True,
+        "num_layers": 0,
+    }
     agent = tfppo.PPO("CartPole-v1", tiny(nepisodes=2, eager=False, num_timesteps=1e6, **settings))
     agent.collector.collect(num_episodes=1 + 3 * RANK)
     before = compilations()
@@ -151,19 +157,19 @@ def refusals():
 
 def stopping():
     callbacks = [lambda agent, _: agent.updates < 2] * RANK
-    assert tfppo.PPO(Walk, tiny(), callbacks=callbacks).learn(1e6).updates == 2
+    assert tfppo.PPO(Walk, bare(), callbacks=callbacks).learn(1e6).updates == 2
 
     class Poison(tfppo.Callback):
         def on_rollout(self, agent):
             agent.buffer["reward"].assign(np.full((12, 2), (1, np.nan)[RANK], np.float32))
 
     with pytest.raises(tfppo.NonFiniteError):
-        tfppo.PPO(Walk, tiny(), callbacks=Poison()).learn(1)
+        tfppo.PPO(Walk, bare(), callbacks=Poison()).learn(1)
 
 
 def drift():
     def nudged(amount):
-        agent = tfppo.PPO(Walk, tiny())
+        agent = tfppo.PPO(Walk, bare())
         variable = agent.policy.trainable_variables[0]
         variable.assign(variable + amount * RANK)
         return agent
@@ -179,6 +185,7 @@ def separate_disks():
             raise tfppo.NonFiniteError  # One that every worker has, so the cluster stays up.
 
     config = tiny(num_timesteps=4 * SIZE * STEPS, save_interval=2, eval_interval=3, eval_episodes=1)
+    config = config.replace(num_layers=0, nminibatches=1)
     whole = tfppo.PPO("CartPole-v1", config.replace(log_path=FOLDER / "whole")).learn()
     with pytest.raises(tfppo.NonFiniteError):
         tfppo.PPO("CartPole-v1", config.replace(log_path=FOLDER / "run"), callbacks=crash).learn()
@@ -196,7 +203,7 @@ def separate_disks():
 
 def failure():
     """Last, since it ends the cluster."""
-    agent = tfppo.PPO(Walk, tiny(), callbacks=lambda *_: 1 / (1 - RANK))
+    agent = tfppo.PPO(Walk, bare(), callbacks=lambda *_: 1 / (1 - RANK))
     error = (tfppo.ClusterError, ZeroDivisionError)[RANK]
     with pytest.raises(error, match="division by zero"):
         agent.learn(1e6)
@@ -204,7 +211,8 @@ def failure():
 
 def death_within_an_update():
     """Last, since it ends the cluster."""
-    agent = tfppo.PPO(Walk, tiny(eager=False, xla=False, num_timesteps=1e6)).learn(1)
+    config = bare(eager=False, xla=False, recompute_advantages=False, num_timesteps=1e6)
+    agent = tfppo.PPO(Walk, config).learn(1)
     if RANK:
         print("passed death_within_an_update", flush=True)
         agent.learner.program = lambda plan: os._exit(0)

@@ -23,7 +23,7 @@ from tfppo.errors import ClusterError
 def test_workers(size, checks, tmp_path):
     addresses = free_addresses(size)
     texts = [Topology(addresses, rank).text() for rank in range(size)]
-    arguments = "tests.distributed.cluster_checks", tmp_path, *checks.split()
+    arguments = "tests.lean", "tests.distributed.cluster_checks", tmp_path, *checks.split()
     workers = [start(*arguments, TF_CONFIG=text) for text in texts]
     outputs = [finish(worker)[1] for worker in workers]
     for check in checks.split():
