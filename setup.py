@@ -12,16 +12,21 @@ EXTRAS = {
     "envpool": ["envpool>=1.2"],
     "gpu": ["tensorflow[and-cuda]>=2.22"],
     "highway": ["highway-env>=1.10"],
+    "minari": ["minari[hdf5]>=0.5"],
     "minatar": ["MinAtar>=1.0.15"],  # Under the GPL, so it is only ever imported.
     "minigrid": ["minigrid>=3"],
+    "mlflow": ["mlflow-skinny>=3"],
     "mujoco": ["gymnasium[mujoco]"],
     "multiagent": ["pettingzoo[classic]>=1.28", "mpe2>=1.2"],
     "popgym": ["popgym>=1.0.7"],
     "video": ["gymnasium[classic-control]", "imageio[ffmpeg]"],
+    "wandb": ["wandb"],
 }
+EXTRAS["tune"] = [*EXTRAS["compare"], "optuna>=5"]
 EXTRAS["test"] = [
     *(package for extra in EXTRAS if extra not in ("box2d", "gpu") for package in EXTRAS[extra]),
     *("pytest", "pytest-xdist", "hypothesis", "onnxruntime", "tf2onnx"),
+    "psycopg[binary]",  # For a search that is shared through PostgreSQL.
     "tensorflow-serving-api",  # For the schema of the warm-up file.
 ]
 EXTRAS["dev"] = [*EXTRAS["test"], "import-linter", "mypy", "ruff"]
@@ -61,6 +66,7 @@ setup(
                 ("export", "export"),
                 ("compare", "compare"),
                 ("report", "report"),
+                ("tune", "tune"),
             ]
         ]
     },

@@ -1,0 +1,70 @@
+"""Opens the database that holds a search, and turns its failures into short errors."""
+
+import contextlib
+import random
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import optuna
+import sqlalchemy
+from optuna.storages import RDBStorage
+
+from tfppo.errors import StorageError, UsageError, brief
+
+_EXAMPLE = "postgresql+psycopg://USER:PASSWORD@HOST/DATABASE"
+_ATTEMPTS = 5
+_ERRORS = (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError)
+
+
+def embedded_url(path: Path) -> str:
+    return sqlalchemy.URL.create("sqlite", database=str(path.absolute())).render_as_string()
+
+
+@contextlib.contextmanager
+def connected(url: str) -> Iterator[RDBStorage]:
+    """The storage at `url`. No message shows its password."""
+    try:
+        parsed = sqlalchemy.make_url(url)
+    except (sqlalchemy.exc.ArgumentError, ValueError):
+        raise UsageError(f"--storage must be a database's URL, such as {_EXAMPLE}.") from None
+    shown = parsed.set(query={}).render_as_string(hide_password=True)
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    storage = _open(url, shown, is_sqlite=parsed.get_backend_name() == "sqlite")
+    try:
+        yield storage
+    except _ERRORS as error:
+        raise StorageError(
+            f"The database {shown} failed: {_reason(error)} The same command resumes the search."
+        ) from None
+    finally:
+        storage.remove_session()
+        storage.engine.dispose()
+
+
+def _open(url: str, shown: str, is_sqlite: bool) -> RDBStorage:
+    options = {"connect_args": {"timeout": 60}} if is_sqlite else {"pool_pre_ping": True}
+    template = url.replace("{", "{{").replace("}", "}}")  # Optuna formats it.
+    for _ in range(_ATTEMPTS):
+        try:
+            return RDBStorage(template, engine_kwargs=options)
+        except ImportError as error:
+            missing = getattr(error.__cause__, "name", None) or error.name
+            raise UsageError(
+                f"{shown} needs the database driver {missing}. Install it. For PostgreSQL, run "
+                f"pip install 'psycopg[binary]' and write {_EXAMPLE}."
+            ) from None
+        except sqlalchemy.exc.ArgumentError:
+            raise UsageError(f"{shown} is no kind of database URL. Write {_EXAMPLE}.") from None
+        except (*_ERRORS, RuntimeError, AssertionError) as error:
+            # Two searches that start together on a new database both try to make its tables.
+            reason = _reason(error)
+            time.sleep(random.uniform(0.1, 0.4))
+    raise UsageError(f"Cannot open the database {shown}: {reason}")
+
+
+def _reason(error: BaseException) -> str:
+    """The driver's own words, without the statement that failed."""
+    if isinstance(error, optuna.exceptions.StorageInternalError):
+        error = error.__cause__ or error
+    return brief(getattr(error, "orig", None) or error, 300).rstrip(".?") + "."

@@ -1,0 +1,34 @@
+"""How much each searched setting has to do with a trial being among the best."""
+
+import optuna
+
+from tfppo.tuning.distributions import distribution
+from tfppo.tuning.results import Results
+
+#: With fewer trials, the best quarter is one or two of them.
+ENOUGH_TRIALS = 8
+
+
+def importances(results: Results) -> dict[str, float]:
+    """Shares that add up to 1, largest first, by PED-ANOVA (Watanabe et al. 2023).
+
+    It needs only the trials' order, so those that were pruned or diverged count too, as the worst.
+    Empty if there are too few trials.
+    """
+    space = results.search.space
+    usable = [
+        trial
+        for trial in results.trials
+        if trial.ending in ("finished", "pruned", "diverged") and trial.draws.keys() == space.keys()
+    ]
+    ranks = sorted({trial.rank for trial in usable})
+    if len(usable) < ENOUGH_TRIALS or len(ranks) < 2:
+        return {}
+    forms = {name: distribution(dimension) for name, dimension in space.items()}
+    study = optuna.create_study(direction="maximize")
+    study.add_trials(
+        optuna.create_trial(params=trial.draws, distributions=forms, value=ranks.index(trial.rank))
+        for trial in usable
+    )
+    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+    return optuna.importance.get_param_importances(study, evaluator=evaluator)
