@@ -20,11 +20,19 @@ from tfppo.tuning.search import PRESET, Search
 from tfppo.tuning.worker import POINTS, Outcome, Point
 
 #: No trial is pruned before this many have finished, or before this point of its curve.
-PRUNE_AFTER_TRIALS, PRUNE_FROM_POINT = 4, 6
+PRUNING = {"n_startup_trials": 4, "n_warmup_steps": 6}
 _DEFINITION = "tfppo"
 #: The sampler learns from a pruned trial but not from a failed one, and it should avoid diverging.
-_STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
-_STATES["diverged"] = TrialState.PRUNED
+_STATES = {
+    "finished": TrialState.COMPLETE,
+    "pruned": TrialState.PRUNED,
+    "diverged": TrialState.PRUNED,
+}
+
+
+def random_trials(trials: int) -> int:
+    """How many of a search's trials end before the sampler stops drawing at random."""
+    return min(10, 1 + trials // 3)
 
 
 @dataclasses.dataclass
@@ -70,9 +78,7 @@ class Study:
     def __init__(self, search: Search, storage: BaseStorage, name: str) -> None:
         self.search, self._storage, self._name = search, storage, name
         self._trials = self._open()
-        self._trials.study.pruner = optuna.pruners.MedianPruner(
-            n_startup_trials=PRUNE_AFTER_TRIALS, n_warmup_steps=PRUNE_FROM_POINT
-        )
+        self._trials.study.pruner = optuna.pruners.MedianPruner(**PRUNING)
         self._finals: dict[int, Claims] = {}
 
     def next_run(self) -> Run | None:
@@ -146,7 +152,7 @@ class Study:
         # A seed per trial, or processes that share the study would draw the same settings.
         claims.study.sampler = optuna.samplers.TPESampler(
             seed=search.seed_for("sampler", number),
-            n_startup_trials=min(10, 1 + search.trials // 3),
+            n_startup_trials=random_trials(search.trials),
         )
         trial = optuna.Trial(claims.study, claims.trial_id(number))
         if number == PRESET:
