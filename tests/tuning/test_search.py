@@ -34,6 +34,15 @@ def test_a_search_starts_from_the_preset_prunes_poor_trials_and_finds_the_hill()
     assert shares["vf_coef"] > 0.5 > shares["lam"]
 
 
+def test_lower_is_better_mirrors_a_search():
+    higher = run(search(trials=10), InMemoryStorage())
+    valley = FakeWorker(lambda settings: -hill(settings))
+    lower = run(search(trials=10, lower_is_better=True), InMemoryStorage(), valley)
+    assert [x.ending for x in lower.trials] == [x.ending for x in higher.trials]
+    assert lower.best.trial.changes == higher.best.trial.changes
+    assert lower.chance_against_preset().value == 1
+
+
 def test_noprune_lets_every_trial_finish():
     results = run(search(trials=10, prune=False), InMemoryStorage())
     assert [trial.ending for trial in results.trials] == ["finished"] * 10

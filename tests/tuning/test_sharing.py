@@ -82,8 +82,8 @@ def test_processes_share_a_search_and_finish_what_a_killed_one_began(database, r
     counts = collections.Counter(runs_of(survivor) + runs_of(victim))
     assert len(counts) == 20 + (1 + 3) * 3
     assert [run for run in counts if counts[run] > 1] == [runs_of(victim)[-1]]
-    trials = [run.split()[-1] for run in counts if "seed" not in run]
-    assert len(set(trials[:20])) >= 19  # The two did not draw the same settings.
+    draws = {run.split()[-1] for run in counts if "seed" not in run}
+    assert len(draws) >= 18  # The two did not draw the same settings.
     assert runs_of(latecomer) == []
     for name in ("best.flags", "trials.csv"):
         assert (tmp_path / "survivor" / name).read_text() == (

@@ -51,6 +51,7 @@ def main(arguments: list[str]) -> None:
         seed=given.seed or 0,
         metric=values.metric,
         score=values.score,
+        lower_is_better=values.lower_is_better,
         prune=values.prune,
     )
     from tfppo.tuning.session import Place, tune
@@ -84,7 +85,8 @@ def _own_flags(arguments: list[str]) -> flags.FlagValues:
         ("trial_timeout", None, 1, "Seconds after which a run counts as failed."),
     ]:
         flags.DEFINE_integer(name, default, meaning, lower_bound=least, flag_values=values)
-    flags.DEFINE_string("metric", Search.metric, "The column of progress.csv to maximise.", values)
+    flags.DEFINE_string("metric", Search.metric, "The column of progress.csv to go by.", values)
+    flags.DEFINE_bool("lower_is_better", False, "For a metric such as a cost.", values)
     flags.DEFINE_enum(
         "score",
         Search.score,

@@ -22,11 +22,11 @@ _NOBODY = "nobody"
 class Claims:
     """The trials of the study `name`, which is made if it does not exist."""
 
-    def __init__(self, storage: BaseStorage, name: str) -> None:
+    def __init__(self, storage: BaseStorage, name: str, lower_is_better: bool = False) -> None:
         self.study = optuna.create_study(
             storage=storage,
             study_name=name,
-            direction="maximize",
+            direction="minimize" if lower_is_better else "maximize",
             sampler=optuna.samplers.RandomSampler(),
             load_if_exists=True,
         )
@@ -46,7 +46,7 @@ class Claims:
         trials = self.trials(limit)
         number = next((trial.number for trial in trials if self.is_abandoned(trial)), None)
         if number is None:
-            if len(trials) == limit:
+            if sum(trial.state != TrialState.WAITING for trial in trials) == limit:
                 return None
             number = self.study.ask().number
         # Another process may have taken the last number first. This one waits for a higher limit.

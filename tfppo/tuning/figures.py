@@ -1,8 +1,6 @@
 """The figures of a search's page, as PNG."""
 
-import io
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,19 +8,30 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
-from tfppo.errors import brief
+from tfppo.compare import style
+from tfppo.compare.labels import Labels
 from tfppo.tuning.results import Results, TrialResult
 from tfppo.tuning.search import PRESET
 from tfppo.tuning.sections import score_name
 from tfppo.tuning.space import Choice, Dimension
 from tfppo.tuning.worker import POINTS
 
-#: From Okabe and Ito's palette, which colour-blind readers can tell apart.
-_FINISHED, _PRESET, _BEST, _PRUNED = "#0072b2", "#000000", "#d55e00", "#999999"
+_FINISHED, _BEST = style.COLOURS[:2]
+_PRESET, _PRUNED = "#000000", "#999999"
 _WIDTH, _COLUMNS = 12, 4
+_NAME_COLUMNS = 24  # Characters in a line of a value's name.
 
 
-def history(results: Results) -> bytes:
+def pngs(results: Results, importances: Mapping[str, float]) -> tuple[bytes, bytes]:
+    """The figure of the history, and that of the settings."""
+    choices = [each for each in results.search.space.values() if isinstance(each, Choice)]
+    labels = Labels([], [text for each in choices for text in each.values], results.search.metric)
+    with style.applied(labels, {"axes.axisbelow": True}):
+        history, settings = _history(results), _by_setting(results, importances, labels)
+        return style.encoded(history, "png"), style.encoded(settings, "png")
+
+
+def _history(results: Results) -> Figure:
     """The trials in their order, their learning curves, and the finalists on fresh seeds."""
     figure = Figure((_WIDTH, 3.8), layout="constrained")
     order, curves, finals = figure.subplots(1, 3, width_ratios=(4, 4, 3))
@@ -30,7 +39,7 @@ def history(results: Results) -> bytes:
 
     _scatter(order, results, trials, [trial.number for trial in trials])
     scores = [np.nan if trial.score is None else trial.score for trial in trials]
-    best_so_far = np.fmax.accumulate(scores)
+    best_so_far = (np.fmin if search.lower_is_better else np.fmax).accumulate(scores)
     order.step(range(len(trials)), best_so_far, where="post", color=_FINISHED, lw=1, alpha=0.6)
     order.xaxis.set_major_locator(MaxNLocator(integer=True))
     _label(order, "History", "trial", score_name(search))
@@ -58,16 +67,16 @@ def history(results: Results) -> bytes:
 
     handles, labels = order.get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside upper center", ncols=5, frameon=False)
-    return _png(figure)
+    return figure
 
 
-def by_setting(results: Results, importances: Mapping[str, float]) -> bytes:
+def _by_setting(results: Results, importances: Mapping[str, float], labels: Labels) -> Figure:
     """The importances, and each trial's score against each setting."""
     space = results.search.space
     names = sorted(space, key=lambda name: -importances.get(name, 0))
     count = len(names) + bool(importances)
-    columns = 3 if count in (5, 6, 9) else _COLUMNS
-    rows = math.ceil(count / columns)
+    rows = math.ceil(count / _COLUMNS)
+    columns = max(2, math.ceil(count / rows))
     figure = Figure((_WIDTH, 2.6 * rows), layout="constrained")
     panels = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
     if importances:
@@ -75,16 +84,16 @@ def by_setting(results: Results, importances: Mapping[str, float]) -> bytes:
         bars.barh(names[::-1], [importances[name] for name in names[::-1]], color=_FINISHED)
         _label(bars, "", "importance", "")
     for axes, name in zip(panels, names, strict=True):
-        _draw_setting(axes, results, space[name])
-    return _png(figure)
+        _draw_setting(axes, results, space[name], labels)
+    return figure
 
 
-def _draw_setting(axes: Axes, results: Results, dimension: Dimension) -> None:
+def _draw_setting(axes: Axes, results: Results, dimension: Dimension, labels: Labels) -> None:
     trials = [trial for trial in results.trials if dimension.name in trial.draws]
     draws = [trial.draws[dimension.name] for trial in trials]
     if isinstance(dimension, Choice):
         _scatter(axes, results, trials, [dimension.values.index(str(draw)) for draw in draws])
-        names = [_literal(brief(value or "none", 60)) for value in dimension.values]
+        names = [labels.wrapped(value or "none", _NAME_COLUMNS) for value in dimension.values]
         crowded = len(names) * max(map(len, names)) > 32
         slant = {"rotation": 30, "ha": "right"} if crowded else {}
         axes.set_xticks(range(len(names)), names, minor=False, **slant)
@@ -107,8 +116,8 @@ def _scatter(
         kind, colour, marker = _style(results, trial)
         label = "" if kind in labelled else kind
         labelled.add(kind)
-        if trial.score is not None or trial.ending == "pruned":
-            height, frame = trial.rank[1], axes.transData
+        if trial.value is not None:
+            height, frame = trial.value, axes.transData
         else:
             height, frame = 0.03, axes.get_xaxis_transform()
         size = 10 if marker == "*" else 5
@@ -129,18 +138,4 @@ def _style(results: Results, trial: TrialResult) -> tuple[str, str, str]:
 
 
 def _label(axes: Axes, title: str, x: str, y: str) -> None:
-    axes.set(title=title, xlabel=x, ylabel=_literal(y))
-    axes.spines[["top", "right"]].set_visible(False)
-
-
-def _literal(text: str) -> str:
-    """Matplotlib reads what stands between dollar signs as a formula."""
-    return text.replace("$", r"\$")
-
-
-def _png(figure: Figure) -> bytes:
-    image = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # The tables have every name in full.
-        figure.savefig(image, format="png", dpi=130)
-    return image.getvalue()
+    axes.set(title=title, xlabel=x, ylabel=y)

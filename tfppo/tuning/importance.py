@@ -21,14 +21,15 @@ def importances(results: Results) -> dict[str, float]:
         for trial in results.trials
         if trial.ending in ("finished", "pruned", "diverged") and trial.draws.keys() == space.keys()
     ]
-    ranks = sorted({trial.rank for trial in usable})
-    if len(usable) < ENOUGH_TRIALS or len(ranks) < 2:
+    ranks = [trial.rank(results.search.sign) for trial in usable]
+    order = sorted(set(ranks))
+    if len(usable) < ENOUGH_TRIALS or len(order) < 2:
         return {}
     forms = {name: distribution(dimension) for name, dimension in space.items()}
     study = optuna.create_study(direction="maximize")
     study.add_trials(
-        optuna.create_trial(params=trial.draws, distributions=forms, value=ranks.index(trial.rank))
-        for trial in usable
+        optuna.create_trial(params=trial.draws, distributions=forms, value=order.index(rank))
+        for trial, rank in zip(usable, ranks, strict=True)
     )
     evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
     return optuna.importance.get_param_importances(study, evaluator=evaluator)

@@ -13,6 +13,7 @@ from tfppo.tuning.results import Results
 
 def page(results: Results, importances: Mapping[str, float]) -> str:
     config, failures = results.search.baseline.resolved, sections.failures(results)
+    history, by_setting = figures.pngs(results, importances)
     about = (
         f"{printable(str(config.env))}, from the preset {config.preset}: {len(results.trials)} "
         f"trials of {config.num_timesteps:,} steps."
@@ -26,10 +27,10 @@ def page(results: Results, importances: Mapping[str, float]) -> str:
             "<h2>The search</h2>",
             "<p>The line in the history is the best score so far. On the right, each run on a "
             "fresh seed, and their mean with its interval.</p>",
-            _image(figures.history(results), "The trials' scores and learning curves"),
+            _image(history, "The trials' scores and learning curves"),
             _section(sections.settings(results, importances)),
             "<p></p>",
-            _image(figures.by_setting(results, importances), "Scores against each setting"),
+            _image(by_setting, "Scores against each setting"),
             _section(sections.trials(results)),
             _section(failures) if failures.rows else "",
             "</html>\n",

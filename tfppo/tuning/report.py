@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 from tfppo.compare import terminal
-from tfppo.compare.report import _no_formula, _plain_text
+from tfppo.compare.report import _plain_text
+from tfppo.logs.tables import heading
 from tfppo.storage import files
 from tfppo.tuning import destinations, sections
 from tfppo.tuning.best_flags import best_flags
@@ -55,5 +56,5 @@ def _cell(text: str) -> str:
     try:
         float(text)
     except ValueError:
-        return _no_formula(text)
+        return heading(text)
     return text

@@ -31,11 +31,15 @@ class TrialResult:
         return "preset" if self.number == PRESET else f"trial {self.number}"
 
     @property
-    def rank(self) -> tuple[float, float]:
+    def value(self) -> float | None:
+        """The score or, for a pruned trial, the last point of its curve."""
+        return self.curve[max(self.curve)] if self.ending == "pruned" else self.score
+
+    def rank(self, sign: int) -> tuple[float, float]:
         """Orders finished trials by score, above pruned ones by how far they came."""
-        if self.score is not None:
-            return math.inf, self.score
-        return max(self.curve.items()) if self.ending == "pruned" else (0, 0.0)
+        if self.value is None:
+            return 0, 0.0
+        return max(self.curve) if self.score is None else math.inf, sign * self.value
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,8 +67,13 @@ class Results:
 
     @property
     def ranking(self) -> list[Finalist]:
-        """The fewest failed runs first, then the highest mean. The preset wins a tie."""
-        return sorted(self.finalists, key=lambda x: (x.failures, -x.mean.value if x.scores else 0))
+        """The fewest failed runs first, then the best mean. The preset wins a tie."""
+
+        def badness(finalist: Finalist) -> tuple[int, float]:
+            mean = finalist.mean.value if finalist.scores else 0
+            return finalist.failures, -self.search.sign * mean
+
+        return sorted(self.finalists, key=badness)
 
     @property
     def best(self) -> Finalist:
@@ -78,5 +87,5 @@ class Results:
         """That a run of the best beats a run of the preset, if they differ and both have runs."""
         if self.best is self.preset or not self.preset.scores:
             return None
-        best, preset = np.array(self.best.scores), np.array(self.preset.scores)
+        best, preset = (self.search.sign * np.array(x.scores) for x in (self.best, self.preset))
         return statistics.probability_of_improvement([best], [preset])

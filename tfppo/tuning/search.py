@@ -27,7 +27,13 @@ class Search:
     #: A column of progress.csv, and how a run's score follows from it: see `scoring.Scorer`.
     metric: str = "eprewmean"
     score: str = "training"
+    lower_is_better: bool = False
     prune: bool = True
+
+    @property
+    def sign(self) -> int:
+        """A score times this is higher where it is better."""
+        return -1 if self.lower_is_better else 1
 
     def changes(self, number: int, draws: Mapping[str, Draw]) -> dict[str, str]:
         """The flags in which a trial differs from the baseline."""
@@ -54,4 +60,4 @@ class Search:
         }
         space = " ".join(f"{name}={self.space[name]}" for name in sorted(self.space))
         own = {"search": space, "seed": str(self.seed), "metric": self.metric, "score": self.score}
-        return settings | own
+        return settings | own | {"lower_is_better": str(self.lower_is_better).lower()}

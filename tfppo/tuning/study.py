@@ -116,7 +116,7 @@ class Study:
         return Results(self.search, self.finished_trials(), finalists)
 
     def _open(self) -> Claims:
-        claims, ours = Claims(self._storage, self._name), self.search.definition()
+        claims, ours = self._claims(self._name), self.search.definition()
         trials, stored = claims.trials(), claims.study.user_attrs.get(_DEFINITION)
         if stored is None:
             if trials:
@@ -141,6 +141,9 @@ class Study:
                 "on with it, or choose another --out or, with --storage, another --study."
             )
         return claims
+
+    def _claims(self, name: str) -> Claims:
+        return Claims(self._storage, name, self.search.lower_is_better)
 
     def _delete(self) -> None:
         names = optuna.get_all_study_names(self._storage)
@@ -179,14 +182,14 @@ class Study:
             return []
         chosen = [trials[0]]
         if len(trials) == self.search.trials:
-            for trial in sorted(scored, key=lambda each: each.rank, reverse=True):
+            for trial in sorted(scored, key=lambda each: each.rank(self.search.sign), reverse=True):
                 if all(trial.draws != other.draws for other in chosen):
                     chosen.append(trial)
         return chosen[: 1 + self.search.finalists]
 
     def _final(self, number: int) -> Claims:
         if number not in self._finals:
-            self._finals[number] = Claims(self._storage, self._final_name(number))
+            self._finals[number] = self._claims(self._final_name(number))
         return self._finals[number]
 
     def _final_name(self, number: int) -> str:
