@@ -28,8 +28,8 @@ from tfppo.config import Config
 from tfppo.errors import Error
 from tfppo.tuning import database, study
 from tfppo.tuning.baseline import Baseline
-from tfppo.tuning.distributions import distribution
 from tfppo.tuning.parsing import parse_space
+from tfppo.tuning.sampling import distribution, random_trials
 from tfppo.tuning.worker import POINTS
 from tools.benchmark import matching, peers
 
@@ -97,7 +97,7 @@ def theirs(config: Config, trials: int, jobs: int, folder: Path, python: Path) -
     }
     commands = []
     for seed in range(jobs):
-        sampler = {"seed": seed, "n_startup_trials": study.random_trials(trials)}
+        sampler = {"seed": seed, "n_startup_trials": random_trials(trials)}
         described = json.dumps(plan | {"sampler": sampler})
         commands.append([str(python), "-m", "tools.benchmark.sb3_search", described])
     return timed(commands, trials, folder)

@@ -19,5 +19,5 @@ if __name__ == "__main__":
             if job == CRASH:
                 os.kill(os.getpid(), signal.SIGKILL)
             time.sleep(600 * (job == HANG))
-            outcome = {"ending": "finished", "score": os.getpid()}
-            connection.send_bytes(json.dumps({"outcome": outcome, "spent": job == RETIRE}).encode())
+            outcome = {"ending": "finished", "score": os.getpid(), "spent": job == RETIRE}
+            connection.send_bytes(json.dumps({"outcome": outcome}).encode())

@@ -94,6 +94,15 @@ def test_trials_that_go_wrong_are_recorded_and_the_search_goes_on():
     assert all(worker.tasks for worker in workers)
 
 
+def test_the_sampler_avoids_settings_that_crash():
+    def objective(settings):
+        return Outcome("failed") if settings.get("activation") == "relu" else hill(settings)
+
+    plan = search("activation=tanh,relu", "vf_coef=uniform:0:4", trials=30, prune=False)
+    results = run(plan, InMemoryStorage(), FakeWorker(objective))
+    assert sum(trial.ending == "failed" for trial in results.trials[10:]) <= 5  # Of 20.
+
+
 def test_a_mistake_in_the_users_flags_stops_the_search_and_can_be_corrected():
     storage = InMemoryStorage()
     with pytest.raises(UsageError, match="no such network"):

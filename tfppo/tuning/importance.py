@@ -2,8 +2,8 @@
 
 import optuna
 
-from tfppo.tuning.distributions import distribution
 from tfppo.tuning.results import Results
+from tfppo.tuning.sampling import distribution
 
 #: With fewer trials, the best quarter is one or two of them.
 ENOUGH_TRIALS = 8
@@ -12,15 +12,11 @@ ENOUGH_TRIALS = 8
 def importances(results: Results) -> dict[str, float]:
     """Shares that add up to 1, largest first, by PED-ANOVA (Watanabe et al. 2023).
 
-    It needs only the trials' order, so those that were pruned or diverged count too, as the worst.
+    It needs only the trials' order, so those that were pruned or failed count too, as the worst.
     Empty if there are too few trials.
     """
     space = results.search.space
-    usable = [
-        trial
-        for trial in results.trials
-        if trial.ending in ("finished", "pruned", "diverged") and trial.draws.keys() == space.keys()
-    ]
+    usable = [trial for trial in results.trials if trial.draws.keys() == space.keys()]
     ranks = [trial.rank(results.search.sign) for trial in usable]
     order = sorted(set(ranks))
     if len(usable) < ENOUGH_TRIALS or len(order) < 2:

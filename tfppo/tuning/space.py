@@ -58,7 +58,8 @@ class Choice:
     values: tuple[str, ...]
 
     def __str__(self) -> str:
-        return ",".join(f"[{value}]" if "," in value else value or "none" for value in self.values)
+        lists = [x for x in self.values if "," in x and not x.startswith(("{", "lambda"))]
+        return ",".join(f"[{x}]" if x in lists else x or "none" for x in self.values)
 
     @property
     def extremes(self) -> tuple[Draw, ...]:

@@ -14,25 +14,15 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tfppo.errors import UsageError, brief
 from tfppo.tuning.claims import Claims
-from tfppo.tuning.distributions import distribution, suggest
 from tfppo.tuning.results import Finalist, Results, TrialResult
+from tfppo.tuning.sampling import distribution, draws_for
 from tfppo.tuning.search import PRESET, Search
 from tfppo.tuning.worker import POINTS, Outcome, Point
 
 #: No trial is pruned before this many have finished, or before this point of its curve.
 PRUNING = {"n_startup_trials": 4, "n_warmup_steps": 6}
 _DEFINITION = "tfppo"
-#: The sampler learns from a pruned trial but not from a failed one, and it should avoid diverging.
-_STATES = {
-    "finished": TrialState.COMPLETE,
-    "pruned": TrialState.PRUNED,
-    "diverged": TrialState.PRUNED,
-}
-
-
-def random_trials(trials: int) -> int:
-    """How many of a search's trials end before the sampler stops drawing at random."""
-    return min(10, 1 + trials // 3)
+_STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 
 
 @dataclasses.dataclass
@@ -120,7 +110,9 @@ class Study:
         trials, stored = claims.trials(), claims.study.user_attrs.get(_DEFINITION)
         if stored is None:
             if trials:
-                raise UsageError(f"The study {self._name} is not tfppo's. Choose another --study.")
+                raise UsageError(
+                    f"The study {self._name!r} is not tfppo's. Choose another --study."
+                )
             claims.study.set_user_attr(_DEFINITION, ours)
             return claims
         differing = [name for name in ours if stored.get(name, ours[name]) != ours[name]]
@@ -137,8 +129,8 @@ class Study:
                 for name in differing[:5]
             )
             raise UsageError(
-                f"The study {self._name} is another search: {was}. Give the earlier flags to go "
-                "on with it, or choose another --out or, with --storage, another --study."
+                f"The study {self._name!r} began with other flags: {was}. Give the earlier ones "
+                "to go on with it, or choose another --out or, with --storage, another --study."
             )
         return claims
 
@@ -152,27 +144,23 @@ class Study:
 
     def _trial(self, number: int) -> Run:
         search, claims = self.search, self._trials
-        # A seed per trial, or processes that share the study would draw the same settings.
-        claims.study.sampler = optuna.samplers.TPESampler(
-            seed=search.seed_for("sampler", number),
-            n_startup_trials=random_trials(search.trials),
+        others = claims.trials()
+        draws = others.pop(number).params  # A trial that starts again has them.
+        trial_id = claims.trial_id(number)
+        if draws.keys() != search.space.keys():
+            for name, draw in draws_for(search, number, others).items():
+                form = distribution(search.space[name])
+                if name not in draws:
+                    self._storage.set_trial_param(trial_id, name, form.to_internal_repr(draw), form)
+        trial = optuna.Trial(claims.study, trial_id)
+        return Run(
+            f"trial {number}" + " (preset)" * (number == PRESET),
+            search.changes(number, trial.params),
+            search.seed_for("trial", number),
+            claims,
+            trial,
+            prunable=search.prune and number != PRESET,
         )
-        trial = optuna.Trial(claims.study, claims.trial_id(number))
-        if number == PRESET:
-            self._record_preset(trial)
-            return Run("trial 0 (preset)", {}, search.seed_for("trial", number), claims, trial)
-        draws = {name: suggest(trial, dimension) for name, dimension in search.space.items()}
-        changes, seed = search.changes(number, draws), search.seed_for("trial", number)
-        return Run(f"trial {number}", changes, seed, claims, trial, prunable=search.prune)
-
-    def _record_preset(self, trial: optuna.Trial) -> None:
-        """Tells the sampler those of the preset's values that lie in the space."""
-        for name, dimension in self.search.space.items():
-            draw = dimension.find(self.search.baseline.resolved)
-            if draw is not None and name not in trial.params:
-                form = distribution(dimension)
-                trial_id = self._trials.trial_id(PRESET)
-                self._storage.set_trial_param(trial_id, name, form.to_internal_repr(draw), form)
 
     def _finalists(self) -> list[TrialResult]:
         """The preset, which can run while the last trials do, and after them the best few."""

@@ -37,6 +37,8 @@ class Outcome:
     cause: str = ""
     #: Of an error in the user's own code.
     traceback: str = ""
+    #: Whether the process that ran it is unfit for another run.
+    spent: bool = False
 
 
 class Worker(Protocol):

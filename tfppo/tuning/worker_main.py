@@ -43,7 +43,9 @@ def train(task: Task, report: Callable[[Point], bool]) -> Outcome:
         return Outcome("failed", cause=brief(error, 600), traceback=str(error))
     except Exception as error:
         cause = brief(f"{type(error).__name__}: {error}", 600)
-        return Outcome("failed", cause=cause, traceback=traceback.format_exc())
+        # After an error of TensorFlow's own, a device may be in any state.
+        spent = isinstance(error, MemoryError) or type(error).__module__.startswith("tensorflow")
+        return Outcome("failed", cause=cause, traceback=traceback.format_exc(), spent=spent)
     if not math.isfinite(score):
         fix = "If no episode ended, raise --num_timesteps or set --max_episode_steps."
         return Outcome("failed", cause=f"{task.metric} never had a value. {fix}")
@@ -86,10 +88,9 @@ def serve(connection: Connection) -> None:
         gc.collect()
         size = psutil.Process().memory_info().rss
         first_size = first_size or size
-        # An unknown error may have left a device or a simulator in any state.
-        spent = bool(outcome.traceback) or size > first_size + _GROWTH_BYTES
-        message = {"outcome": dataclasses.asdict(outcome), "spent": spent}
-        connection.send_bytes(json.dumps(message).encode())
+        if size > first_size + _GROWTH_BYTES:
+            outcome = dataclasses.replace(outcome, spent=True)
+        connection.send_bytes(json.dumps({"outcome": dataclasses.asdict(outcome)}).encode())
 
 
 def _show_warning(label: str, message: object, *_: object, **__: object) -> None:

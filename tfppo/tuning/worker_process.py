@@ -98,10 +98,10 @@ class ProcessWorker:
         self._folder.close()
         if "point" in message:
             return Point(**message["point"])
-        self._task = None
-        if message["spent"] or not self._reusable:
+        outcome, self._task = Outcome(**message["outcome"]), None
+        if outcome.spent or not self._reusable:
             self.close()
-        return Outcome(**message["outcome"])
+        return outcome
 
     def _end(self) -> int:
         """Ends the process and returns its status. An idle one first gets time to leave."""
