@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from tfppo.compare import style
 from tfppo.compare.labels import Labels
@@ -102,8 +102,10 @@ def _draw_setting(axes: Axes, results: Results, dimension: Dimension, labels: La
         _scatter(axes, results, trials, list(map(float, draws)))
         if dimension.log and draws:
             axes.set_xscale("log")
-            if dimension.high >= 10 * dimension.low:
-                axes.xaxis.set_minor_formatter(NullFormatter())
+            steps = (1,) if dimension.high > 100 * dimension.low else (1, 3)
+            axes.xaxis.set_major_locator(LogLocator(subs=steps))
+            axes.xaxis.set_major_formatter("{x:g}")  # The usual one writes formulas.
+            axes.xaxis.set_minor_formatter(NullFormatter())
     _label(axes, "", dimension.name, score_name(results.search))
 
 
