@@ -13,7 +13,6 @@ import dataclasses
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 import tempfile
@@ -21,6 +20,7 @@ import time
 from pathlib import Path
 
 import optuna
+import psutil
 
 from tfppo import resources
 from tfppo.cli.command import command
@@ -61,8 +61,7 @@ def timed(commands: list[list[str]], trials: int, folder: Path) -> Timing:
             process = subprocess.Popen(
                 each, cwd=peers.CHECKOUT, env=environment, stdout=writing, stderr=writing
             )
-            processes.callback(process.wait)
-            processes.callback(process.send_signal, signal.SIGINT)
+            processes.callback(end, process)
         os.close(writing)
         for line in output:
             if found := _TRIAL.match(line):
@@ -72,6 +71,14 @@ def timed(commands: list[list[str]], trials: int, folder: Path) -> Timing:
             if len(shares) == trials:
                 return Timing(time.perf_counter() - start, shares)
     raise Error(f"Only {len(shares)} of {trials} trials ended well:\n{''.join(others[-30:])}")
+
+
+def end(process: subprocess.Popen) -> None:
+    """Waits for its workers too, so that they take no time from the next search."""
+    workers = psutil.Process(process.pid).children()
+    process.terminate()
+    process.wait()
+    psutil.wait_procs(workers, timeout=15)
 
 
 def ours(config: Config, trials: int, jobs: int, folder: Path) -> Timing:
