@@ -15,12 +15,12 @@ EXTRAS = {
     "minari": ["minari[hdf5]>=0.5"],
     "minatar": ["MinAtar>=1.0.15"],  # Under the GPL, so it is only ever imported.
     "minigrid": ["minigrid>=3"],
-    "mlflow": ["mlflow-skinny>=3"],
+    "mlflow": ["mlflow-skinny>=3.19", "sqlalchemy", "alembic"],
     "mujoco": ["gymnasium[mujoco]"],
     "multiagent": ["pettingzoo[classic]>=1.28", "mpe2>=1.2"],
     "popgym": ["popgym>=1.0.7"],
     "video": ["gymnasium[classic-control]", "imageio[ffmpeg]"],
-    "wandb": ["wandb"],
+    "wandb": ["wandb>=0.32"],
 }
 EXTRAS["tune"] = [*EXTRAS["compare"], "optuna>=5"]
 EXTRAS["test"] = [

@@ -111,7 +111,7 @@ def test_baselines_defaults():
 @pytest.mark.parametrize("preset", presets.names())
 def test_the_recorded_flags_repeat_a_run(preset, tmp_path):
     user = Config(preset=preset, max_grad_norm=None, nepisodes=3, env_kwargs={"a": "x # --y"})
-    config = presets.resolve(user, "default")
+    config = presets.resolve(user, "default").replace(precision="bfloat16")  # A run settles it.
     (tmp_path / "config.flags").write_text(
         flagfile.render(stored.recorded(config.replace(log_path="run")))
     )

@@ -154,7 +154,7 @@ def test_a_turn_based_game_scores_alike_from_its_export(tmp_path, score):
     agent = tiny("classic/tictactoe-v3", network="gru", chunk_length=4)
     agent.export(tmp_path)
     result = score(tmp_path, "--episodes=10", "--opponent=random")
-    assert result == agent.evaluate(10, opponent="random").summary()
+    assert result == json.loads(json.dumps(agent.evaluate(10, opponent="random").summary()))
 
 
 def test_video_and_play(tmp_path, score):

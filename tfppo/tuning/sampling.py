@@ -19,8 +19,9 @@ def draws_for(search: Search, number: int, others: Iterable[FrozenTrial]) -> dic
     sampler = optuna.samplers.TPESampler(
         seed=search.seed_for("sampler", number), n_startup_trials=random_trials(search.trials)
     )
-    direction = "minimize" if search.lower_is_better else "maximize"
-    evidence = optuna.create_study(direction=direction, sampler=sampler)
+    evidence = optuna.create_study(
+        direction="minimize" if search.lower_is_better else "maximize", sampler=sampler
+    )
     evidence.add_trials(_as_evidence(trial) for trial in others if trial.params)
     return evidence.ask({name: distribution(each) for name, each in search.space.items()}).params
 
