@@ -49,8 +49,9 @@ def test_the_frame_limit_is_a_truncation_with_a_final_observation(vectorizer):
 
 
 def test_the_preset_takes_ales_vector_environment_only_where_it_applies():
-    for settings, expected in [({}, "native"), ({"env_kwargs": {"difficulty": 1}}, "sync")]:
-        with opened("ALE/Pong-v5", **settings) as envs:
+    steady = {"repeat_action_probability": 0.0}
+    for kwargs, expected in [({}, "native"), (steady, "native"), ({"difficulty": 1}, "sync")]:
+        with opened("ALE/Pong-v5", env_kwargs=kwargs) as envs:
             assert envs.config.vectorizer == expected
 
 

@@ -40,6 +40,11 @@ def flat_caller(
     return lambda *tensors: function.inference_fn.call_flat(*tensors, *function.captured_inputs)
 
 
+def adam_moments(adam: keras.Optimizer, variable: tf.Variable) -> tuple[tf.Variable, tf.Variable]:
+    index = adam._get_variable_index(variable)
+    return adam._momentums[index].value, adam._velocities[index].value
+
+
 def sublayers(layer: keras.Layer) -> list[keras.Layer]:
     """The layer and all layers inside it, each after its parent."""
     return layer._flatten_layers()

@@ -89,6 +89,7 @@ class Config:
     nepisodes: int | None = setting(None, _count, "Whole episodes between updates, in place of nsteps.")
     episode_limit: int = setting(100_000, _count, "Where whole episodes are awaited, one of more steps than this is an error.", resumable=True, live=True, bookkeeping=True)
     normalize_observations: bool = setting(False, read.boolean, "Standardise observations by running moments, clipped at 10.", shapes_network=True)
+    normalize_images: bool = setting(False, read.boolean, "Standardise each pixel of a picture likewise, which hides a still background.", shapes_network=True)
     normalize_rewards: bool = setting(False, read.boolean, "Divide rewards by the running deviation of the discounted return, clipped at 10.", shapes_network=True)
 
     # Advantages

@@ -109,7 +109,7 @@ def _fitting(config: Config, user: Config, recipe: EnvRecipe, first: Env) -> Con
     """The resolved settings, less the preset's choices that this environment rules out."""
     config = config.replace(**_present_inputs(config, user, kinds.spaces_of(first)[0][0]))
     config = config.replace(env=recipe.name)
-    plain = not (recipe.wrappers or recipe.kwargs or recipe.time_limit)
+    plain = not (recipe.wrappers or recipe.kwargs.keys() - atari.COMMON_KWARGS or recipe.time_limit)
     plain_atari = plain and atari.is_game(recipe.registered)
     if config.vectorizer == "native" and "vectorizer" not in user.given and not plain_atari:
         config = config.replace(vectorizer="auto")

@@ -19,7 +19,7 @@ class Normalizer(Layer):
     """`(x - shift) * scale` by running moments. Only `absorb` changes them.
 
     `memory` is the weight that old data keeps at each `absorb`. An element that has never varied
-    is centred but not scaled, and those marked in `exempt` are left as they are.
+    is taken to deviate by `unit`, and those marked in `exempt` are left as they are.
     """
 
     def __init__(
@@ -29,17 +29,19 @@ class Normalizer(Layer):
         memory: float = 1.0,
         epsilon: float = 1e-8,
         exempt: np.ndarray | bool = False,
+        unit: float = 1.0,
         name: str | None = None,
     ) -> None:
         super().__init__(name=name)
-        self.memory, self.epsilon, self.exempt = memory, epsilon, exempt
+        self.memory, self.epsilon, self.exempt, self.unit = memory, epsilon, exempt, unit
 
-        def weight(name: str, shape: tuple[int, ...], start: str, dtype: str) -> keras.Variable:
-            return self.add_weight(shape, start, dtype, trainable=False, autocast=False, name=name)
+        def weight(name: str, shape: tuple[int, ...], start: float, dtype: str) -> keras.Variable:
+            fill = keras.initializers.Constant(start)
+            return self.add_weight(shape, fill, dtype, trainable=False, autocast=False, name=name)
 
-        self.sums = weight("sums", (3, *shape), "zeros", "float64")
-        self.shift = weight("shift", shape, "zeros", "float32")
-        self.scale = weight("scale", shape, "ones", "float32")
+        self.sums = weight("sums", (3, *shape), 0.0, "float64")
+        self.shift = weight("shift", shape, 0.0, "float32")
+        self.scale = weight("scale", shape, 1 / unit, "float32")
         self.built = True
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
@@ -50,12 +52,12 @@ class Normalizer(Layer):
 
     @property
     def is_cold(self) -> bool:
-        """Whether it has seen no data, and so leaves its input as it is."""
+        """Whether it has seen no data, and so only divides by `unit`."""
         return not self.sums.numpy()[0].any()
 
     def hold(self) -> None:
-        """Keeps a cold one as it is, as if it had seen endless data of mean 0 and variance 1."""
-        self.sums.assign([np.full(self.shift.shape, x) for x in (1e30, 0.0, 1e30)])
+        """Keeps a cold one as it is, as if it had seen endless data of that deviation around 0."""
+        self.sums.assign([np.full(self.shift.shape, 1e30 * x) for x in (1, 0, self.unit**2)])
 
     def measure(self, x: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
         """What `absorb` takes, for `x` [time, lane, ...] with rows weighted by `weight`."""
@@ -75,4 +77,4 @@ class Normalizer(Layer):
         scale = tf.cast(tf.math.rsqrt(variance + self.epsilon), tf.float32)
         self.sums.assign(sums)
         self.shift.assign(tf.where(self.exempt, 0.0, tf.cast(mean, tf.float32)))
-        self.scale.assign(tf.where(constant | self.exempt, 1.0, scale))
+        self.scale.assign(tf.where(constant | self.exempt, 1 / self.unit, scale))

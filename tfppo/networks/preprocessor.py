@@ -22,9 +22,9 @@ class Preprocessor(Layer):
     """Prepares the input called `name`, `[rows, *space.shape]`.
 
     Discrete and MultiDiscrete become one-hot. Pictures and uint8 arrays are divided by their
-    largest bound; other Boxes are standardised if the settings ask for it, except for the flat
-    indices in `exempt`. Pictures come out as [rows, height, width, channels]. A raw input stays
-    as it is.
+    largest bound. If the settings ask for it, pictures are standardised, and so are other Boxes
+    except for the flat indices in `exempt`. Pictures come out as [rows, height, width, channels].
+    A raw input stays as it is.
     """
 
     def __init__(
@@ -40,6 +40,7 @@ class Preprocessor(Layer):
         self.aliases = (name.partition("_")[2], *paths)
         self.factor = 1.0
         self.normalizer: Normalizer | None = None
+        self.limit: np.ndarray | float = CLIP
         self.one_hot = not self.raw and isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
         stacked = spec.frame_stack > 1
         self.axes = picture_axes(space, stacked, settings.grids_as_images, settings.image_layout)
@@ -49,7 +50,7 @@ class Preprocessor(Layer):
             sizes = [self.prepared_shape[axis] for axis in self.axes]
             self.picture_shape = (*sizes[:2], int(np.prod(sizes[2:])))
         if not self.raw:
-            self._choose_scaling(space, settings.normalize_observations, exempt)
+            self._choose_scaling(space, settings, exempt)
         self.built = True
 
     @property
@@ -68,14 +69,22 @@ class Preprocessor(Layer):
         """Whether those are likely to be tokens, and not a few choices or a machine's bytes."""
         return self.is_large if self.one_hot else self.is_integer and self.space.dtype != np.uint8
 
-    def _choose_scaling(self, space: spaces.Space, normalize: bool, exempt: list[int]) -> None:
+    def _choose_scaling(
+        self, space: spaces.Space, settings: NetworkSettings, exempt: list[int]
+    ) -> None:
         if self.one_hot:
             self.prepared_shape = (sum(map(int, categories(space)[0])),)
         elif isinstance(space, spaces.Box):
             bound = float(np.abs(np.array([space.low, space.high], float)).max(initial=1))
-            if space.dtype == np.uint8 or (is_image(space) and bound <= 2**16):
+            is_bounded = space.dtype == np.uint8 or (is_image(space) and bound <= 2**16)
+            by_pixel = settings.normalize_images and is_image(space)
+            if is_bounded and by_pixel:  # A change of one grey level is at most one deviation.
+                self.normalizer = Normalizer(
+                    space.shape, epsilon=(bound / 255) ** 2, unit=bound, name="normalizer"
+                )
+            elif is_bounded:
                 self.factor = 1 / bound
-            elif normalize:
+            elif settings.normalize_observations or by_pixel:
                 marked = np.isin(np.arange(space.low.size), exempt).reshape(space.shape)
                 self.normalizer = Normalizer(space.shape, exempt=marked, name="normalizer")
                 unlimited = np.finfo(np.float32).max

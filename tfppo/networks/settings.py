@@ -22,6 +22,7 @@ class NetworkSettings:
     initial_log_std: float
     scale_actions: bool
     normalize_observations: bool
+    normalize_images: bool
     normalize_rewards: bool
     image_layout: str
     grids_as_images: bool

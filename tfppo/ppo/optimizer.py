@@ -12,6 +12,7 @@ from tfppo.aliases import Stored, StoredDict
 from tfppo.config.imports import label, load, required_parameters
 from tfppo.errors import UsageError, brief
 from tfppo.networks.policy import Policy
+from tfppo.ppo.adam import Adam
 from tfppo.ppo.hyperparameters import Hyperparameters
 
 #: A Keras optimiser's name, a `module:callable`, a function that makes one, or one to copy.
@@ -164,7 +165,7 @@ class Optimizer:
 def _make(kind: OptimizerLike) -> keras.Optimizer:
     if isinstance(kind, str) and ":" not in kind:
         epsilon = {"epsilon": 1e-5} if kind in ("adam", "adamw") else {}  # As in baselines.
-        return type(keras.optimizers.get(kind))(**epsilon)
+        return (Adam if kind == "adam" else type(keras.optimizers.get(kind)))(**epsilon)
     made = source = load(kind, "optimizer") if isinstance(kind, str) else kind
     if callable(source):
         required = required_parameters(source)

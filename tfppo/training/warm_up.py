@@ -40,7 +40,7 @@ class WarmUp:
         """Collects a little real experience, which is neither logged nor counted."""
         collector, config = self._collector, self._collector.config
         self.protect()
-        if config.normalize_observations or config.normalize_rewards:
+        if config.normalize_observations or config.normalize_images or config.normalize_rewards:
             room = min(buffer.capacity for buffer in collector.buffers.values())
             length = min(room, max(_LENGTH, _STEPS // config.num_env))
             collector.warm_up(length * config.num_env)

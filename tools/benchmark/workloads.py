@@ -31,7 +31,7 @@ _NORMALIZED = _MLP | {"normalize_observations": True, "normalize_rewards": True}
 _LSTM = _MLP | {"network": "lstm", "nlstm": 64}
 _WIDE = _MLP | {"hidden_sizes": [512, 256, 128]}
 _GRID = {"preset": "ppo2", "network": "cnn", "log_interval": 1}
-_ATARI = {"preset": "atari", "network": "cnn", "env_kwargs": {"repeat_action_probability": 0.0}}
+_ATARI = {"preset": "ppo2_atari", "env_kwargs": {"repeat_action_probability": 0.0}}
 
 OWN_NETWORK_TARGET = 3
 WORKLOADS = {

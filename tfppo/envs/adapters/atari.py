@@ -13,6 +13,9 @@ from gymnasium.envs.registration import EnvSpec
 from tfppo.aliases import UserValue
 from tfppo.errors import UsageError
 
+#: The arguments that mean the same to one game and to ALE's vector environment.
+COMMON_KWARGS = frozenset({"repeat_action_probability", "full_action_space"})
+
 
 def is_game(spec: EnvSpec | None) -> bool:
     return spec is not None and str(spec.entry_point).startswith("ale_py")
@@ -39,8 +42,8 @@ def make_vector(
         metadata = {}  # noqa: RUF012  # ALE would write to the one that all vector envs share.
 
     _quieten()
-    of_the_id = ("game", "repeat_action_probability", "full_action_space")
-    settings = {key: spec.kwargs[key] for key in of_the_id if key in spec.kwargs} | dict(kwargs)
+    of_the_id = {"game", *COMMON_KWARGS} & spec.kwargs.keys()
+    settings = {key: spec.kwargs[key] for key in of_the_id} | dict(kwargs)
     try:
         return Games(
             num_envs=num_env,
