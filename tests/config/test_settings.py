@@ -109,6 +109,14 @@ def test_baselines_defaults():
 
 
 @pytest.mark.parametrize("preset", presets.names())
+def test_a_preset_sets_nothing_for_a_part_that_the_user_may_leave_out(preset):
+    config = presets.resolve(Config(preset=preset), "default")
+    checks.require_purpose(config)
+    with pytest.raises(UsageError, match="pool_interval"):
+        checks.require_purpose(config.replace(pool_interval=7))
+
+
+@pytest.mark.parametrize("preset", presets.names())
 def test_the_recorded_flags_repeat_a_run(preset, tmp_path):
     user = Config(preset=preset, max_grad_norm=None, nepisodes=3, env_kwargs={"a": "x # --y"})
     config = presets.resolve(user, "default").replace(precision="bfloat16")  # A run settles it.

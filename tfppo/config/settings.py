@@ -178,7 +178,7 @@ class Config:
     reference_path: str | None = setting(None, read.path, "The run or checkpoint that kl_coef keeps the policy near. Checkpoints keep a copy of it.")
     opponent: Opponent | None = setting(None, _opponent, "Who takes the other seats of a game: random, pool (past versions), a saved policy or module:callable.", resumable=True, names_code=True)
     pool_size: int = setting(10, _count, "Most past versions in the pool.", limit=1024)
-    pool_interval: int = setting(5, _count, "Updates between new versions in the pool.")
+    pool_interval: int = setting(2, _count, "Updates between new versions in the pool.")
 
     # Logs, checkpoints and evaluation
     log_path: str | None = setting(None, read.path, "The run directory. tfppo-train falls back on OPENAI_LOGDIR, then on a new one under runs/.", resumable=True, local=True, per_launch=True, bookkeeping=True)
