@@ -22,6 +22,11 @@ _SETTINGS = (
     WORKLOADS["pong"].settings | _SHAPE | {"hidden_sizes": [4096, 4096], "activation": "relu"}
 )
 _ENV, _GIGABYTES = WORKLOADS["pong"].env, 4
+_BFLOAT16_NETWORKS = {
+    "512, 256, 128": ("wide", {}),
+    "1024, 1024, 1024": ("wide", {"hidden_sizes": [1024] * 3}),
+    "Nature CNN": ("pong", {}),
+}
 
 
 def study(bench: Bench) -> Iterator[tuple[str, Row]]:
@@ -50,8 +55,8 @@ def study(bench: Bench) -> Iterator[tuple[str, Row]]:
 
 def bfloat16(bench: Bench) -> Iterator[tuple[str, Row]]:
     """The update alone. The target holds only where the processor has the instructions."""
-    for name in ("wide", "pong"):
-        env, settings = WORKLOADS[name].env, WORKLOADS[name].settings
+    for name, (workload, changes) in _BFLOAT16_NETWORKS.items():
+        env, settings = WORKLOADS[workload].env, WORKLOADS[workload].settings | changes
         full, half = bench.interleave(
             *(
                 functools.partial(
@@ -66,7 +71,7 @@ def bfloat16(bench: Bench) -> Iterator[tuple[str, Row]]:
             )
         )
         row = {
-            "Workload": name,
+            "Network": name,
             "Has the instructions": "no" if lacks_bfloat16() else "yes",
             "float32, rows per second": f"{median(full):,.0f}",
             "Ratio": at_least(median(half) / median(full), None if lacks_bfloat16() else 1.4),
