@@ -148,3 +148,13 @@ def test_local_workers_outlast_a_signal_a_death_and_a_change_of_number(tmp_path)
     assert column(run, "misc/total_timesteps") == expected
     logged = sum(len(rows(path)) for path in run.glob("[01].[01].monitor.csv"))
     assert logged == column(run, "misc/episodes")[-1]
+
+
+def test_tensorflow_is_set_up_before_a_users_module_can_import_it(tmp_path, monkeypatch):
+    (tmp_path / "early.py").write_text(
+        "import os\nraise SystemExit(os.environ.get('TF_FORCE_GPU_ALLOW_GROWTH'))"
+    )
+    monkeypatch.delenv("TF_FORCE_GPU_ALLOW_GROWTH", raising=False)
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(SystemExit, match="true"):
+        main(["--env=early:make"])

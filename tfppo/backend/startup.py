@@ -18,6 +18,17 @@ _STDERR = RLock()
 _NEEDLESS = ("matplotlib", "scipy.signal")
 
 
+def set_variables() -> None:
+    """Sets what TensorFlow reads as it is imported, whether by us or by a user's module."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    # Otherwise a process takes nearly all of a GPU's memory, whatever it needs.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if platform.machine() in ("x86_64", "AMD64"):
+        # oneDNN speeds up convolutions, which run outside XLA. It does not touch what XLA runs.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
 def import_tensorflow(lean: bool = False) -> None:
     """Imports TensorFlow without its start-up notices, unless TF_CPP_MIN_LOG_LEVEL wants them.
 
@@ -25,13 +36,8 @@ def import_tensorflow(lean: bool = False) -> None:
     """
     if "tensorflow" in sys.modules:
         return
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    # Otherwise a process takes nearly all of a GPU's memory, whatever it needs.
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    if platform.machine() in ("x86_64", "AMD64"):
-        # oneDNN speeds up convolutions, which run outside XLA. It does not touch what XLA runs.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
+    set_variables()
+    quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
     hidden = [name for name in _NEEDLESS if lean and name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:

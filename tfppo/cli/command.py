@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 from absl import flags
 
+from tfppo.backend import startup
 from tfppo.config.other_names import nearest_setting
 from tfppo.errors import Error, UsageError, brief
 
@@ -20,6 +21,7 @@ def command(run: Callable[[list[str]], int | None]) -> Callable[..., int]:
 
     @functools.wraps(run)
     def main(arguments: Sequence[str] | None = None) -> int:
+        startup.set_variables()
         warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):  # A terminal may lack some of our characters.
