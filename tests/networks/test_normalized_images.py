@@ -14,8 +14,9 @@ from tfppo.envs.spec import Spec
 TWO = spaces.Discrete(2)
 
 
-def preprocessor(space):
-    policy = tfppo.Policy(Spec(space, TWO), tfppo.Config(seed=0, normalize_images=True))
+def preprocessor(space, **settings):
+    config = tfppo.Config(seed=0, normalize_images=True, **settings)
+    policy = tfppo.Policy(Spec(space, TWO), config)
     return policy.experts[0].preprocessors["observation"]
 
 
@@ -36,6 +37,13 @@ def test_the_background_vanishes_and_what_is_rare_stands_out():
 
 def test_bytes_that_are_no_picture_are_only_scaled():
     assert preprocessor(box(128, low=0, high=255, dtype=np.uint8)).normalizer is None
+
+
+@pytest.mark.parametrize(("high", "dtype"), [(255, np.uint8), (1, np.float32)])
+def test_a_small_board_is_standardised_when_a_cnn_reads_it(high, dtype):
+    board = box(7, 7, 3, low=0, high=high, dtype=dtype)
+    assert preprocessor(board, network="cnn").normalizer is not None
+    assert preprocessor(board, network="mlp").normalizer is None
 
 
 def test_a_run_fits_them_first_and_its_export_has_them(tmp_path):

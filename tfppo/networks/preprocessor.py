@@ -77,7 +77,7 @@ class Preprocessor(Layer):
         elif isinstance(space, spaces.Box):
             bound = float(np.abs(np.array([space.low, space.high], float)).max(initial=1))
             is_bounded = space.dtype == np.uint8 or (is_image(space) and bound <= 2**16)
-            by_pixel = settings.normalize_images and is_image(space)
+            by_pixel = settings.normalize_images and self.axes is not None
             if is_bounded and by_pixel:  # A change of one grey level is at most one deviation.
                 self.normalizer = Normalizer(
                     space.shape, epsilon=(bound / 255) ** 2, unit=bound, name="normalizer"
