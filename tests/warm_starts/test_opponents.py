@@ -73,7 +73,8 @@ def test_a_pool_is_bounded_resumes_exactly_and_can_be_played(settings, tmp_path,
 )
 def test_a_past_version_keeps_its_weights(settings):
     agent = tfppo.PPO(GAME, tiny(policy_gain=5, **settings))
-    pool, inputs = Pool(agent.policies, agent.config), agent.policy.examples(11)
+    pool = Pool(agent.policies, agent.config.replace(pool_interval=5))
+    inputs = agent.policy.examples(11)
     before = agent.act(inputs["observation"], action_mask=inputs[MASK])[0]
     head = agent.policy.experts[0].policy_head.linear
     head.kernel.assign(-head.kernel)
@@ -84,7 +85,8 @@ def test_a_past_version_keeps_its_weights(settings):
 
 def test_the_pool_prefers_and_keeps_whom_the_learner_loses_to():
     agent = tfppo.PPO(GAME, tiny())
-    pool, rng = Pool(agent.policies, agent.config.replace(pool_size=3)), np.random.default_rng(0)
+    pool = Pool(agent.policies, agent.config.replace(pool_size=3, pool_interval=5))
+    rng = np.random.default_rng(0)
     pool.draw(rng)
     assert pool.record([(0, 1.0)], updates=5)["elo"] == 1201
     pool.record([], updates=10)
