@@ -7,6 +7,8 @@ import sys
 import pytest
 from hypothesis import settings
 
+from tests import hurry
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -39,6 +41,7 @@ def pytest_collection_finish(session):
     if "tensorflow" in sys.modules and not session.config.getoption("all_cases"):
         optimizer = sys.modules["tensorflow"].config.optimizer
         optimizer.set_experimental_options({"disable_meta_optimizer": True})
+        hurry.run_eager_ops_directly()
     gc.freeze()
 
 

@@ -95,7 +95,9 @@ def test_any_legal_path_works(capsys):
 @pytest.mark.parametrize("ending", ["hang-up", "closed pipe"])
 def test_a_hang_up_or_a_closed_pipe_gets_a_checkpoint(ending, tmp_path):
     flags = "--num_timesteps=1e9", "--log_format=stdout,csv", "--log_interval=1"
+    usual = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup, a child would ignore it.
     process = start("tfppo.cli.train", *CARTPOLE, *flags, f"--log_path={tmp_path}")
+    signal.signal(signal.SIGHUP, usual)
     wait_for(process, (tmp_path / "progress.csv").exists)
     if ending == "hang-up":
         process.send_signal(signal.SIGHUP)

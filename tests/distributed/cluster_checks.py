@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tfppo
+from tests import hurry
 from tests.backend.compiling import compilations
 from tests.parts import own
 from tests.training.playground import STEPS, Tasks, Walk, bare, column, rows, tiny, weights
@@ -220,6 +221,7 @@ def death_within_an_update():
         agent.learn(1)
 
 
+hurry.run_eager_ops_directly()
 export.export_next = lambda *_: None
 os.environ["XDG_CACHE_HOME"] = str(FOLDER / "cache")
 for name in sys.argv[2:]:

@@ -54,7 +54,7 @@ def test_the_compiled_gradient_is_the_eager_one(size):
 
 
 def test_whatever_padding_holds_changes_nothing():
-    collector, learner = parts(nepisodes=5, network="lstm", chunk_length=4)
+    collector, learner = parts(nepisodes=5, network="lstm", chunk_length=4, max_episode_steps=7)
     expected, buffer = learner.gradient(), collector.buffer
     padding = ~buffer.valid()
     for key in buffer:

@@ -20,7 +20,6 @@ from tests.training.playground import (
     column,
     files,
     rows,
-    tiny,
     weights,
 )
 from tfppo.checkpoint import store
@@ -196,17 +195,17 @@ def test_two_agents_cannot_write_one_run(tmp_path):
 def test_a_signal_drops_the_rollout_and_checkpoints(tmp_path, number, ending, step, updates):
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     steps = iter([step, -1])  # Only the first copy sends it. The first 12 steps are the warm-up.
-    run = tmp_path / "run"
+    run, base = tmp_path / "run", functools.partial(bare, normalize_observations=True)
     try:
         with pytest.raises(ending):
             send = functools.partial(signal.raise_signal, number)
-            train(run, 3, lambda: Interfering(next(steps), send), base=tiny)
+            train(run, 3, lambda: Interfering(next(steps), send), base=base)
     finally:
         signal.signal(signal.SIGINT, usual)
     assert store.read(run).updates == updates
     assert not finished(run)
-    train(run, 3, lambda: Walk(), base=tiny, resume=True, keep_checkpoints=1)
-    train(tmp_path / "whole", 3, base=tiny)
+    train(run, 3, lambda: Walk(), base=base, resume=True, keep_checkpoints=1)
+    train(tmp_path / "whole", 3, base=base)
     assert differences(tmp_path / "whole", run) == []
 
 

@@ -34,7 +34,8 @@ def test_the_penalty_is_the_kl_to_a_teacher_with_memory_and_needs_no_path_to_res
 @pytest.mark.quick("True")
 def test_without_a_path_it_pulls_back_to_where_ppo_started(eager, tmp_path):
     config = tiny(kl_coef=1.0, lr=0, noptepochs=4, eager=eager, num_timesteps=10 * STEPS)
-    agent = tfppo.PPO(Walk, config.replace(normalize_observations=False)).learn(STEPS)
+    config = config.replace(normalize_observations=False, recompute_advantages=False)
+    agent = tfppo.PPO(Walk, config).learn(STEPS)
     assert agent.history[0]["loss/reference_kl"] == pytest.approx(0, abs=1e-6)
     drift(agent.policy, 0.5)
     agent.save(tmp_path / "saved")
