@@ -93,7 +93,8 @@ def test_the_buffer_has_the_probabilities_and_values_of_acting_step_by_step():
 def test_it_trains_in_segments_resumes_and_exports(eager, tmp_path):
     env = functools.partial(tasks.Noise, tasks.box(2), tasks.spaces.Discrete(3), "info")
     settings = SMALL | {"value_network": "shared", "recompute_advantages": False, "num_layers": 0}
-    agent = tasks.tiny(env, **settings, eager=eager, microbatch_size=3, num_timesteps=32).learn(16)
+    settings |= {"nsteps": 5, "microbatch_size": 3, "num_timesteps": 20}
+    agent = tasks.tiny(env, **settings, eager=eager).learn(10)
     assert agent.history[0]["loss/approxkl"] < 1e-10
     agent.save(tmp_path / "saved")
     assert_same_agents(tfppo.PPO.load(tmp_path / "saved", env).learn(), agent.learn())
