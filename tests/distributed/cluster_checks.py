@@ -11,6 +11,7 @@ import tensorflow as tf
 import tfppo
 from tests import hurry
 from tests.backend.compiling import compilations
+from tests.large.test_layers import TOKENS, embedding, seeing
 from tests.parts import own
 from tests.training.playground import STEPS, Tasks, Walk, bare, column, rows, tiny, weights
 from tfppo.distributed.topology import Topology
@@ -34,12 +35,12 @@ def large_values():
     np.testing.assert_equal(gathered, expected)
 
 
-def gradient():
+def gradient(env="CartPole-v1", settings=SHORT, policy=None):
     """Adam's first moment after one step is a tenth of the gradient that the update applied."""
     weight = (1.0, 3.0, 0.5)[RANK]
-    config = tiny(**SHORT, nminibatches=1, rank_weight=weight, microbatch_size=7 + RANK)
+    config = tiny(**settings, nminibatches=1, rank_weight=weight, microbatch_size=7 + RANK)
     config = config.replace(lr=0, ent_coef=0.1, max_grad_norm=0.1)
-    agent = tfppo.PPO("CartPole-v1", config.replace(normalize_observations=False))
+    agent = tfppo.PPO(env, config.replace(normalize_observations=False), policy=policy)
     agent.collector.collect(num_episodes=2 + RANK)
     buffer, variables = agent.buffer, agent.policy.trainable_variables
     noise = np.random.default_rng(RANK).normal(0, 0.3, buffer["log_prob"].shape)
@@ -60,7 +61,8 @@ def gradient():
         surrogate = tf.minimum(ratio * advantage, tf.clip_by_value(ratio, 0.8, 1.2) * advantage)
         entropy = -tf.reduce_sum(tf.exp(log_p) * log_p, axis=1)
         loss = tf.reduce_sum(w * (0.25 * (outputs.value - target) ** 2 - surrogate - 0.1 * entropy))
-    expected = np.concatenate([np.ravel(g) for g in tape.gradient(loss, variables)])
+    dense = map(tf.convert_to_tensor, tape.gradient(loss, variables))
+    expected = np.concatenate([np.ravel(each) for each in dense])
     norm = np.linalg.norm(expected)
 
     statistics = agent.learner.update()
@@ -71,6 +73,11 @@ def gradient():
     assert np.linalg.norm(applied - expected * 0.1 / norm) < 1e-5 * 0.1
     assert statistics["loss/grad_norm"] == pytest.approx(norm, rel=1e-5)
     assert statistics["loss/policy_loss"] == pytest.approx(-w @ surrogate.numpy(), abs=1e-6)
+
+
+def sparse_gradient():
+    """Each worker looks up other rows of an embedding."""
+    gradient(seeing(TOKENS), {"nepisodes": 2, "max_episode_steps": 18}, embedding)
 
 
 def normalisers():

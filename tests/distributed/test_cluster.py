@@ -14,7 +14,7 @@ from tfppo.errors import ClusterError
     ("size", "checks"),
     [
         (2, "gradient normalisers refusals drift stopping own_parts separate_disks failure"),
-        (2, "large_values compiled_with_unequal_rows death_within_an_update"),
+        (2, "large_values sparse_gradient compiled_with_unequal_rows death_within_an_update"),
         (3, "large_values gradient idle_worker variants"),
     ],
     ids=["pair", "compiled", "three"],
