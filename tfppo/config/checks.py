@@ -13,8 +13,9 @@ def require_within_limits(config: Config) -> None:
             continue
         if max(value if isinstance(value, tuple) else [value]) > about.limit:
             raise UsageError(f"--{name} is beyond its limit of {about.limit:,}. Lower it.")
-    if len(config.hidden_sizes or ()) > (most := SETTINGS["num_layers"].limit or 0):
-        raise UsageError(f"--hidden_sizes has more layers than the limit of {most:,}.")
+    for name in ("hidden_sizes", "critic_sizes"):
+        if len(getattr(config, name) or ()) > (most := SETTINGS["num_layers"].limit or 0):
+            raise UsageError(f"--{name} has more layers than the limit of {most:,}.")
 
 
 def require_one_per_expert(config: Config) -> None:
@@ -60,9 +61,12 @@ def fitted(config: Config, user: Config, agents: int) -> Config:
             f"{config.memory_cell} is not used. Choose --network=mlp or cnn to use it.",
             stacklevel=2,
         )
-    if config.critic_inputs or config.critic_network:
+    if config.critic_sizes and config.critic_network:
+        raise UsageError("--critic_sizes is for the built-in critic. Drop it, or your own critic.")
+    for name in ("critic_inputs", "critic_network", "critic_sizes"):
+        if not getattr(config, name):
+            continue
         if user.given.get("value_network") == "shared":
-            name = "critic_inputs" if config.critic_inputs else "critic_network"
             raise UsageError(f"--{name} needs a separate critic. Drop --value_network=shared.")
         config = config.replace(value_network="copy")
     if config.chunk_length and not config.cell and "chunk_length" in user.given:

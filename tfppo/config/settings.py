@@ -91,6 +91,7 @@ class Config:
     normalize_observations: bool = setting(False, read.boolean, "Standardise observations by running moments, clipped at 10.", shapes_network=True)
     normalize_images: bool = setting(False, read.boolean, "Standardise each pixel of a picture likewise, which hides a still background.", shapes_network=True)
     normalize_rewards: bool = setting(False, read.boolean, "Divide rewards by the running deviation of the discounted return, clipped at 10.", shapes_network=True)
+    novelty_bonus: float = setting(0.0, read.number(0), "For sparse rewards and discrete observations: pays a step up to this much for reaching what its rollout seldom saw.")
 
     # Advantages
     advantage: str = setting("gae", read.choice("gae", "returns", "nstep", "vtrace", imported=True), "Estimator: gae, returns, nstep, vtrace or module:callable.", names_code=True)
@@ -128,7 +129,9 @@ class Config:
     num_hidden: int = setting(64, _count, "Width of each hidden layer.", shapes_network=True, limit=2**16)
     hidden_sizes: tuple[int, ...] | None = setting(None, read.widths, "Layer widths such as 400,300, in place of num_layers and num_hidden.", shapes_network=True, limit=2**16)
     activation: str = setting("tanh", read.choice(*ACTIVATIONS), f"Of the MLP: {', '.join(ACTIVATIONS)}.", shapes_network=True)
+    layer_norm: bool = setting(False, read.boolean, "Normalise each layer of the MLP before its activation.", shapes_network=True)
     value_network: str = setting("shared", read.choice("shared", "copy"), "shared: the critic reads the actor's trunk. copy: it has its own.", shapes_network=True)
+    critic_sizes: tuple[int, ...] | None = setting(None, read.widths, "Gives the critic a built-in network of its own, whose MLP has these widths.", shapes_network=True, limit=2**16)
     critic_network: str | None = setting(None, read.choice(imported=True), "A module:callable that makes a separate critic's network.", shapes_network=True, names_code=True)
     distribution: str = setting("gaussian", read.choice("gaussian", "beta", "tanh", imported=True), "Of Box actions: gaussian, beta, tanh or module:callable.", shapes_network=True, names_code=True)
     hidden_gain: float = setting(2**0.5, _positive, "Gain of the hidden layers' orthogonal initialiser.")
@@ -140,6 +143,7 @@ class Config:
     grids_as_images: bool = setting(False, read.boolean, "Hand small grids to your own network as pictures, channels last. The built-in CNNs always take them so.", earlier=_took_grids_as_images, shapes_network=True)
     impala_width: float = setting(1.0, _positive, "Multiplies the filters of network=impala, which are 16, 32 and 32.", shapes_network=True, limit=64)
     embedding_size: int | None = setting(32, _count, "Width of the built-in network's embedding of large Discrete and MultiDiscrete inputs. Empty keeps them one-hot.", optional=True, earlier=lambda _: None, shapes_network=True, limit=2**14)
+    one_hot_size: int | None = setting(None, _count, "The built-in network reads each number of a raw integer grid as one of so many categories. Larger numbers share the last.", shapes_network=True, limit=256)
     integer_inputs: bool = setting(True, read.boolean, "Hand token ids and large categories to your own network as integers.", earlier=lambda _: False, shapes_network=True)
     exact_layers: bool = setting(True, read.boolean, "In your own network, dropout follows a seed per row and batch normalisation its stored moments, so that microbatches stay exact.", earlier=lambda _: False)
     precision: str | None = setting(None, read.choice("float32", "bfloat16"), "What the networks compute in when they learn: float32 or bfloat16. Unset follows Keras' global policy.", earlier=lambda _: "float32", resumable=True)

@@ -66,9 +66,8 @@ class NetworkBuilder:
         self._cells, self._has_memory = copies(memory), memory is not None
         self._own_critic, self._actor_is_own = critic is not None, network is not None
         self._same_inputs = spec.critic_inputs.keys() == spec.actor_inputs.keys()
-        self.separate_critic = (
-            config.value_network == "copy" or self._own_critic or not self._same_inputs
-        )
+        differs = self._own_critic or bool(settings.critic_sizes) or not self._same_inputs
+        self.separate_critic = differs or config.value_network == "copy"
         self._require_room(has_mlp=network is None and not config.convolves)
 
     def expert(self, index: int) -> ActorCritic:
@@ -83,16 +82,18 @@ class NetworkBuilder:
 
     def _encoder(self, inputs: dict[str, Preprocessor], role: str) -> keras.Layer:
         """A critic with no network of its own copies the actor's, if it reads the same inputs."""
-        convolve = self._convolves
+        convolve, settings = self._convolves, self._settings
         if role == "critic" and self._own_critic:
             if isinstance(network := next(self._networks["critic"]), keras.Layer):
                 private.reseed_initializers(network)
-        elif role == "critic" and not self._same_inputs:
+        elif role == "critic" and (settings.critic_sizes or not self._same_inputs):
             network, convolve = None, convolve or self._actor_is_own
+            sizes = settings.critic_sizes or settings.hidden_sizes
+            settings = dataclasses.replace(settings, hidden_sizes=sizes)
         else:
             network = next(self._networks["actor"])
         if network is None:
-            return Encoder(inputs, self._settings, convolve)
+            return Encoder(inputs, settings, convolve)
         if self._settings.integer_inputs:
             return connect(inputs, network)
         return UserNetwork(inputs, network, make_network(network, inputs), ())
@@ -114,12 +115,18 @@ class NetworkBuilder:
             weights += int(97_000 * settings.impala_width**2)
         if self._has_memory:
             weights += 3 * settings.memory_layers * settings.nlstm**2
-        weights *= settings.num_experts * (2 if self.separate_critic else 1)
+        if settings.critic_sizes:
+            weights += sum(
+                a * b for a, b in itertools.pairwise([widths[0], *settings.critic_sizes])
+            )
+        elif self.separate_critic:
+            weights *= 2
+        weights *= settings.num_experts
         weights += widths[-1] * (spec.actions.heads * spec.actions.width + spec.actions.size)
         require_memory(
             "The model",
             _BYTES_PER_WEIGHT * weights,
             f"{weights:,} weights, with their gradients and the optimiser's state",
-            "Lower --num_hidden, --hidden_sizes, --impala_width, --nlstm or --num_experts, or "
-            "shrink the spaces.",
+            "Lower --num_hidden, --hidden_sizes, --critic_sizes, --impala_width, --nlstm or "
+            "--num_experts, or shrink the spaces.",
         )

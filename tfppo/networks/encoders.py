@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfppo.envs.spaces import categories, vocabulary
 from tfppo.networks.convolutions import make_cnn
-from tfppo.networks.layer import Layer, dense, flatten
+from tfppo.networks.layer import Dense, Layer, NormalizedDense, dense, flatten
 from tfppo.networks.preprocessor import Preprocessor
 from tfppo.networks.settings import NetworkSettings
 
@@ -39,9 +39,12 @@ class Encoder(Layer):
         self._raw_pictures = {
             key: inputs[key].channels_last for key in self.cnns if inputs[key].raw
         }
+        grids = (key for key, each in inputs.items() if each.is_raw_grid)
+        self._categories = dict.fromkeys(grids, settings.one_hot_size)
         lone_picture = len(inputs) == len(self.cnns) == 1 and not settings.hidden_sizes
         widths = () if lone_picture else settings.widths
-        self.hidden = [dense(width, settings.hidden_gain, settings.activation) for width in widths]
+        kind = NormalizedDense if settings.layer_norm else Dense
+        self.hidden = [dense(n, settings.hidden_gain, settings.activation, kind) for n in widths]
 
     def call(self, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         parts = [tf.cast(self._encode(key, inputs[key]), tf.float32) for key in self.keys]
@@ -56,6 +59,8 @@ class Encoder(Layer):
         x = tf.cast(x, tf.float32)
         if key in self._raw_pictures:
             x = self._raw_pictures[key](x)
+        if size := self._categories.get(key):
+            x = _one_hot(x, size)
         return _in_slices(self.cnns[key], x) if key in self.cnns else flatten(x)
 
 
@@ -75,6 +80,12 @@ class Embedding(Layer):
         # An agent that is not there has zeros, which may lie outside its space.
         rows = tf.maximum(tf.minimum(tf.cast(rows, tf.int32), self.table.shape[0] - 1), 0)
         return flatten(tf.gather(self.table.value, rows))
+
+
+def _one_hot(x: tf.Tensor, size: int) -> tf.Tensor:
+    """With the categories of each number side by side, along the last axis."""
+    hot = tf.clip_by_value(x, 0, size - 1)[..., None] == np.arange(size, dtype=np.float32)
+    return tf.reshape(tf.cast(hot, tf.float32), (-1, *x.shape[1:-1], x.shape[-1] * size))
 
 
 def _in_slices(cnn: keras.Sequential, x: tf.Tensor) -> tf.Tensor:

@@ -33,9 +33,25 @@ class Dense(keras.layers.Dense):
         return self.activation(keras.ops.add(matmul(x, self.kernel.value), self.bias))
 
 
-def dense(units: int, gain: float, activation: str | None = None) -> keras.Layer:
+class NormalizedDense(Dense):
+    """With layer normalisation (Ba et al. 2016) before the activation, and no gain after that.
+
+    Centred weights give centred outputs, and are cheaper to centre than every row is.
+    """
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        kernel, bias = (
+            w.value - tf.reduce_mean(w.value, -1, True) for w in (self.kernel, self.bias)
+        )
+        x = matmul(x, kernel) + bias
+        return self.activation(x * tf.math.rsqrt(tf.reduce_mean(x * x, -1, True) + 1e-5))
+
+
+def dense(
+    units: int, gain: float, activation: str | None = None, kind: type[Dense] = Dense
+) -> keras.Layer:
     initializer = keras.initializers.Orthogonal(gain)
-    return Dense(units, activation, kernel_initializer=initializer, dtype="float32")
+    return kind(units, activation, kernel_initializer=initializer, dtype="float32")
 
 
 def flatten(x: tf.Tensor) -> tf.Tensor:

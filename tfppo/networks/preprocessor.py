@@ -65,6 +65,11 @@ class Preprocessor(Layer):
         return self.one_hot or (is_box and stored_dtype(self.space).kind in "iu")
 
     @property
+    def is_raw_grid(self) -> bool:
+        """Whether it passes on a grid of whole numbers as they are."""
+        return self.raw and len(self.prepared_shape) > 1 and stored_dtype(self.space).kind in "iu"
+
+    @property
     def is_ids(self) -> bool:
         """Whether those are likely to be tokens, and not a few choices or a machine's bytes."""
         return self.is_large if self.one_hot else self.is_integer and self.space.dtype != np.uint8

@@ -11,7 +11,9 @@ class NetworkSettings:
     num_layers: int
     num_hidden: int
     hidden_sizes: tuple[int, ...] | None
+    critic_sizes: tuple[int, ...] | None
     activation: str
+    layer_norm: bool
     hidden_gain: float
     policy_gain: float
     value_gain: float
@@ -33,6 +35,7 @@ class NetworkSettings:
     memory_heads: int
     impala_width: float
     embedding_size: int | None
+    one_hot_size: int | None
     integer_inputs: bool
     exact_layers: bool
     precision: str | None

@@ -19,6 +19,7 @@ from tfppo.rollouts.batches import BatchSettings, ceil_div
 from tfppo.rollouts.buffer import Buffer
 from tfppo.rollouts.estimator import Estimator, EstimatorSettings
 from tfppo.rollouts.layout import decision_layout, make_buffers
+from tfppo.rollouts.novelty import add_novelty
 from tfppo.rollouts.value_pass import ValuePass
 from tfppo.rollouts.writer import RolloutWriter, WriterSettings
 
@@ -67,7 +68,9 @@ class Collector:
                 model, *buffers, estimator, config.gamma, config.select(BatchSettings), execution
             )
         #: Called after each collection, to write further keys, and the loss terms that read those.
-        self.annotators: list[Callable[[], None]] = []
+        self.annotators: list[Callable[[], None]] = (
+            [self._add_novelty] if config.novelty_bonus else []
+        )
         self.loss_terms: dict[str, list[Callable[..., Mapping[str, tf.Tensor]]]]
         self.loss_terms = {name: [] for name in self.writers}
         #: The environment steps and the finished episodes of the latest collection.
@@ -179,6 +182,10 @@ class Collector:
             carried = np.isin(range(writer.buffer.lanes), writer.carried.get("lanes", ()))
             self.value_passes[name].complete(carried)
             writer.carry()
+
+    def _add_novelty(self) -> None:
+        for name, buffer in self.buffers.items():
+            add_novelty(buffer, self.envs.specs[name].actor_inputs, self.config.novelty_bonus)
 
     def _step(self, running: np.ndarray | None) -> list[Episode]:
         if self.interrupt:

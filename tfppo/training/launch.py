@@ -114,7 +114,7 @@ def start_tensorflow(config: Config, insists: bool) -> int | None:
 
     If the run `insists` on the config's threads, it warns when it cannot have them.
     """
-    width = max(config.hidden_sizes or (config.num_hidden,))
+    width = max(*config.hidden_sizes or [config.num_hidden], *config.critic_sizes or [0])
     dense = config.network in ("mlp", "lstm", "gru") and config.cell != "transformer"
     small = dense and config.rows_per_pass * width**2 < _SMALL_PRODUCT
     default = 1 if small else max(1, resources.cores() // config.num_workers)

@@ -1,0 +1,39 @@
+"""A bonus for rare observations, which leads a policy to rewards that chance seldom finds."""
+
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from tfppo.rollouts.batches import ceil_div
+from tfppo.rollouts.buffer import Buffer
+
+#: The most rows that are on the host at once.
+_PIECE = 1024
+
+
+def add_novelty(buffer: Buffer, inputs: Iterable[str], weight: float) -> None:
+    """Pays a step `weight` / √n, where the rollout saw n times what the step led to, less the mean.
+
+    Without that subtraction, a policy would learn to put off the end of its episodes. The counts
+    start afresh in each rollout, so there is no state to save.
+    """
+    valid, last = buffer["valid"].numpy(), buffer["last"].numpy()
+    if not valid.any():
+        return
+    digests = _digests(buffer, np.flatnonzero(valid), [f"observation/{name}" for name in inputs])
+    _, which, counts = np.unique(digests, return_inverse=True, return_counts=True)
+    rarity = np.zeros(valid.shape, np.float32)
+    rarity[valid] = counts[which] ** -0.5
+    bonus = (np.roll(rarity, -1, axis=0) - rarity[valid].mean()) * (valid & ~last)
+    buffer.assign("reward", buffer["reward"] + weight * bonus)
+
+
+def _digests(buffer: Buffer, rows: np.ndarray, keys: list[str]) -> list[int]:
+    digests: list[int] = []
+    for some in np.array_split(rows, ceil_div(len(rows), _PIECE)):
+        parts = [
+            x.numpy().reshape(len(some), -1).view("u1") for x in buffer.take(some, keys).values()
+        ]
+        digests += map(zlib.crc32, np.concatenate(parts, axis=1))
+    return digests
