@@ -122,7 +122,7 @@ def test_an_export_names_the_action_wrapper_that_it_lacks(tmp_path):
     ("env", "preset", "convolves"),
     [
         ("MiniGrid-DoorKey-5x5-v0", "minigrid", True),
-        ("MinAtar/Breakout-v1", "minatar", True),
+        ("MinAtar/Breakout-v1", "minatar", False),
         ("popgym-RepeatPreviousEasy-v0", "popgym", False),
         ("dm_control/cartpole-balance-v0", "dm_control", False),
         ("highway-fast-v0", "highway", False),

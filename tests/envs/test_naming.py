@@ -111,3 +111,22 @@ def test_a_rollout_too_large_is_refused_with_its_size_after_one_copy(settings):
 )
 def test_the_family_chooses_the_preset(env, settings, preset):
     assert make_envs(env, Config(num_env=1, **settings)).config.preset == preset
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "lam"),
+    [
+        ("Pendulum-v1", {"trace_seconds": 0.05}, 0.368),  # One step of 50 ms.
+        ("Pendulum-v1", {"trace_seconds": 0.05, "lam": 0.5}, 0.5),
+        ("Hopper-v5", {"trace_seconds": 0.8}, 0.99),
+    ],
+)
+def test_the_trace_decay_follows_the_time_that_a_step_takes(env, settings, lam):
+    assert make_envs(env, Config(num_env=1, **settings)).config.lam == lam
+    copies = gymnasium.make_vec(env, 1, "sync")
+    assert make_envs(copies, Config(**settings)).config.lam == lam
+
+
+def test_a_trace_in_seconds_is_refused_where_steps_have_no_duration():
+    with pytest.raises(UsageError, match="attribute dt"):
+        make_envs("CartPole-v1", Config(trace_seconds=1))

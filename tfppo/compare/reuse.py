@@ -108,7 +108,9 @@ def _is_fitted(name: str, wanted: Flags, actual: Flags, given: Flags) -> bool:
     if name in ("single_instance", "num_env", "nsteps"):
         return name not in given and actual["single_instance"] == "true"
     if name == "value_network":
-        return bool(wanted["critic_inputs"] or wanted["critic_network"])
+        return bool(wanted["critic_inputs"] or wanted["critic_network"] or wanted["critic_sizes"])
+    if name == "lam":
+        return name not in given and bool(wanted["trace_seconds"])
     if name == "nminibatches":
         numbers = value.isdecimal() and recorded.isdecimal()
         return name not in given and numbers and int(recorded) < int(value)

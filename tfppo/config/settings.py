@@ -97,6 +97,7 @@ class Config:
     advantage: str = setting("gae", read.choice("gae", "returns", "nstep", "vtrace", imported=True), "Estimator: gae, returns, nstep, vtrace or module:callable.", names_code=True)
     gamma: float = setting(0.99, _fraction, "Discount.")
     lam: float = setting(0.95, _fraction, "Trace decay of gae and vtrace.")
+    trace_seconds: float | None = setting(None, _positive, "Unless lam is given, sets it to exp(-dt / this), where dt is the environment's attribute for the seconds in a step.")
     nstep_horizon: int = setting(5, _count, "Rewards that the nstep estimator sums before it bootstraps.")
     recompute_advantages: bool = setting(False, read.boolean, "Estimate again before each epoch, with the current networks.")
     normalize_advantages: bool = setting(True, read.boolean, "Standardise advantages per minibatch and expert.")

@@ -1,6 +1,7 @@
 """From whatever names an environment to a `VecEnv`, with the settings that suit it."""
 
 import contextlib
+import math
 import secrets
 import warnings
 from collections.abc import Mapping
@@ -108,7 +109,7 @@ def _create(env: EnvLike, user: Config, rank: int) -> VecEnv:
 def _fitting(config: Config, user: Config, recipe: EnvRecipe, first: Env) -> Config:
     """The resolved settings, less the preset's choices that this environment rules out."""
     config = config.replace(**_present_inputs(config, user, kinds.spaces_of(first)[0][0]))
-    config = config.replace(env=recipe.name)
+    config = _with_trace_decay(config, user, first).replace(env=recipe.name)
     plain = not (recipe.wrappers or recipe.kwargs.keys() - atari.COMMON_KWARGS or recipe.time_limit)
     plain_atari = plain and atari.is_game(recipe.registered)
     if config.vectorizer == "native" and "vectorizer" not in user.given and not plain_atari:
@@ -118,6 +119,14 @@ def _fitting(config: Config, user: Config, recipe: EnvRecipe, first: Env) -> Con
             raise UsageError("--single_instance allows one copy. Drop it, or set --num_env=1.")
         return _on_one_copy(config, user)
     return config
+
+
+def _with_trace_decay(config: Config, user: Config, env: Env | None) -> Config:
+    if not config.trace_seconds or "lam" in user.given:
+        return config
+    if not (dt := kinds.seconds_per_step(env)):
+        raise UsageError("--trace_seconds needs an environment with the attribute dt. Give --lam.")
+    return config.replace(lam=round(math.exp(-dt / config.trace_seconds), 3))
 
 
 def _present_inputs(config: Config, user: Config, space: Space) -> dict[str, list[str]]:
@@ -212,8 +221,10 @@ def _adopt(env: VectorEnv, user: Config, rank: int) -> VecEnv:
     inner = env.unwrapped
     where = f"{type(inner).__module__} {getattr(inner.spec, 'entry_point', '')}"
     family = "atari" if "ale_py" in where else "mujoco" if "mujoco" in where else "default"
-    family = family_of(inner.envs[0]) if isinstance(inner, SyncVectorEnv) else family
+    first = inner.envs[0] if isinstance(inner, SyncVectorEnv) else None
+    family = family if first is None else family_of(first)
     config = presets.resolve(user, family).replace(env=PYTHON_OBJECT, num_env=env.num_envs)
+    config = _with_trace_decay(config, user, first)
     config = config.replace(**_present_inputs(config, user, env.single_observation_space))
     checks.require_within_limits(config)
     return _wrap(env, config, config.seeds("envs", rank))

@@ -1,6 +1,7 @@
 """The three kinds of environment, and what can be read off one without stepping it."""
 
 import contextlib
+import numbers
 import sys
 import traceback
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -68,6 +69,12 @@ def time_limit_of(env: Env) -> int | None:
     ]
     limits.append(getattr(env.unwrapped, "max_episode_steps", None))
     return min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=None)
+
+
+def seconds_per_step(env: Env | None) -> float | None:
+    """The simulated time that a step takes, which MuJoCo's tasks and many others call `dt`."""
+    dt = None if env is None else getattr(env.unwrapped, "dt", None)
+    return float(dt) if isinstance(dt, numbers.Real) and float(dt) > 0 else None
 
 
 def hidden_wrappers(env: Env) -> tuple[str, ...]:
