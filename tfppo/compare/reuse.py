@@ -7,6 +7,7 @@ from tfppo.compare.flags import Flags
 from tfppo.compare.grid import Cell
 from tfppo.compare.record import Record
 from tfppo.config import presets
+from tfppo.config.checks import SEPARATE_CRITIC
 from tfppo.config.settings import DEFAULT_TIMESTEPS, SETTINGS
 
 _BOOKKEEPING = {name for name, about in SETTINGS.items() if about.bookkeeping}
@@ -108,7 +109,7 @@ def _is_fitted(name: str, wanted: Flags, actual: Flags, given: Flags) -> bool:
     if name in ("single_instance", "num_env", "nsteps"):
         return name not in given and actual["single_instance"] == "true"
     if name == "value_network":
-        return bool(wanted["critic_inputs"] or wanted["critic_network"] or wanted["critic_sizes"])
+        return any(wanted[each] for each in SEPARATE_CRITIC)
     if name == "lam":
         return name not in given and bool(wanted["trace_seconds"])
     if name == "nminibatches":

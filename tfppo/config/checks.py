@@ -5,6 +5,9 @@ import warnings
 from tfppo.config.settings import SETTINGS, Config
 from tfppo.errors import UsageError
 
+#: The settings that give the critic a network of its own, whatever the preset says.
+SEPARATE_CRITIC = ("critic_inputs", "critic_network", "critic_sizes")
+
 
 def require_within_limits(config: Config) -> None:
     for name, about in SETTINGS.items():
@@ -63,11 +66,11 @@ def fitted(config: Config, user: Config, agents: int) -> Config:
         )
     if config.critic_sizes and config.critic_network:
         raise UsageError("--critic_sizes is for the built-in critic. Drop it, or your own critic.")
-    for name in ("critic_inputs", "critic_network", "critic_sizes"):
-        if not getattr(config, name):
-            continue
+    if reasons := [name for name in SEPARATE_CRITIC if getattr(config, name)]:
         if user.given.get("value_network") == "shared":
-            raise UsageError(f"--{name} needs a separate critic. Drop --value_network=shared.")
+            raise UsageError(
+                f"--{reasons[0]} needs a separate critic. Drop --value_network=shared."
+            )
         config = config.replace(value_network="copy")
     if config.chunk_length and not config.cell and "chunk_length" in user.given:
         raise UsageError(

@@ -110,15 +110,13 @@ class NetworkBuilder:
             else:
                 inputs += elements if hasattr(space, "low") else int(categories(space)[0].sum())
         widths = [inputs if has_mlp else 0, *settings.widths]
-        weights = tables + sum(a * b for a, b in itertools.pairwise(widths))
+        weights = tables + _mlp_weights(*widths)
         if settings.network == "impala" and self._convolves:
             weights += int(97_000 * settings.impala_width**2)
         if self._has_memory:
             weights += 3 * settings.memory_layers * settings.nlstm**2
         if settings.critic_sizes:
-            weights += sum(
-                a * b for a, b in itertools.pairwise([widths[0], *settings.critic_sizes])
-            )
+            weights += _mlp_weights(widths[0], *settings.critic_sizes)
         elif self.separate_critic:
             weights *= 2
         weights *= settings.num_experts
@@ -130,3 +128,7 @@ class NetworkBuilder:
             "Lower --num_hidden, --hidden_sizes, --critic_sizes, --impala_width, --nlstm or "
             "--num_experts, or shrink the spaces.",
         )
+
+
+def _mlp_weights(*widths: int) -> int:
+    return sum(a * b for a, b in itertools.pairwise(widths))
