@@ -32,8 +32,8 @@ PRESETS = """\
 ## Presets
 
 Without `--preset`, the environment's family chooses: `mujoco`, `atari`, `minigrid`, `minatar`,
-`popgym`, `dm_control`, `highway`, `mappo` or `opponent` for PettingZoo, and otherwise `default`.
-With `--alg=ppo2` it is `ppo2_mujoco`, `ppo2_atari` or `ppo2`. A run's
+`popgym`, `dm_control`, `highway`, one of `mappo`, `turn_based` and `opponent` for PettingZoo, and
+otherwise `default`. With `--alg=ppo2` it is `ppo2_mujoco`, `ppo2_atari` or `ppo2`. A run's
 `config.flags` has every resolved value, so it repeats the run even if a preset changes.
 
 Where a preset sets `critic_lr`, `--lr` is the actor's rate alone. `--value_network=shared` drops

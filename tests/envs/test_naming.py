@@ -106,6 +106,9 @@ def test_a_rollout_too_large_is_refused_with_its_size_after_one_copy(settings):
         ("Hopper-v5", {}, "mujoco"),
         ("Hopper-v5", {"alg": "ppo2"}, "ppo2_mujoco"),
         ("classic/rps-v2", {}, "mappo"),
+        ("mpe/simple_spread-v4", {}, "mappo"),
+        ("classic/tictactoe-v3", {}, "turn_based"),
+        ("classic/tictactoe-v3", {"opponent": "random"}, "opponent"),
         (None, {"preset": "aiming"}, "aiming"),
     ],
 )

@@ -29,7 +29,7 @@ def resolve(config: Config, family: str) -> Config:
         name = config.preset
     elif config.alg == "ppo2":
         name = f"ppo2_{family}" if f"ppo2_{family}" in names() else "ppo2"
-    elif family == "mappo" and config.opponent:
+    elif family in ("mappo", "turn_based") and config.opponent:
         name = "opponent"
     else:
         name = family if family in names() else "default"

@@ -51,8 +51,8 @@ def register(env_id: str) -> None:
 
 def family_of(env: Env) -> str:
     """The name of the preset that suits an environment."""
-    if kind_of(env) != "gymnasium":
-        return "mappo"
+    if (kind := kind_of(env)) != "gymnasium":
+        return "mappo" if kind == "parallel" else "turn_based"
     modules = " ".join(base.__module__ for base in type(env.unwrapped).__mro__)
     if "ale_py" in modules and len(env.observation_space.shape or ()) > 1:
         return "atari"
