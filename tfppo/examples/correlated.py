@@ -6,6 +6,7 @@ Deterministic actions leave no noise to keep. It needs `scale_actions` and `--ra
 """
 
 from collections.abc import Mapping
+from copy import deepcopy
 
 import gymnasium
 import keras
@@ -38,7 +39,8 @@ class ShowLastStep(gymnasium.Wrapper):
         return {"now": self._now, "before": self._now, "action": nothing}, info
 
     def step(self, action: np.ndarray) -> tuple:
-        before, (self._now, *outcome) = self._now, self.env.step(action)
+        before = deepcopy(self._now)  # The step may write over it.
+        self._now, *outcome = self.env.step(action)
         unit = np.append(2 * (action - self._low) / self._range - 1, 1).astype(np.float32)
         return {"now": self._now, "before": before, "action": unit}, *outcome
 
