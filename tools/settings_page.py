@@ -33,11 +33,13 @@ PRESETS = """\
 
 Without `--preset`, the environment's family chooses: `mujoco`, `atari`, `minigrid`, `minatar`,
 `popgym`, `dm_control`, `highway`, one of `mappo`, `turn_based` and `opponent` for PettingZoo, and
-otherwise `default`. With `--alg=ppo2` it is `ppo2_mujoco`, `ppo2_atari` or `ppo2`. A run's
-`config.flags` has every resolved value, so it repeats the run even if a preset changes.
+otherwise `continuous` for Box actions and `default` for the rest. With `--alg=ppo2` it is
+`ppo2_mujoco`, `ppo2_atari` or `ppo2`. A run's `config.flags` has every resolved value, so it
+repeats the run even if a preset changes.
 
 Where a preset sets `critic_lr`, `--lr` is the actor's rate alone. `--value_network=shared` drops
-that `critic_lr`, since a shared trunk has one rate.
+that `critic_lr`, since a shared trunk has one rate. `--lr` drops a preset's `adaptive_kl`, so a rate
+that you give is the rate used. A preset's `trace_seconds` applies where the environment has a `dt`.
 
 | Preset | Differs from the defaults in |
 |---|---|"""

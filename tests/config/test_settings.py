@@ -85,6 +85,13 @@ def test_the_users_choice_displaces_the_presets():
     assert config.num_experts == 3
 
 
+@pytest.mark.parametrize("family", ["mujoco", "continuous"])
+def test_a_rate_that_is_given_is_adapted_only_on_request(family):
+    assert presets.resolve(Config(), family).adaptive_kl
+    assert presets.resolve(Config(lr=1e-4), family).adaptive_kl is None
+    assert presets.resolve(Config(lr=1e-4, adaptive_kl=0.02), family).adaptive_kl == 0.02
+
+
 def test_a_shared_trunk_drops_the_presets_rate_for_the_critic():
     assert presets.resolve(Config(), "mujoco").critic_lr is not None
     assert presets.resolve(Config(value_network="shared"), "mujoco").critic_lr is None

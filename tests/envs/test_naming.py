@@ -103,6 +103,8 @@ def test_a_rollout_too_large_is_refused_with_its_size_after_one_copy(settings):
         ("CartPole-v1", {}, "default"),
         ("CartPole-v1", {"alg": "ppo2"}, "ppo2"),
         ("CartPole-v1", {"env_type": "mujoco"}, "mujoco"),
+        ("Pendulum-v1", {}, "continuous"),
+        ("Pendulum-v1", {"alg": "ppo2"}, "ppo2"),
         ("Hopper-v5", {}, "mujoco"),
         ("Hopper-v5", {"alg": "ppo2"}, "ppo2_mujoco"),
         ("classic/rps-v2", {}, "mappo"),
@@ -122,6 +124,9 @@ def test_the_family_chooses_the_preset(env, settings, preset):
         ("Pendulum-v1", {"trace_seconds": 0.05}, 0.368),  # One step of 50 ms.
         ("Pendulum-v1", {"trace_seconds": 0.05, "lam": 0.5}, 0.5),
         ("Hopper-v5", {"trace_seconds": 0.8}, 0.99),
+        ("Hopper-v5", {}, 0.961),
+        ("Hopper-v5", {"lam": 0.5}, 0.5),
+        ("CartPole-v1", {"preset": "mujoco"}, 0.95),  # Its steps have no duration.
     ],
 )
 def test_the_trace_decay_follows_the_time_that_a_step_takes(env, settings, lam):

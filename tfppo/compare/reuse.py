@@ -104,7 +104,7 @@ def _is_fitted(name: str, wanted: Flags, actual: Flags, given: Flags) -> bool:
     if name == "network":  # The observation decides whether it convolves.
         pairs = ({"mlp", "cnn"}, {"lstm", "cnn_lstm"}, {"gru", "cnn_gru"})
         return name not in given and {value, recorded} in pairs
-    if name in ("drop_inputs", "raw_inputs", "xla", "precision"):
+    if name in ("drop_inputs", "raw_inputs", "trace_seconds", "xla", "precision"):
         return name not in given
     if name in ("single_instance", "num_env", "nsteps"):
         return name not in given and actual["single_instance"] == "true"

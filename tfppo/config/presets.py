@@ -44,6 +44,8 @@ def _giving_way(preset: Config, config: Config) -> Config:
     """The preset, as the user's other choices bend it."""
     if config.given.get("value_network") == "shared":
         preset = preset.replace(critic_lr=None)
+    if "lr" in config.given:
+        preset = preset.replace(adaptive_kl=None)
     if config.alg == "ppo2" and "keep_checkpoints" not in config.given:
         preset = preset.replace(keep_periodic=True)
     if "memory_cell" in config.given and preset.cell:

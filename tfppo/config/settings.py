@@ -121,7 +121,7 @@ class Config:
     value_normalizer: str = setting("none", read.choice("none", "valuenorm", "popart"), "Normalisation of value targets: none, valuenorm or popart.", shapes_network=True)
     max_grad_norm: float | None = setting(0.5, _positive, "Limit of the minibatch gradient's norm. Empty for no limit.", optional=True, live=True)
     target_kl: float | None = setting(None, _positive, "End an update when a minibatch's approxkl exceeds 1.5 times this.", live=True)
-    adaptive_kl: float | None = setting(None, _positive, "After each update, multiply or divide lr by 1.5 if approxkl was under half or over twice this.", live=True)
+    adaptive_kl: float | None = setting(None, _positive, "After each update, multiply or divide lr by 1.5 if approxkl was under half or over twice this. It stays within 0.01 to 10 times its schedule.", live=True)
     losses: tuple[object, ...] = setting((), _code, "Further loss terms, as module:callable.", resumable=True, names_code=True)
 
     # Networks

@@ -19,7 +19,7 @@ from tfppo.envs.adapters.base import EpisodeSettings
 from tfppo.envs.adapters.discovery import InputSettings, discover
 from tfppo.envs.adapters.kinds import Env
 from tfppo.envs.adapters.ready_vector import GymnasiumVectorizer
-from tfppo.envs.adapters.suites import family_of
+from tfppo.envs.adapters.suites import family_by_actions, family_of
 from tfppo.envs.recipe import Copies, EnvLike, EnvRecipe, RecipeSettings, SecondCopyError, open_copy
 from tfppo.envs.spec import Spec
 from tfppo.envs.time_step import TimeStep
@@ -124,9 +124,11 @@ def _fitting(config: Config, user: Config, recipe: EnvRecipe, first: Env) -> Con
 def _with_trace_decay(config: Config, user: Config, env: Env | None) -> Config:
     if not config.trace_seconds or "lam" in user.given:
         return config
-    if not (dt := kinds.seconds_per_step(env)):
+    if dt := kinds.seconds_per_step(env):
+        return config.replace(lam=round(math.exp(-dt / config.trace_seconds), 3))
+    if "trace_seconds" in user.given:
         raise UsageError("--trace_seconds needs an environment with the attribute dt. Give --lam.")
-    return config.replace(lam=round(math.exp(-dt / config.trace_seconds), 3))
+    return config.replace(trace_seconds=None)
 
 
 def _present_inputs(config: Config, user: Config, space: Space) -> dict[str, list[str]]:
@@ -220,7 +222,8 @@ def _adopt(env: VectorEnv, user: Config, rank: int) -> VecEnv:
         )
     inner = env.unwrapped
     where = f"{type(inner).__module__} {getattr(inner.spec, 'entry_point', '')}"
-    family = "atari" if "ale_py" in where else "mujoco" if "mujoco" in where else "default"
+    plain = family_by_actions(env.single_action_space)
+    family = "atari" if "ale_py" in where else "mujoco" if "mujoco" in where else plain
     first = inner.envs[0] if isinstance(inner, SyncVectorEnv) else None
     family = family if first is None else family_of(first)
     config = presets.resolve(user, family).replace(env=PYTHON_OBJECT, num_env=env.num_envs)

@@ -61,4 +61,9 @@ def family_of(env: Env) -> str:
     for suite in SUITES:
         if suite.preset and suite.classes and suite.classes in modules:
             return suite.preset
-    return "mujoco" if "mujoco" in modules else "default"
+    return "mujoco" if "mujoco" in modules else family_by_actions(env.action_space)
+
+
+def family_by_actions(space: gymnasium.Space) -> str:
+    """The preset of an environment that belongs to no suite."""
+    return "continuous" if isinstance(space, gymnasium.spaces.Box) else "default"
