@@ -61,9 +61,11 @@ def family_of(env: Env) -> str:
     for suite in SUITES:
         if suite.preset and suite.classes and suite.classes in modules:
             return suite.preset
-    return "mujoco" if "mujoco" in modules else family_by_actions(env.action_space)
+    if "mujoco" in modules:
+        return "mujoco"
+    return family_by_actions(getattr(env, "action_space", None))  # Its absence is reported later.
 
 
-def family_by_actions(space: gymnasium.Space) -> str:
+def family_by_actions(space: gymnasium.Space | None) -> str:
     """The preset of an environment that belongs to no suite."""
     return "continuous" if isinstance(space, gymnasium.spaces.Box) else "default"
