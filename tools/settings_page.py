@@ -38,8 +38,9 @@ otherwise `continuous` for Box actions and `default` for the rest. With `--alg=p
 repeats the run even if a preset changes.
 
 Where a preset sets `critic_lr`, `--lr` is the actor's rate alone. `--value_network=shared` drops
-that `critic_lr`, since a shared trunk has one rate. `--lr` drops a preset's `adaptive_kl`, so a rate
-that you give is the rate used. A preset's `trace_seconds` applies where the environment has a `dt`.
+that `critic_lr`, since a shared trunk has one rate. `--lr` drops a preset's `adaptive_kl`, so
+a rate that you give is the rate used. A preset's `trace_seconds` applies where the environment has
+a `dt`.
 
 | Preset | Differs from the defaults in |
 |---|---|"""
