@@ -50,6 +50,27 @@ def test_widths_for_a_critic_that_is_not_there_are_refused(other):
         tiny("CartPole-v1", critic_sizes=[4], **other)
 
 
+@pytest.mark.parametrize(
+    ("own", "settings", "unused"),
+    [
+        (True, {"layer_norm": True, "num_hidden": 5}, ["layer_norm", "num_hidden"]),
+        (True, {"layer_norm": True, "num_hidden": 5, "critic_sizes": [4]}, ["num_hidden"]),
+        (True, {"preset": "mujoco", "num_hidden": 192, "activation": "tanh"}, []),
+        (False, {"network": "cnn", "activation": "elu"}, ["activation"]),
+        (False, {"network": "cnn", "activation": "elu", "hidden_sizes": [4]}, []),
+        (False, {"hidden_sizes": [4], "num_layers": 3}, ["num_layers"]),
+        (False, {"one_hot_size": 4}, ["one_hot_size"]),
+        (False, {"one_hot_size": 4, "raw_inputs": "observation", "num_hidden": 5}, []),
+    ],
+)
+def test_a_setting_that_shapes_nothing_is_named(own, settings, unused, recwarn):
+    network = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(4)]) if own else None
+    config = tfppo.Config(num_env=1, **settings)
+    tfppo.PPO(functools.partial(Noise, GRID, TWO), config, policy=network).close()
+    messages = [str(each.message) for each in recwarn]
+    assert [text.split()[0][2:] for text in messages if "has no effect" in text] == unused
+
+
 def test_numbers_in_a_grid_are_categories_and_large_ones_share_the_last():
     agent = tiny(functools.partial(Noise, GRID, TWO), raw_inputs="observation", one_hot_size=4)
     assert kernels(agent.policy.experts[0].actor) == [(3 * 3 * 2 * 4, 8)]

@@ -111,7 +111,7 @@ class Config:
     lr: Scheduled = setting(3e-4, read.schedule, "The learning rate, or a schedule of the remaining fraction: 'lambda f: 3e-4*f'.", live=True)
     critic_lr: Scheduled | None = setting(None, read.schedule, "Gives a separate critic its own rate, optimiser and gradient clipping.", live=True)
     optimizer: object = setting("adam", read.part(*OPTIMIZERS), "A Keras optimiser, such as adam, adamw, rmsprop or sgd, or a module:callable that makes one.", names_code=True)
-    weight_decay: float | None = setting(None, _weight, "Decoupled weight decay. Unset leaves it to the optimiser: none, or 0.004 for adamw.")
+    weight_decay: float | None = setting(None, _weight, "Decoupled decay of every trained variable, log_std included. Unset leaves it to the optimiser: none, or 0.004 for adamw.")
     cliprange: Scheduled = setting(0.2, read.schedule, "How far the probability ratio may move from 1; a number or a schedule.", live=True)
     ratio_groups: str = setting("joint", read.choice("joint", "kind", "head"), "What is clipped as one ratio: joint, kind (discrete and continuous apart) or head.")
     ent_coef: float = setting(0.0, read.number(), "Weight of the entropy bonus.", live=True)

@@ -40,7 +40,7 @@ class Encoder(Layer):
             key: inputs[key].channels_last for key in self.cnns if inputs[key].raw
         }
         grids = (key for key, each in inputs.items() if each.is_raw_grid)
-        self._categories = dict.fromkeys(grids, settings.one_hot_size)
+        self.categories = dict.fromkeys(grids, settings.one_hot_size)
         lone_picture = len(inputs) == len(self.cnns) == 1 and not settings.hidden_sizes
         widths = () if lone_picture else settings.widths
         kind = NormalizedDense if settings.layer_norm else Dense
@@ -59,7 +59,7 @@ class Encoder(Layer):
         x = tf.cast(x, tf.float32)
         if key in self._raw_pictures:
             x = self._raw_pictures[key](x)
-        if size := self._categories.get(key):
+        if size := self.categories.get(key):
             x = _one_hot(x, size)
         return _in_slices(self.cnns[key], x) if key in self.cnns else flatten(x)
 

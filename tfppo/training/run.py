@@ -10,7 +10,7 @@ from gymnasium.vector import VectorEnv
 
 from tfppo.checkpoint import store, weights
 from tfppo.checkpoint.state import TrainState
-from tfppo.config import Config
+from tfppo.config import Config, presets
 from tfppo.config.settings import REMEMBERED
 from tfppo.distributed import agreement
 from tfppo.envs.make import open_for_evaluation
@@ -20,6 +20,7 @@ from tfppo.errors import UsageError
 from tfppo.evaluation import copies
 from tfppo.evaluation.players import Contestant, Trained
 from tfppo.logs.counters import Counters
+from tfppo.networks.unused import warn_of_unused
 from tfppo.training import launch
 from tfppo.training.callbacks import Agent, Callback, Callbacks, UserCallbacks, listed
 from tfppo.training.health import HealthCheck
@@ -51,6 +52,8 @@ class Run:
         self.config = self.config.replace(threads=threads)
         with self.cluster.together():
             self._build(parts)
+        if not start.resumed and self.cluster.rank == 0:
+            warn_of_unused(self.policies.values(), user, presets.load(str(self.config.preset)))
         if self.cluster.size > 1:
             agreement.follow_chief(self.cluster, self.policies, must_agree=False)
         if self._trainer:
