@@ -19,6 +19,9 @@ from tfppo.envs.time_step import TimeStep
 
 #: Waking a sleeping process costs as much as a fast environment's step, so wait awake this long.
 _SPIN_SECONDS = 1e-3
+#: But that takes a core from a network that acts on several. So each time in a row that it was in
+#: vain doubles the number of waits that are then slept through, up to this many.
+_MOST_NAPS = 63
 
 #: Whatever the other process pickled. What was asked says what the answer is.
 Message: TypeAlias = Any
@@ -38,6 +41,7 @@ class Channel:
 
     def __init__(self, connection: socket.socket, spins: bool = True) -> None:
         self.connection, self._spin_seconds = connection, _SPIN_SECONDS * spins
+        self._backoff = self._naps = 0
         self._poll = select.poll()
         self._poll.register(connection, select.POLLIN)
 
@@ -49,14 +53,24 @@ class Channel:
             return  # The other end has gone, which the next `receive` reports.
 
     def receive(self, timeout: float | None = None) -> Message:
-        awake_until = time.perf_counter() + self._spin_seconds
-        while not self._poll.poll(0):
-            if time.perf_counter() < awake_until:
-                os.sched_yield()
-            elif not self._poll.poll(None if timeout is None else min(1000 * timeout, 2**31 - 1)):
-                raise TimeoutError
+        milliseconds = None if timeout is None else min(1000 * timeout, 2**31 - 1)
+        if not (self._arrives_while_awake() or self._poll.poll(milliseconds)):
+            raise TimeoutError
         (size,) = struct.unpack("I", self._read(4))
         return pickle.loads(self._read(size)) if size else None
+
+    def _arrives_while_awake(self) -> bool:
+        if self._naps:
+            self._naps -= 1
+            return False
+        awake_until = time.perf_counter() + self._spin_seconds
+        while not self._poll.poll(0):
+            if time.perf_counter() >= awake_until:
+                self._naps, self._backoff = self._backoff, min(2 * self._backoff + 1, _MOST_NAPS)
+                return False
+            os.sched_yield()
+        self._backoff = 0
+        return True
 
     def _read(self, size: int) -> bytes:
         data = b""
