@@ -18,7 +18,7 @@ def warn_of_unused(policies: Iterable[Policy], user: Config, preset: Config) -> 
     with_mlp = [trunk for trunk in built_in if trunk.encoder.hidden]
     sized = any(trunk.name == "actor" or not user.critic_sizes for trunk in with_mlp)
     no_mlp = "it shapes the built-in MLP, which your own network or a lone picture's CNN replaces"
-    reasons = {}
+    reasons: dict[str, str] = {}
     if not with_mlp:
         reasons |= dict.fromkeys(("activation", "layer_norm"), no_mlp)
     if not sized:
