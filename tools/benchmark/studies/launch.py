@@ -59,6 +59,4 @@ def closing(bench: Bench) -> Iterator[tuple[str, Row]]:
 
 def _launch(bench: Bench, settings: dict[str, Any], **how: str) -> Turns:
     settings = settings | {"env": "CartPole-v1"}
-    return bench.turns(
-        "launch", "command_line.train", settings=settings, warmup=1, updates=0, **how
-    )
+    return bench.turns("launch", "command_line.launch", settings=settings, **how)
