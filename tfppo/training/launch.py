@@ -109,15 +109,19 @@ def join(config: Config) -> Cluster:
     return Collective(topology, config.worker_timeout)
 
 
+def has_small_network(config: Config) -> bool:
+    """Whether one thread is known to suit it. A user's own cannot be built before they are set."""
+    width = max(*config.hidden_sizes or [config.num_hidden], *config.critic_sizes or [0])
+    dense = config.network in ("mlp", "lstm", "gru") and config.cell != "transformer"
+    return dense and config.rows_per_pass * width**2 < _SMALL_PRODUCT
+
+
 def start_tensorflow(config: Config, insists: bool) -> int | None:
     """Returns the threads to record: one for a small network, and else this worker's cores.
 
     If the run `insists` on the config's threads, it warns when it cannot have them.
     """
-    width = max(*config.hidden_sizes or [config.num_hidden], *config.critic_sizes or [0])
-    dense = config.network in ("mlp", "lstm", "gru") and config.cell != "transformer"
-    small = dense and config.rows_per_pass * width**2 < _SMALL_PRODUCT
-    default = 1 if small else max(1, resources.cores() // config.num_workers)
+    default = 1 if has_small_network(config) else max(1, resources.cores() // config.num_workers)
     threads = startup.start(config.threads, default, config.deterministic_ops, config.compile_cache)
     if insists and threads != config.threads:
         warnings.warn(

@@ -178,7 +178,8 @@ class Run:
 
     @functools.cached_property
     def _advice(self) -> WorkersAdvice:
-        return WorkersAdvice(self.cluster, max(x.count_params() for x in self.policies.values()))
+        gradient = max(each.count_params() for each in self.policies.values())
+        return WorkersAdvice(self.cluster, gradient, self.config)
 
     @functools.cached_property
     def _allows_another_copy(self) -> bool:
