@@ -7,13 +7,18 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import keras
+import numpy as np
 import tensorflow as tf
+from keras.src import ops as keras_ops
 from keras.src.backend import random as keras_random
 from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function.atomic_function import AtomicFunction
 from tensorflow.python.framework import kernels, op_def_registry, ops
 
 _NOISE: contextvars.ContextVar[object] = contextvars.ContextVar("noise", default=None)
+#: A matrix product, or None for operands that it leaves to Keras.
+Product = Callable[[tf.Tensor, tf.Tensor], tf.Tensor | None]
+_PRODUCT: contextvars.ContextVar[Product | None] = contextvars.ContextVar("product", default=None)
 
 
 def in_xla() -> bool:
@@ -38,6 +43,11 @@ def flat_caller(
 ) -> Callable[..., Sequence[tf.Tensor]]:
     """Skips TensorFlow's binding of arguments, which takes longer than a small network does."""
     return lambda *tensors: function.inference_fn.call_flat(*tensors, *function.captured_inputs)
+
+
+def eager_tensor(array: np.ndarray | np.generic) -> tf.Tensor:
+    """`tf.constant(array)` outside any trace, in a fraction of the time."""
+    return ops.EagerTensor(np.array(array, order="C"), context.context().device_name)
 
 
 def adam_moments(adam: keras.Optimizer, variable: tf.Variable) -> tuple[tf.Variable, tf.Variable]:
@@ -108,6 +118,29 @@ def _route_random_functions() -> None:
 
     for name in ("dropout", "normal", "uniform"):
         setattr(keras_random, name, routed(name, getattr(keras_random, name)))
+
+
+@contextlib.contextmanager
+def multiplying_by(product: Product) -> Iterator[None]:
+    """In this thread, Keras' layers first ask `product` for their matrix products."""
+    _route_products()
+    token = _PRODUCT.set(product)
+    try:
+        yield
+    finally:
+        _PRODUCT.reset(token)
+
+
+@functools.cache
+def _route_products() -> None:
+    original = keras_ops.matmul
+
+    @functools.wraps(original)
+    def matmul(x1: tf.Tensor, x2: tf.Tensor) -> tf.Tensor:
+        result = own(x1, x2) if (own := _PRODUCT.get()) else None
+        return original(x1, x2) if result is None else result
+
+    keras_ops.matmul = matmul
 
 
 def configure_coordination(join_seconds: float, heartbeat_seconds: float) -> None:

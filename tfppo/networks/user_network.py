@@ -13,6 +13,7 @@ from tfppo.aliases import Nest
 from tfppo.backend import private
 from tfppo.config.imports import label, required_parameters
 from tfppo.errors import UsageError, brief
+from tfppo.maths import products
 from tfppo.networks.layer import Layer, flatten
 from tfppo.networks.preprocessor import Preprocessor
 
@@ -49,7 +50,8 @@ class UserNetwork(Layer):
         self.built = True
 
     def call(self, inputs: Tensors, training: bool = False) -> Tensors:
-        return self._named(self.network(self._arrange(inputs), training=training))
+        with products.in_keras_layers():
+            return self._named(self.network(self._arrange(inputs), training=training))
 
     def after_memory(self, outputs: Tensors) -> Tensors:
         """The network's method of this name, if any, sees the memory's output as `features`."""
