@@ -14,6 +14,7 @@ import tensorflow as tf
 from tfppo.backend import graphs
 from tfppo.backend.programs import Arrays, TensorFunction
 from tfppo.backend.startup import held_stderr
+from tfppo.backend.variables import read
 
 #: Beyond this many multiplications in a call, TensorFlow's own kernels and threads are faster.
 _MOST_MULTIPLICATIONS = 1e7
@@ -68,9 +69,7 @@ class LiteFunction:
     def refresh(self, stand_ins: Mapping[int, tf.Variable] | None = None) -> None:
         """Reads the variables, or else the `stand_ins` that are listed under their ids."""
         for slot, variable in self._weights:
-            self._interpreter.set_tensor(
-                slot, (stand_ins or {}).get(id(variable), variable).numpy()
-            )
+            self._interpreter.set_tensor(slot, read((stand_ins or {}).get(id(variable), variable)))
 
     def __call__(self, arrays: Mapping[str, np.ndarray]) -> Arrays:
         interpreter = self._interpreter

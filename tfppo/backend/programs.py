@@ -97,10 +97,12 @@ class Program(Generic[Result]):
         return self(*arguments)
 
     def _run(self, compiled: Graph, xla: bool, arguments: tuple[object, ...]) -> Result:
-        tensors = list(map(tf.convert_to_tensor, tf.nest.flatten(arguments)))
-        arguments = tf.nest.pack_sequence_as(arguments, tensors)
+        tensors = list(map(_as_tensor, tf.nest.flatten(arguments)))
         shapes = tuple((*x.shape, x.dtype) for x in tensors)
-        if is_new := shapes not in self._concrete:
+        is_new = shapes not in self._concrete
+        if is_new or not xla:
+            arguments = tf.nest.pack_sequence_as(arguments, tensors)
+        if is_new:
             traced = compiled.get_concrete_function(*arguments)
             private.forget_custom_gradients(graphs.operations(traced.graph))
             self._concrete[shapes] = sharing.shared(traced) if xla else traced
@@ -161,10 +163,16 @@ def traced_once(
 
     def call(arrays: Mapping[str, np.ndarray]) -> Arrays:
         with _in_this_thread(xla):
-            outputs = run(*(tf.constant(arrays[name]) for name in specs))
+            outputs = run(*(private.eager_tensor(arrays[name]) for name in specs))
         return {name: tensor.numpy() for name, tensor in zip(names, outputs, strict=True)}
 
     return call
+
+
+def _as_tensor(x: object) -> tf.Tensor:
+    if isinstance(x, np.ndarray | np.generic):
+        return private.eager_tensor(x)
+    return tf.convert_to_tensor(x)
 
 
 def _in_this_thread(xla: bool) -> contextlib.AbstractContextManager[None]:

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 import tensorflow as tf
 
+from tfppo.backend import private
 from tfppo.backend.programs import Execution, Program
 from tfppo.config import Config
 from tfppo.errors import UsageError
@@ -113,7 +114,7 @@ class Learner:
         self._update.limits_kl |= self.config.target_kl is not None
         try:
             with self._cluster.exchanging():
-                metrics, explained = self.program(Plan(*map(tf.constant, plan)))
+                metrics, explained = self.program(Plan(*map(private.eager_tensor, plan)))
         finally:
             self._value_pass.remember(plan.keep)
         statistics = metrics.statistics()

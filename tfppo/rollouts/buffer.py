@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike, DTypeLike
 
-from tfppo.backend import private
+from tfppo.backend import private, variables
 from tfppo.errors import UsageError, did_you_mean
 from tfppo.resources import Layout, require_rollout_memory, row_bytes
 from tfppo.rollout import Rollout
@@ -106,15 +106,17 @@ class Buffer:
         if len(time):
             where = tf.constant(np.stack([time, lane], axis=1))
             for key, values in rows.items():
-                variable, values = self[key], self._widened(key, values)
-                if variable.dtype == tf.bool:
+                if (variable := self[key]).dtype == tf.bool:
                     variable.assign(tf.tensor_scatter_nd_update(variable, where, values))
                 else:
-                    variable.scatter_nd_update(where, values)
+                    variables.scatter(variable, where, values)
 
     def assign(self, key: str, values: ArrayLike) -> None:
         """Replaces a key at full capacity, unchecked. It also works inside a program."""
-        self[key].assign(self._widened(key, values), read_value=False)
+        if isinstance(values, np.ndarray):
+            variables.write(self[key], values)
+        else:
+            self[key].assign(self._widened(key, values), read_value=False)
 
     def write(self, key: str, values: ArrayLike) -> None:
         """Writes a whole key: `[size, lanes, ...]` or `[capacity, lanes, ...]`."""
@@ -147,7 +149,7 @@ class Buffer:
     def valid(self) -> np.ndarray:
         """[capacity, lanes]: which rows hold data."""
         written = np.repeat(np.arange(self.capacity)[:, None] < self.size, self.lanes, axis=1)
-        return written & self["valid"].numpy() if "valid" in self else written
+        return written & variables.read(self["valid"]) if "valid" in self else written
 
     def valid_counts(self) -> tf.Tensor:
         """[lanes]: how many rows each has. It also works inside a program."""
@@ -180,15 +182,15 @@ class Buffer:
 
     def take(self, rows: tf.Tensor, keys: Iterable[str] | None = None) -> dict[str, tf.Tensor]:
         """The rows numbered `time * lanes + lane`, without reading the rest of any variable."""
-        variables = {key: self[key] for key in (self if keys is None else keys)}
+        stored = {key: self[key] for key in (self if keys is None else keys)}
         if private.in_xla():  # XLA reads in place, and has no op that gathers from a variable.
-            flat = {key: tf.reshape(v, (-1, *v.shape[2:])) for key, v in variables.items()}
+            flat = {key: tf.reshape(v, (-1, *v.shape[2:])) for key, v in stored.items()}
             taken = {key: tf.gather(values, rows) for key, values in flat.items()}
         else:
             where = tf.stack([rows // self.lanes, rows % self.lanes], axis=-1)
             taken = {
                 key: tf.gather_nd(v.value(), where) if v.dtype == tf.bool else v.gather_nd(where)
-                for key, v in variables.items()
+                for key, v in stored.items()
             }
         return {key: self._narrowed(key, values) for key, values in taken.items()}
 

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfppo.aliases import StoredDict
+from tfppo.backend import variables
 from tfppo.backend.programs import Execution
 from tfppo.config import Config
 from tfppo.envs.episodes import Episode
@@ -209,7 +210,7 @@ class Collector:
                 "rng": self.players[name].actor.rng.bit_generator.state,
                 "memory": self.players[name].state,
                 "carried": writer.carried,
-                "lanes": [variable.numpy() for variable in self.value_passes[name].variables],
+                "lanes": list(map(variables.read, self.value_passes[name].variables)),
                 "capacities": [writer.buffer.capacity, writer.bootstraps.capacity],
             }
             for name, writer in self.writers.items()

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 import tensorflow as tf
 
-from tfppo.backend import graphs
+from tfppo.backend import graphs, variables
 from tfppo.backend.programs import Execution, Program
 from tfppo.maths import advantages
 from tfppo.maths.loops import loop
@@ -77,7 +77,7 @@ class ValuePass:
 
         def changed(key: str) -> bool:
             writes, values = self._known.get(key, (0, np.zeros(0)))
-            same = np.array_equal(self.buffer[key].numpy(), values, equal_nan=True)
+            same = np.array_equal(variables.read(self.buffer[key]), values, equal_nan=True)
             return writes != self.buffer.writes[key] or not same
 
         return np.array(list(map(changed, ESTIMATES)))
@@ -86,7 +86,7 @@ class ValuePass:
         """Notes that we have written those of the `ESTIMATES` that were not to be kept."""
         for key, kept in zip(ESTIMATES, keep, strict=True):
             if not kept:
-                self._known[key] = self.buffer.writes[key], self.buffer[key].numpy()
+                self._known[key] = self.buffer.writes[key], variables.read(self.buffer[key])
 
     def estimator_uses_xla(self) -> bool:
         return self._execution.uses_xla(lambda: self._estimator_suits_xla)

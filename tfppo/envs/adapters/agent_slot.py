@@ -111,6 +111,8 @@ class AgentSlot:
                 raise self._misfit(f"info[{key!r}]", error, fix) from None
 
     def number(self, value: object, name: str) -> float:
+        if isinstance(value, (int, np.integer, np.floating)):
+            return float(value)
         try:
             return float(np.asarray(value).item())
         except (TypeError, ValueError):
