@@ -103,23 +103,6 @@ def drawing_from(noise: object) -> Iterator[None]:
         _NOISE.reset(token)
 
 
-@functools.cache
-def _route_random_functions() -> None:
-    """Every layer of Keras' draws through these. Outside `drawing_from`, they do as before."""
-
-    def routed(name: str, original: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
-        @functools.wraps(original)
-        def draw(*arguments: object, **keywords: object) -> tf.Tensor:
-            own = getattr(_NOISE.get(), name, None)
-            result = own(*arguments, **keywords) if own else None
-            return original(*arguments, **keywords) if result is None else result
-
-        return draw
-
-    for name in ("dropout", "normal", "uniform"):
-        setattr(keras_random, name, routed(name, getattr(keras_random, name)))
-
-
 @contextlib.contextmanager
 def multiplying_by(product: Product) -> Iterator[None]:
     """In this thread, Keras' layers first ask `product` for their matrix products."""
@@ -132,15 +115,29 @@ def multiplying_by(product: Product) -> Iterator[None]:
 
 
 @functools.cache
+def _route_random_functions() -> None:
+    """Every layer of Keras' draws through these. Outside `drawing_from`, they do as before."""
+    for name in ("dropout", "normal", "uniform"):
+        _route(keras_random, name, lambda name: getattr(_NOISE.get(), name, None))
+
+
+@functools.cache
 def _route_products() -> None:
-    original = keras_ops.matmul
+    _route(keras_ops, "matmul", lambda _: _PRODUCT.get())
+
+
+def _route(
+    module: object, name: str, find: Callable[[str], Callable[..., tf.Tensor | None] | None]
+) -> None:
+    """The module's function first asks `find(name)`, and does as before if that gives nothing."""
+    original = getattr(module, name)
 
     @functools.wraps(original)
-    def matmul(x1: tf.Tensor, x2: tf.Tensor) -> tf.Tensor:
-        result = own(x1, x2) if (own := _PRODUCT.get()) else None
-        return original(x1, x2) if result is None else result
+    def routed(*arguments: object, **keywords: object) -> tf.Tensor:
+        result = own(*arguments, **keywords) if (own := find(name)) else None
+        return original(*arguments, **keywords) if result is None else result
 
-    keras_ops.matmul = matmul
+    setattr(module, name, routed)
 
 
 def configure_coordination(join_seconds: float, heartbeat_seconds: float) -> None:
