@@ -44,7 +44,7 @@ def test_one_workers_failure_reaches_all():
 @pytest.mark.parametrize(("seconds", "warnings"), [(1e3, 1), (0, 0)])
 def test_sums_that_cannot_pay_are_named(seconds, warnings, monkeypatch, recwarn):
     monkeypatch.setattr(WorkersAdvice, "_sum_seconds", lambda self: seconds)
-    advice = WorkersAdvice(Cluster(), 10, tfppo.Config())
+    advice = WorkersAdvice(Cluster(), 10, True, tfppo.Config())
     for _ in range(20):
         advice.on_update(None, {"misc/optimizer_steps": 80})
     assert ["--minibatch_size" in str(each.message) for each in recwarn] == [True] * warnings
@@ -58,10 +58,10 @@ def test_workers_that_do_what_one_would_spread_are_named(
 ):
     now = 0
     monkeypatch.setattr("tfppo.training.workers_advice.perf_counter", lambda: now)
-    config = tfppo.Config(num_hidden=width, num_env=8, nsteps=128, minibatch_size=256)
+    config = tfppo.Config(num_env=8)
     cluster = LocalCluster(0, 1, [], 60)
     cluster.size = 2
-    advice = WorkersAdvice(cluster, 10, config)
+    advice = WorkersAdvice(cluster, 10, width == 64, config)
     for update in range(20):
         now = update * (stepping + 0.4 + 0.1)
         totals = {"time/environment": stepping, "time/update": 0.4, "misc/total_timesteps": 2048}

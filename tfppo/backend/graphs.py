@@ -38,13 +38,15 @@ def trace(
 
 class Workload(NamedTuple):
     suits_xla: bool
-    #: Per row.
+    #: Per row: in all, and in the largest matrix product or convolution.
     multiplications: float
+    largest_product: float
 
     @classmethod
     def of(cls, function: Callable[[], object], rows: int) -> "Workload":
         graph = trace(function).graph
-        return cls(_suits_xla(graph, loops=False), multiplications(graph) / rows)
+        sizes = [size / rows for size in products(graph)]
+        return cls(_suits_xla(graph, loops=False), sum(sizes), max(sizes, default=0))
 
     def prefers_xla(self, rows: int) -> bool:
         """For a pass over so many rows at once."""
@@ -73,18 +75,16 @@ def _suits_xla(graph: tf.Graph, loops: bool) -> bool:
     return True
 
 
-def multiplications(graph: tf.Graph) -> int:
-    """About how many a run of the graph takes, in its matrix products and convolutions."""
-    total = 0
+def products(graph: tf.Graph) -> Iterator[int]:
+    """About how many multiplications each of its matrix products and convolutions takes."""
     for op in operations(graph):
         is_product = any(word in op.type for word in ("MatMul", "Conv", "Einsum"))
         if is_product and all(map(_is_static, [*op.inputs, *op.outputs])):
             sizes = [x.shape.num_elements() for x in (*op.inputs[:2], op.outputs[0])]
             if "Conv" in op.type:
-                total += sizes[-1] * sizes[1] // op.outputs[0].shape[-1]
+                yield sizes[-1] * sizes[1] // op.outputs[0].shape[-1]
             else:  # m×k, k×n and m×n.
-                total += math.isqrt(math.prod(sizes))
-    return total
+                yield math.isqrt(math.prod(sizes))
 
 
 def _is_static(tensor: tf.Tensor) -> bool:

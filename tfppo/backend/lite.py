@@ -50,7 +50,7 @@ class LiteFunction:
         traced = graphs.trace(stateless, *specs.values(), *weight_specs)
         if traced.variables:
             raise ValueError("it reads a tf.Variable that is no Keras weight")
-        if graphs.multiplications(traced.graph) > _MOST_MULTIPLICATIONS:
+        if sum(graphs.products(traced.graph)) > _MOST_MULTIPLICATIONS:
             raise TooLarge
         with _quietly():
             model = tf.lite.TFLiteConverter.from_concrete_functions([traced]).convert()

@@ -38,6 +38,11 @@ def has_read_xla_flags() -> bool:
     return context.context()._physical_devices is not None
 
 
+def has_started() -> bool:
+    """Whether TensorFlow has run anything in this process."""
+    return context.context()._initialized
+
+
 def flat_caller(
     function: tf.types.experimental.ConcreteFunction,
 ) -> Callable[..., Sequence[tf.Tensor]]:

@@ -7,7 +7,6 @@ import dataclasses
 import os
 import secrets
 import sys
-import warnings
 from collections.abc import Collection
 from pathlib import Path
 
@@ -23,15 +22,13 @@ from tfppo.distributed import agreement, local
 from tfppo.distributed.topology import Topology
 from tfppo.envs.make import make_envs
 from tfppo.envs.recipe import EnvLike
+from tfppo.envs.spec import Spec
 from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import NotFoundError, UsageError
 from tfppo.logs.trackers.registry import require_trackers, without_trackers
 from tfppo.logs.writer import read_history
 from tfppo.ppo.cluster import Cluster
 from tfppo.training.directory import RunDirectory
-
-#: Below this many multiplications per layer and step, a second thread costs more than it saves.
-_SMALL_PRODUCT = 4e6
 
 
 @dataclasses.dataclass
@@ -50,6 +47,13 @@ class Launch:
     continues: bool = False
     #: Whether the threads were chosen by the user, or by the run that goes on in its directory.
     chose_threads: bool = False
+
+    @property
+    def specs(self) -> dict[str, Spec]:
+        """Those of the environments, or without any, those of the checkpoint."""
+        if isinstance(self.envs, VecEnv):
+            return self.envs.specs
+        return self.resumed.specs if self.resumed else {}
 
     def close(self) -> None:
         if isinstance(self.envs, VecEnv):
@@ -107,30 +111,6 @@ def join(config: Config) -> Cluster:
     from tfppo.distributed.collective import Collective
 
     return Collective(topology, config.worker_timeout)
-
-
-def has_small_network(config: Config) -> bool:
-    """Whether one thread is known to suit it. A user's own cannot be built before they are set."""
-    width = max(*config.hidden_sizes or [config.num_hidden], *config.critic_sizes or [0])
-    dense = config.network in ("mlp", "lstm", "gru") and config.cell != "transformer"
-    return dense and config.rows_per_pass * width**2 < _SMALL_PRODUCT
-
-
-def start_tensorflow(config: Config, insists: bool) -> int | None:
-    """Returns the threads to record: one for a small network, and else this worker's cores.
-
-    If the run `insists` on the config's threads, it warns when it cannot have them.
-    """
-    default = 1 if has_small_network(config) else max(1, resources.cores() // config.num_workers)
-    threads = startup.start(config.threads, default, config.deterministic_ops, config.compile_cache)
-    if insists and threads != config.threads:
-        warnings.warn(
-            f"threads={config.threads} has no effect: TensorFlow is already running here with "
-            f"{threads or 'its default number of'} thread(s). Give it to the first agent of a "
-            "process, and on a cluster also when resuming.",
-            stacklevel=2,
-        )
-    return config.threads or threads
 
 
 def prepare(

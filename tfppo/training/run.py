@@ -21,7 +21,7 @@ from tfppo.evaluation import copies
 from tfppo.evaluation.players import Contestant, Trained
 from tfppo.logs.counters import Counters
 from tfppo.networks.unused import warn_of_unused
-from tfppo.training import launch
+from tfppo.training import launch, threads
 from tfppo.training.callbacks import Agent, Callback, Callbacks, UserCallbacks, listed
 from tfppo.training.health import HealthCheck
 from tfppo.training.live import live_changes
@@ -48,8 +48,8 @@ class Run:
         self._initial_settings = {name: initial[name] for name in initial if name in REMEMBERED}
         self._trainer: Trainer | None = None
         self._recorder: Recorder | None = None
-        threads = launch.start_tensorflow(self.config, start.chose_threads)
-        self.config = self.config.replace(threads=threads)
+        count = threads.start_tensorflow(self.config, start.specs, parts, start.chose_threads)
+        self.config = self.config.replace(threads=count)
         with self.cluster.together():
             self._build(parts)
         if not start.resumed and self.cluster.rank == 0:
@@ -179,7 +179,8 @@ class Run:
     @functools.cached_property
     def _advice(self) -> WorkersAdvice:
         gradient = max(each.count_params() for each in self.policies.values())
-        return WorkersAdvice(self.cluster, gradient, self.config)
+        is_small = threads.are_small(self.policies, self.config)
+        return WorkersAdvice(self.cluster, gradient, is_small, self.config)
 
     @functools.cached_property
     def _allows_another_copy(self) -> bool:
@@ -190,9 +191,7 @@ class Run:
         envs = start.envs if isinstance(start.envs, VecEnv) else None
         source = start.resumed or start.weights
         origin = "the checkpoint" if start.resumed else config.load_path
-        specs = envs.specs if envs else {}
-        if source:
-            specs = weights.as_trained(specs or source.specs, source, origin)
+        specs = weights.as_trained(start.specs, source, origin) if source else start.specs
         self.policies = parts.policies(specs, config)
         precision = next(iter(self.policies.values())).config.precision
         self.config = config = config.replace(precision=precision)

@@ -13,7 +13,6 @@ from tfppo.envs.vector.auto import worth_spreading
 from tfppo.logs.counters import Statistics
 from tfppo.ppo.cluster import Cluster
 from tfppo.training.callbacks import Agent, Callback
-from tfppo.training.launch import has_small_network
 
 #: The updates that are looked at, after those that compile.
 _FIRST, _LAST = 3, 7
@@ -27,8 +26,10 @@ _SPREAD = 0.85
 class WorkersAdvice(Callback):
     """Every worker must have one, since it times a few sums of as many numbers as a `gradient`."""
 
-    def __init__(self, cluster: Cluster, gradient: int, config: Config) -> None:
+    def __init__(self, cluster: Cluster, gradient: int, is_small: bool, config: Config) -> None:
         self._cluster, self._gradient, self._config = cluster, gradient, config
+        #: Whether one worker would update the model on one thread.
+        self._is_small = is_small
         self._seen: list[tuple[float, Statistics]] = []
 
     def on_update(self, agent: Agent, statistics: Statistics) -> None:
@@ -65,7 +66,7 @@ class WorkersAdvice(Callback):
         )
         per_step = stepping * config.num_env * size / steps
         spreads_copies = worth_spreading(per_step * size, size)
-        return stepping * spreads_copies + updating * (not has_small_network(config))
+        return stepping * spreads_copies + updating * (not self._is_small)
 
     def _sum_seconds(self) -> float:
         summed, gradient, laps = programs.graph(self._cluster.sum), tf.zeros(self._gradient), []
