@@ -76,7 +76,7 @@ class Loss:
         sizes, buffer = self.sizes, self.buffer
         variables = self.policy.trainable_variables if variables is None else variables
         sources = [variable.value for variable in variables]
-        nothing = list(map(_zeros_like, variables)), self.no_sums()
+        nothing = self.no_gradient(variables)
         keys = [key for key in buffer if key != "valid" and not key.startswith("state/")]
 
         def loss_of(segment: Tensors, state: State) -> tuple[tf.Tensor, Tensors, State]:
@@ -129,6 +129,9 @@ class Loss:
             loss += tf.reduce_sum(coefficient * tf.math.reciprocal_no_nan(count) * sums[name])
         return loss, sums
 
+    def no_gradient(self, variables: Sequence[keras.Variable]) -> Gradient:
+        return [tf.zeros(each.shape, each.dtype) for each in variables], self.no_sums()
+
     def no_sums(self) -> Tensors:
         """Zeros under the name of every value that the terms give."""
         return dict.fromkeys(self._names(), tf.zeros(len(self.policy.experts)))
@@ -168,7 +171,3 @@ class Loss:
         for term in (*ours, *self._extra_terms):
             values |= user_terms.checked(term, rows, outputs)
         return values
-
-
-def _zeros_like(variable: keras.Variable) -> tf.Tensor:
-    return tf.zeros(variable.shape, variable.dtype)

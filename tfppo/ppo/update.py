@@ -12,7 +12,7 @@ import keras
 import tensorflow as tf
 
 from tfppo.backend.programs import Execution, Program
-from tfppo.maths.loops import loop
+from tfppo.maths.loops import joined, loop, split_like
 from tfppo.ppo import rollout_moments
 from tfppo.ppo.cluster import Cluster
 from tfppo.ppo.hyperparameters import Hyperparameters
@@ -25,6 +25,8 @@ from tfppo.ppo.weights import row_counts
 from tfppo.rollouts.value_pass import ValuePass
 
 Tensor: TypeAlias = tf.Tensor
+#: Workers pass a gradient on as one vector, since an XLA program pays for each of its arguments.
+Share: TypeAlias = Gradient | Tensor
 
 
 class Plan(NamedTuple):
@@ -119,14 +121,18 @@ class Update:
         minibatch_of = plan.minibatch_of if e is None else tf.gather(plan.minibatch_of, [e])
         return self._loss.totals(minibatch_of, slots=plan.edges.shape[0] - 1)
 
-    def _gradient(self, plan: Plan, totals: Tensor, e: Tensor, k: Tensor) -> Gradient:
+    def _gradient(self, plan: Plan, totals: Tensor, e: Tensor, k: Tensor) -> Share:
         order, totals = tf.gather(plan.order, e), tf.gather(totals, k)
         start, stop = tf.gather(plan.edges, k), tf.gather(plan.edges, k + 1)
-        return self._loss.gradient(order, start, stop, totals, plan.hyperparameters)
+        gradient = self._loss.gradient(order, start, stop, totals, plan.hyperparameters)
+        return gradient if self._cluster.size == 1 else joined(tf.nest.flatten(gradient))
 
     def _step(
-        self, plan: Plan, summed: Gradient, totals: Tensor, k: Tensor, metrics: UpdateMetrics
+        self, plan: Plan, summed: Share, totals: Tensor, k: Tensor, metrics: UpdateMetrics
     ) -> UpdateMetrics:
+        if self._cluster.size > 1:
+            form = self._loss.no_gradient(self._policy.trainable_variables)
+            summed = tf.nest.pack_sequence_as(form, split_like(summed, tf.nest.flatten(form)))
         (gradient, sums), hyperparameters = summed, plan.hyperparameters
         rows = row_counts(tf.gather(totals, k))
         gradient, norm = self._optimizer.clip(gradient, hyperparameters.max_grad_norm)
