@@ -46,6 +46,7 @@ setup(
         "absl-py>=2.1",
         "ai-edge-litert>=2",
         "chardet>=7",
+        "flatbuffers>=24",
         "gymnasium>=1.4",
         "numpy>=1.26",
         "platformdirs>=4",

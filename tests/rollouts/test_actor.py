@@ -22,12 +22,10 @@ MASKED = functools.partial(Noise, box(3), HYBRID, "info")
 ROUTED = functools.partial(Noise, TASKS, HYBRID)
 POLICIES = {
     "own parts": (MASKED, {}, {"network": own.Network, "memory": own.Cell}),
-    "experts": (
-        functools.partial(Noise, TASKS, HYBRID),
-        {"num_experts": 2, "expert_key": "task"},
-        {},
-    ),
+    "experts": (ROUTED, {"num_experts": 2, "expert_key": "task"}, {}),
     "mappo": (Mortals, {"network": "lstm"}, {}),
+    "cnn": (ROUTED, {"network": "cnn", "normalize_observations": True}, {}),
+    "transformer": (MASKED, {"memory_cell": "transformer", "layer_norm": True}, {}),
     "beta": (MASKED, {"distribution": "beta"}, {}),
     "tanh": (MASKED, {"distribution": "tanh"}, {}),
 }
@@ -49,7 +47,9 @@ def assert_act_alike(fast, plain):
 
 
 @pytest.mark.parametrize("kind", POLICIES)
-def test_it_converts_and_follows_the_weights(kind):
+@pytest.mark.parametrize("folded", [False, True])
+def test_it_converts_and_follows_the_weights(kind, folded, monkeypatch):
+    monkeypatch.setattr("tfppo.backend.lite._WORTH_FOLDING", 0 if folded else np.inf)
     fast, plain = actors(*POLICIES[kind])
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Acting is slower")

@@ -92,7 +92,7 @@ def use(setting: str) -> None:
     named = platformdirs.user_cache_dir("tfppo") if setting == "auto" else setting
     shared = Path(named).expanduser().absolute() if named else None
     flags = os.environ.get("TF_XLA_FLAGS", "")
-    if shared and not (private.has_read_xla_flags() or _FLAG in flags):
+    if shared and not (private.has_listed_devices() or _FLAG in flags):
         with contextlib.suppress(OSError):
             _current = CompileCache(shared)
             os.environ["TF_XLA_FLAGS"] = f'{flags} {_FLAG}="{_current.private}"'

@@ -5,6 +5,7 @@ The weights are inputs of the compiled function, so it is converted once and fol
 
 import contextlib
 import logging
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import keras
@@ -17,7 +18,11 @@ from tfppo.backend.startup import held_stderr
 from tfppo.backend.variables import read
 
 #: Beyond this many multiplications in a call, TensorFlow's own kernels and threads are faster.
-_MOST_MULTIPLICATIONS = 1e7
+_MOST_MULTIPLICATIONS = 5e7
+#: The same beside a GPU. It also bounds the weights, of which LiteRT holds several copies.
+_MOST_OTHERWISE = 1e7
+#: Beyond this many, a rollout gains more from constant weights than it takes to put them in.
+_WORTH_FOLDING = 5e5
 
 
 class TooLarge(Exception):
@@ -36,7 +41,7 @@ class LiteFunction:
         specs: Mapping[str, tf.TensorSpec],
         variables: Sequence[keras.Variable],
     ) -> None:
-        from ai_edge_litert.interpreter import Interpreter
+        from tfppo.backend.lite_models import FoldedModel, PlainModel
 
         names: list[str] = []
 
@@ -50,33 +55,28 @@ class LiteFunction:
         traced = graphs.trace(stateless, *specs.values(), *weight_specs)
         if traced.variables:
             raise ValueError("it reads a tf.Variable that is no Keras weight")
-        if sum(graphs.products(traced.graph)) > _MOST_MULTIPLICATIONS:
+        used = [i for i, tensor in enumerate(traced.graph.inputs) if tensor.consumers()]
+        inputs, weights = [i for i in used if i < len(specs)], [i for i in used if i >= len(specs)]
+        self._inputs, self._outputs = [list(specs)[i] for i in inputs], names
+        self._variables = [variables[i - len(specs)] for i in weights]
+        most = _MOST_OTHERWISE if graphs.has_gpu() else _MOST_MULTIPLICATIONS
+        size = sum(math.prod(each.shape) for each in self._variables)
+        multiplications = sum(graphs.products(traced.graph))
+        if multiplications > most or size > _MOST_OTHERWISE:
             raise TooLarge
         with _quietly():
-            model = tf.lite.TFLiteConverter.from_concrete_functions([traced]).convert()
-            self._interpreter = Interpreter(model_content=model, num_threads=1)
-            self._interpreter.allocate_tensors()
-
-        slots = [detail["index"] for detail in self._interpreter.get_input_details()]
-        sources = zip(slots, [*specs, *variables], traced.graph.inputs, strict=False)
-        used = [(slot, source) for slot, source, tensor in sources if tensor.consumers()]
-        self._inputs = [(slot, source) for slot, source in used if isinstance(source, str)]
-        self._weights = [(slot, source) for slot, source in used if not isinstance(source, str)]
-        results = [detail["index"] for detail in self._interpreter.get_output_details()]
-        self._outputs = list(zip(names, results, strict=True))
-        self.refresh()
+            converted = tf.lite.TFLiteConverter.from_concrete_functions([traced]).convert()
+            kind = FoldedModel if multiplications > _WORTH_FOLDING else PlainModel
+            self._model = kind(converted, inputs, weights)
+            self.refresh()
 
     def refresh(self, stand_ins: Mapping[int, tf.Variable] | None = None) -> None:
         """Reads the variables, or else the `stand_ins` that are listed under their ids."""
-        for slot, variable in self._weights:
-            self._interpreter.set_tensor(slot, read((stand_ins or {}).get(id(variable), variable)))
+        self._model.set_weights([read((stand_ins or {}).get(id(v), v)) for v in self._variables])
 
     def __call__(self, arrays: Mapping[str, np.ndarray]) -> Arrays:
-        interpreter = self._interpreter
-        for slot, name in self._inputs:
-            interpreter.set_tensor(slot, arrays[name])
-        interpreter.invoke()
-        return {name: interpreter.get_tensor(slot) for name, slot in self._outputs}
+        results = self._model([arrays[name] for name in self._inputs])
+        return dict(zip(self._outputs, results, strict=True))
 
 
 @contextlib.contextmanager

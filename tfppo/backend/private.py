@@ -33,8 +33,8 @@ def has_xla_kernel(op: str) -> bool:
     return any(kernel.device_type.startswith(("XLA", "TPU")) for kernel in registered)
 
 
-def has_read_xla_flags() -> bool:
-    """TensorFlow reads them when it first looks for devices."""
+def has_listed_devices() -> bool:
+    """As it first does so, TensorFlow reads XLA's flags and starts CUDA."""
     return context.context()._physical_devices is not None
 
 

@@ -16,7 +16,7 @@ from typing import NoReturn
 import psutil
 import tensorflow as tf
 
-from tfppo.backend import private
+from tfppo.backend import graphs, private
 
 #: After this, the fork is interrupted as by Ctrl-C, so that a download can tidy up. After twice
 #: as long it is killed: it may wait for a lock that another thread held.
@@ -26,7 +26,8 @@ _SECONDS = 20
 def holds(claim: Callable[[], bool]) -> bool:
     """False also if it raises, if the threads are settled already, or where forking is unsafe."""
     settled = private.has_started() or tf.config.threading.get_intra_op_parallelism_threads()
-    if settled or sys.platform != "linux":
+    uses_cuda = private.has_listed_devices() and graphs.has_gpu()
+    if settled or uses_cuda or sys.platform != "linux":
         return False
     with contextlib.suppress(OSError, psutil.Error), warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # Of forking beside other threads.

@@ -1,0 +1,105 @@
+"""Two ways to run a LiteRT model whose weights are among its inputs."""
+
+from collections.abc import Sequence
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
+
+
+class PlainModel:
+    """The `converted` model as it is. `inputs` and `weights` are places among all its inputs."""
+
+    def __init__(self, converted: bytes, inputs: Sequence[int], weights: Sequence[int]) -> None:
+        self._interpreter = _interpreter(converted)
+        tensors = [each["index"] for each in self._interpreter.get_input_details()]
+        self._inputs, self._weights = [tensors[i] for i in inputs], [tensors[i] for i in weights]
+        self._outputs = [each["index"] for each in self._interpreter.get_output_details()]
+
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        for tensor, values in zip(self._weights, weights, strict=True):
+            self._interpreter.set_tensor(tensor, values)
+
+    def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return _run(self._interpreter, self._inputs, inputs, self._outputs)
+
+
+class FoldedModel(PlainModel):
+    """Takes a millisecond longer over new weights, and is then up to several times faster.
+
+    LiteRT's fast kernels take only constant weights, and converting anew takes longer than a
+    rollout. So the model is cut in two. What depends on the weights alone, such as a transposed
+    filter, runs when they change, and its results are written into the file of the rest.
+    """
+
+    def __init__(self, converted: bytes, inputs: Sequence[int], weights: Sequence[int]) -> None:
+        super().__init__(converted, inputs, weights)
+        model = schema.ModelT.InitFromPackedBuf(converted, 0)
+        model.signatureDefs = None
+        early, late, self._folded = _cut(model, self._weights)
+        self._folder = _interpreter(_part(model, early, self._weights, self._folded))
+        buffers = range(len(model.buffers), len(model.buffers) + len(self._folded))
+        for index, buffer in zip(self._folded, buffers, strict=True):
+            model.subgraphs[0].tensors[index].buffer = buffer
+            model.buffers.append(schema.BufferT())
+            model.buffers[buffer].data = _bytes_of(self._folder.get_tensor(index))
+        self._file = bytearray(_part(model, late, self._inputs, self._outputs))
+        stored = schema.Model.GetRootAs(self._file)
+        #: Where each of the folded tensors lies in the file.
+        self._views = [stored.Buffers(buffer).DataAsNumpy() for buffer in buffers]
+
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        folded = _run(self._folder, self._weights, weights, self._folded)
+        for view, values in zip(self._views, folded, strict=True):
+            view[:] = _bytes_of(values)
+        self._interpreter = _interpreter(bytes(self._file))
+
+
+def _cut(
+    model: schema.ModelT, weights: Sequence[int]
+) -> tuple[list[schema.OperatorT], list[schema.OperatorT], list[int]]:
+    """The operations on weights and constants alone, the others, and the tensors between them."""
+    graph, early, late, steady = model.subgraphs[0], [], [], set(weights)
+    constants = {i for i, x in enumerate(graph.tensors) if model.buffers[x.buffer].data is not None}
+    constants.add(-1)  # An optional input that is left out.
+    for operation in graph.operators:
+        varying = _read_by(operation) - constants
+        if varying and varying <= steady:
+            early.append(operation)
+            steady.update(map(int, operation.outputs))
+        else:
+            late.append(operation)
+    return early, late, sorted(steady & set(map(int, graph.outputs)).union(*map(_read_by, late)))
+
+
+def _read_by(operation: schema.OperatorT) -> set[int]:
+    return set(map(int, () if operation.inputs is None else operation.inputs))
+
+
+def _part(
+    model: schema.ModelT, operations: list[schema.OperatorT], inputs: list[int], outputs: list[int]
+) -> bytes:
+    graph, builder = model.subgraphs[0], flatbuffers.Builder()
+    graph.operators, graph.inputs, graph.outputs = operations, inputs, outputs
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def _bytes_of(array: np.ndarray) -> np.ndarray:
+    return array.reshape(-1).view(np.uint8)
+
+
+def _interpreter(file: bytes) -> Interpreter:
+    interpreter = Interpreter(model_content=file, num_threads=1)
+    interpreter.allocate_tensors()
+    return interpreter
+
+
+def _run(
+    interpreter: Interpreter, inputs: list[int], values: Sequence[np.ndarray], outputs: list[int]
+) -> list[np.ndarray]:
+    for tensor, array in zip(inputs, values, strict=False):
+        interpreter.set_tensor(tensor, array)
+    interpreter.invoke()
+    return list(map(interpreter.get_tensor, outputs))
