@@ -36,8 +36,8 @@ class Setup:
         return bench.turns(f"{name}, {self}", "sb3.speed", **asdict(self), **arguments)
 
 
-def screen(name: str, bench: Bench) -> dict[Setup, Sample]:
-    """One run of each setup worth trying.
+def screen(name: str, bench: Bench) -> list[dict[Setup, Sample]]:
+    """Heats of the setups worth trying. Each is run in turns, with the winner of the one before.
 
     The choices are made one after another, since each affects its own part of the loop: the
     first peer's thread count, then the vector class, then the other peers with that class.
@@ -45,25 +45,25 @@ def screen(name: str, bench: Bench) -> dict[Setup, Sample]:
     """
     workload = WORKLOADS[name]
     if not (workload.peers and bench.peers_python):
-        return {}
+        return []
     first, *others = workload.peers
     cores = len(available_cores())
     vector = None if first == "rejax" else "DummyVecEnv"
-    runs: dict[Setup, Sample] = {}
+    heats: list[dict[Setup, Sample]] = []
 
-    def attempt(setup: Setup) -> None:
-        (runs[setup],) = in_turns(setup.turns(name, bench))
+    def heat(*setups: Setup) -> Setup:
+        samples = in_turns(*(setup.turns(name, bench) for setup in setups))
+        heats.append(dict(zip(setups, samples, strict=True)))
+        return fastest(heats[-1])
 
-    for threads in sorted({1, min(4, cores), cores}):
-        attempt(Setup(first, threads, vector))
+    best = heat(*(Setup(first, threads, vector) for threads in sorted({1, min(4, cores), cores})))
     if vector and workload.settings["num_env"] > 1:
-        attempt(replace(fastest(runs), vector="SubprocVecEnv"))
+        best = heat(best, replace(best, vector="SubprocVecEnv"))
     for library in others:
-        attempt(Setup(library, cores, fastest(runs).vector))
-        if cores > 1 and workload.settings.get("network") != "cnn":
-            attempt(Setup(library, 1, vector))
-    return runs
+        single = cores > 1 and workload.settings.get("network") != "cnn"
+        best = heat(best, Setup(library, cores, best.vector), *[Setup(library, 1, vector)] * single)
+    return heats
 
 
-def fastest(runs: dict[Setup, Sample]) -> Setup:
-    return max(runs, key=lambda setup: runs[setup]["speed"])
+def fastest(heat: dict[Setup, Sample]) -> Setup:
+    return max(heat, key=lambda setup: heat[setup]["speed"])

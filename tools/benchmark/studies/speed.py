@@ -11,8 +11,9 @@ from tools.benchmark.workloads import OWN_NETWORK_TARGET, WORKLOADS
 
 def study(name: str, bench: Bench) -> Iterator[tuple[str, Row]]:
     workload = WORKLOADS[name]
-    screened = screening.screen(name, bench)
-    rival = screening.fastest(screened) if screened else None
+    heats = screening.screen(name, bench)
+    rival = screening.fastest(heats[-1]) if heats else None
+    screened = [(i, setup, run) for i, heat in enumerate(heats, 1) for setup, run in heat.items()]
 
     contenders = {"tfppo": lambda: _train(name, bench)}
     if rival:
@@ -47,8 +48,8 @@ def study(name: str, bench: Bench) -> Iterator[tuple[str, Row]]:
     if "alone" in runs:
         versus["Environment alone"] = f"{median(runs['alone']):,.0f}"
         versus["Share"] = at_least(speed / median(runs["alone"]), workload.target_share, ".0%")
-    for library in dict.fromkeys(setup.library for setup in screened):
-        launches = [run["launch_seconds"] for s, run in screened.items() if s.library == library]
+    for library in dict.fromkeys(setup.library for _, setup, _ in screened):
+        launches = [run["launch_seconds"] for _, s, run in screened if s.library == library]
         launch[library] = f"{min(launches):.1f}"
 
     yield "Steps per second", versus
@@ -62,9 +63,9 @@ def study(name: str, bench: Bench) -> Iterator[tuple[str, Row]]:
         row["Share"] = f"{median(runs[network]) / median(runs['alone']):.0%}"
         yield "Steps per second", row
     yield "Seconds from launch to the first update (peers: their best run)", launch
-    for setup, run in screened.items():
-        row = {"Workload": name, "Setup": str(setup), "Steps per second": f"{run['speed']:,.0f}"}
-        yield "Peer setups tried (one run each)", row
+    for heat, setup, run in screened:
+        row = {"Workload": name, "Heat": str(heat), "Setup": str(setup)}
+        yield "Peer setups tried", row | {"Steps per second": f"{run['speed']:,.0f}"}
 
 
 def _train(name: str, bench: Bench, changes: dict[str, str] | None = None, **how: str) -> Turns:
