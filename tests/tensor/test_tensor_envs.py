@@ -90,6 +90,17 @@ def test_a_nan_is_reported():
         agent.learn(1)
 
 
+@pytest.mark.parametrize("entries", [["count"], ["action_mask"], []])
+def test_an_observation_unlike_its_space_is_reported(entries):
+    class Forgetful(Counter):
+        def observe(self, state):
+            whole = super().observe(state)
+            return {key: whole[key] for key in entries} or whole["count"]
+
+    with pytest.raises(tfppo.EnvError, match="not nested like its space"):
+        tfppo.PPO(Forgetful, tfppo.Config(xla=False, **QUIET)).learn(1)
+
+
 def test_cartpole_is_learned():
     agent = tfppo.PPO("tensor/CartPole-v1", tfppo.Config(**QUIET)).learn(60_000)
     assert agent.evaluate(3, env="CartPole-v1").mean_return >= 475

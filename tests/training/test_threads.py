@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import tfppo
-from tests.training.playground import Walk, finish, start, tiny
+from tests.training.playground import BARE_FLAGS, Walk, finish, start, tiny
 from tfppo.envs.spec import Spec
 from tfppo.training import threads
 from tfppo.training.parts import Parts
@@ -32,6 +32,14 @@ def test_a_small_network_of_ones_own_gets_one_thread_and_the_choosing_leaves_no_
 @pytest.mark.parametrize("network", ["large", "critic", "stuck"])
 def test_one_that_is_not_found_to_be_small_gets_every_core(network):
     assert trained(network)[0] == 3
+
+
+def test_a_tensor_environment_leaves_the_threads_and_the_cache_open(tmp_path):
+    flags = "--env=tensor/CartPole-v1", "--threads=3", f"--compile_cache={tmp_path}/cache"
+    run = f"--log_path={tmp_path}/run", "--num_timesteps=1"
+    status, output = finish(start("tfppo.cli.train", *BARE_FLAGS, *flags, *run))
+    assert status == 0, output
+    assert "warning" not in output.lower()
 
 
 @pytest.mark.parametrize(

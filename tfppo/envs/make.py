@@ -185,8 +185,11 @@ def _open(
     with contextlib.ExitStack() as closing_first:
         closing_first.callback(first.close)
         specs = copies.discover(first)
-        is_tensor = hasattr(first.unwrapped, "transition")
-        free = name == "auto" and workers > 1 and not (config.eager or is_tensor)
+        free = (
+            name == "auto"
+            and workers > 1
+            and not (config.eager or kinds.is_tensor(first.unwrapped))
+        )
         probed = bool(free and before and auto.snapshot(recipe) == before)
         if name != "process" and not probed:
             envs = {0: first} | copies.open(range(1, copies.count), beside_another=True)

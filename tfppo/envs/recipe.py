@@ -15,7 +15,7 @@ from tfppo.aliases import UserValue
 from tfppo.config.imports import EXTRAS, label, load, name_of
 from tfppo.envs.adapters.base import EpisodeSettings
 from tfppo.envs.adapters.discovery import InputSettings, discover
-from tfppo.envs.adapters.kinds import Env, kind_of, layers
+from tfppo.envs.adapters.kinds import Env, is_tensor, kind_of, layers
 from tfppo.envs.episodes import episode_seed
 from tfppo.envs.random_streams import RandomStreams
 from tfppo.envs.registry import look_up
@@ -102,7 +102,7 @@ class EnvRecipe:
 
     def _unite_time_limits(self, env: Env) -> None:
         """A tensor environment trains without its wrappers, so it must know their limit."""
-        if hasattr(env.unwrapped, "transition") and hasattr(env.unwrapped, "max_episode_steps"):
+        if is_tensor(env.unwrapped):
             wrappers = (x for x in layers(env) if isinstance(x, gymnasium.wrappers.TimeLimit))
             limits = [wrapper._max_episode_steps for wrapper in wrappers]
             if limits := [*limits, *filter(None, [self.time_limit])]:

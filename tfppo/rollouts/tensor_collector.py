@@ -10,6 +10,7 @@ from gymnasium import spaces
 from tfppo.aliases import Nest, StoredDict
 from tfppo.backend.programs import Execution, Program
 from tfppo.config import Config
+from tfppo.envs.adapters.kinds import bare_tensor
 from tfppo.envs.checks import value_range
 from tfppo.envs.episodes import Episode
 from tfppo.envs.spaces import MASK, LeafSpace
@@ -21,7 +22,7 @@ from tfppo.rollouts.batches import ceil_div
 from tfppo.rollouts.collector import Collector, Interrupted
 from tfppo.rollouts.estimator import Estimator
 from tfppo.rollouts.tensor_loop import TensorLoop, Tensors
-from tfppo.tensor.env import TensorEnv, bare
+from tfppo.tensor.env import TensorEnv
 
 
 def make_collector(
@@ -34,7 +35,7 @@ def make_collector(
     """The compiled kind, if the environment is in tensors and nothing needs a stop on the host."""
     adapters = getattr(envs.vectorizer, "adapters", None)
     on_host = config.eager or config.nepisodes or config.wrappers or config.frame_stack > 1
-    env = bare(adapters[0].env) if adapters and not on_host else None
+    env = bare_tensor(adapters[0].env) if adapters and not on_host else None
     if env is not None and not envs.spec.critic_leaves:
         return TensorCollector(env, envs, policies, config, advantage=advantage, rank=rank)
     return Collector(envs, policies, config, advantage=advantage, rank=rank)

@@ -1,1 +1,5 @@
 """Environments written in TensorFlow ops."""
+
+from tfppo.backend import startup
+
+startup.import_tensorflow()

@@ -74,10 +74,3 @@ class TensorEnv(gymnasium.Env, abc.ABC):
 
     def _first(self, batch: Nest) -> Nest:
         return tf.nest.map_structure(lambda values: values.numpy()[0], batch)
-
-
-def bare(env: gymnasium.Env) -> TensorEnv | None:
-    """The tensor environment inside `env`, unless a wrapper changes more than its time limit."""
-    while isinstance(env, gymnasium.wrappers.TimeLimit | gymnasium.wrappers.OrderEnforcing):
-        env = env.env
-    return env if isinstance(env, TensorEnv) else None

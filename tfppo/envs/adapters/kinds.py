@@ -48,6 +48,19 @@ def layers(env: Env) -> Iterator[Env]:
     yield innermost
 
 
+def is_tensor(env: Env) -> bool:
+    """Whether `env` itself is a `TensorEnv`, found out without importing TensorFlow."""
+    module = sys.modules.get("tfppo.tensor.env")
+    return module is not None and isinstance(env, module.TensorEnv)
+
+
+def bare_tensor(env: Env) -> Env | None:
+    """The `TensorEnv` inside `env`, unless a wrapper changes more than its time limit."""
+    while isinstance(env, gymnasium.wrappers.TimeLimit | gymnasium.wrappers.OrderEnforcing):
+        env = env.env
+    return env if is_tensor(env) else None
+
+
 def spaces_of(env: Env) -> list[tuple[Space, Space]]:
     """The observation space and the action space of each agent."""
     if kind_of(env) == "gymnasium":
