@@ -20,7 +20,18 @@ HYBRID = spaces.Tuple([spaces.Discrete(3), box(1)])
 TASKS = spaces.Dict(seen=box(8, 8, 3, low=0, high=255, dtype="u1"), task=spaces.Discrete(2))
 MASKED = functools.partial(Noise, box(3), HYBRID, "info")
 ROUTED = functools.partial(Noise, TASKS, HYBRID)
+
+
+class Pruned(keras.layers.Dense):
+    """Computes something from its weights whose shape depends on their values."""
+
+    def call(self, x):
+        kernel = tf.convert_to_tensor(self.kernel)
+        return super().call(x) + tf.reduce_sum(tf.boolean_mask(kernel, kernel > 0))
+
+
 POLICIES = {
+    "changing shapes": (MASKED, {}, {"network": lambda: Pruned(3)}),
     "own parts": (MASKED, {}, {"network": own.Network, "memory": own.Cell}),
     "experts": (ROUTED, {"num_experts": 2, "expert_key": "task"}, {}),
     "mappo": (Mortals, {"network": "lstm"}, {}),

@@ -17,11 +17,11 @@ from tfppo.backend.programs import Arrays, TensorFunction
 from tfppo.backend.startup import held_stderr
 from tfppo.backend.variables import read
 
-#: Beyond this many multiplications in a call, TensorFlow's own kernels and threads are faster.
-_MOST_MULTIPLICATIONS = 5e7
-#: The same beside a GPU. It also bounds the weights, of which LiteRT holds several copies.
-_MOST_OTHERWISE = 1e7
-#: Beyond this many, a rollout gains more from constant weights than it takes to put them in.
+#: Beyond this many multiplications in a call, TensorFlow is faster: on a CPU, and with a GPU.
+_MOST_MULTIPLICATIONS, _MOST_BESIDE_A_GPU = 5e7, 1e7
+#: LiteRT holds several copies of each.
+_MOST_WEIGHTS = 1e7
+#: Beyond this many multiplications, constant weights gain more than it takes to put them in.
 _WORTH_FOLDING = 5e5
 
 
@@ -59,15 +59,17 @@ class LiteFunction:
         inputs, weights = [i for i in used if i < len(specs)], [i for i in used if i >= len(specs)]
         self._inputs, self._outputs = [list(specs)[i] for i in inputs], names
         self._variables = [variables[i - len(specs)] for i in weights]
-        most = _MOST_OTHERWISE if graphs.has_gpu() else _MOST_MULTIPLICATIONS
+        most = _MOST_BESIDE_A_GPU if graphs.has_gpu() else _MOST_MULTIPLICATIONS
         size = sum(math.prod(each.shape) for each in self._variables)
         multiplications = sum(graphs.products(traced.graph))
-        if multiplications > most or size > _MOST_OTHERWISE:
+        if multiplications > most or size > _MOST_WEIGHTS:
             raise TooLarge
         with _quietly():
             converted = tf.lite.TFLiteConverter.from_concrete_functions([traced]).convert()
-            kind = FoldedModel if multiplications > _WORTH_FOLDING else PlainModel
-            self._model = kind(converted, inputs, weights)
+            self._model: PlainModel | FoldedModel = PlainModel(converted, inputs, weights)
+            if multiplications > _WORTH_FOLDING:
+                with contextlib.suppress(ValueError):
+                    self._model = FoldedModel(converted, inputs, weights)
             self.refresh()
 
     def refresh(self, stand_ins: Mapping[int, tf.Variable] | None = None) -> None:

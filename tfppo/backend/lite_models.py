@@ -1,5 +1,6 @@
 """Two ways to run a LiteRT model whose weights are among its inputs."""
 
+import copy
 from collections.abc import Sequence
 
 import flatbuffers
@@ -25,26 +26,28 @@ class PlainModel:
         return _run(self._interpreter, self._inputs, inputs, self._outputs)
 
 
-class FoldedModel(PlainModel):
+class FoldedModel:
     """Takes a millisecond longer over new weights, and is then up to several times faster.
 
     LiteRT's fast kernels take only constant weights, and converting anew takes longer than a
     rollout. So the model is cut in two. What depends on the weights alone, such as a transposed
     filter, runs when they change, and its results are written into the file of the rest.
+    Making one raises `ValueError` if the shape of such a result depends on the weights' values.
     """
 
     def __init__(self, converted: bytes, inputs: Sequence[int], weights: Sequence[int]) -> None:
-        super().__init__(converted, inputs, weights)
         model = schema.ModelT.InitFromPackedBuf(converted, 0)
-        model.signatureDefs = None
-        early, late, self._folded = _cut(model, self._weights)
-        self._folder = _interpreter(_part(model, early, self._weights, self._folded))
+        graph, model.signatureDefs = model.subgraphs[0], None
+        tensors, self._outputs = graph.inputs.tolist(), graph.outputs.tolist()
+        self._inputs, self._weights = [tensors[i] for i in inputs], [tensors[i] for i in weights]
+        folding, rest, self._folded = _cut(model, self._weights)
+        self._folder = _interpreter(_part(model, folding, self._weights, self._folded))
         buffers = range(len(model.buffers), len(model.buffers) + len(self._folded))
         for index, buffer in zip(self._folded, buffers, strict=True):
-            model.subgraphs[0].tensors[index].buffer = buffer
+            graph.tensors[index].buffer = buffer
             model.buffers.append(schema.BufferT())
             model.buffers[buffer].data = _bytes_of(self._folder.get_tensor(index))
-        self._file = bytearray(_part(model, late, self._inputs, self._outputs))
+        self._file = bytearray(_part(model, rest, self._inputs, self._outputs))
         stored = schema.Model.GetRootAs(self._file)
         #: Where each of the folded tensors lies in the file.
         self._views = [stored.Buffers(buffer).DataAsNumpy() for buffer in buffers]
@@ -55,22 +58,25 @@ class FoldedModel(PlainModel):
             view[:] = _bytes_of(values)
         self._interpreter = _interpreter(bytes(self._file))
 
+    def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return _run(self._interpreter, self._inputs, inputs, self._outputs)
+
 
 def _cut(
     model: schema.ModelT, weights: Sequence[int]
 ) -> tuple[list[schema.OperatorT], list[schema.OperatorT], list[int]]:
     """The operations on weights and constants alone, the others, and the tensors between them."""
-    graph, early, late, steady = model.subgraphs[0], [], [], set(weights)
+    graph, folding, rest, from_weights = model.subgraphs[0], [], [], set(weights)
     constants = {i for i, x in enumerate(graph.tensors) if model.buffers[x.buffer].data is not None}
     constants.add(-1)  # An optional input that is left out.
     for operation in graph.operators:
-        varying = _read_by(operation) - constants
-        if varying and varying <= steady:
-            early.append(operation)
-            steady.update(map(int, operation.outputs))
+        if (read := _read_by(operation) - constants) and read <= from_weights:
+            folding.append(operation)
+            from_weights.update(operation.outputs.tolist())
         else:
-            late.append(operation)
-    return early, late, sorted(steady & set(map(int, graph.outputs)).union(*map(_read_by, late)))
+            rest.append(operation)
+    needed = set(graph.outputs.tolist()).union(*map(_read_by, rest))
+    return folding, rest, sorted(from_weights & needed)
 
 
 def _read_by(operation: schema.OperatorT) -> set[int]:
@@ -80,7 +86,10 @@ def _read_by(operation: schema.OperatorT) -> set[int]:
 def _part(
     model: schema.ModelT, operations: list[schema.OperatorT], inputs: list[int], outputs: list[int]
 ) -> bytes:
-    graph, builder = model.subgraphs[0], flatbuffers.Builder()
+    """The file of a model that has only those `operations`."""
+    model, builder = copy.copy(model), flatbuffers.Builder()
+    graph = copy.copy(model.subgraphs[0])
+    model.subgraphs = [graph, *model.subgraphs[1:]]
     graph.operators, graph.inputs, graph.outputs = operations, inputs, outputs
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
@@ -99,7 +108,7 @@ def _interpreter(file: bytes) -> Interpreter:
 def _run(
     interpreter: Interpreter, inputs: list[int], values: Sequence[np.ndarray], outputs: list[int]
 ) -> list[np.ndarray]:
-    for tensor, array in zip(inputs, values, strict=False):
+    for tensor, array in zip(inputs, values, strict=True):
         interpreter.set_tensor(tensor, array)
     interpreter.invoke()
     return list(map(interpreter.get_tensor, outputs))

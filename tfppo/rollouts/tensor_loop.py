@@ -7,7 +7,7 @@ import tensorflow as tf
 from tfppo.aliases import Nest
 from tfppo.envs.episodes import NO_LIMIT, episode_ends
 from tfppo.envs.spaces import MASK, assemble
-from tfppo.errors import EnvError, brief
+from tfppo.errors import EnvError
 from tfppo.maths.loops import scan, where_rows
 from tfppo.networks.policy import Policy
 from tfppo.networks.row_noise import DROPOUT_SEED
@@ -59,17 +59,10 @@ class TensorLoop:
     def observe(self, state: Nest) -> Tensors:
         """The policy's inputs by name, as the environment gives them, and any action mask."""
         observation, spec = self.env.observe(state), self.policy.spec
-        try:
-            seen = {MASK: tf.cast(observation[MASK], tf.bool)} if spec.mask_size else {}
-            picked = [(leaf, leaf.pick(observation)) for leaf in spec.observation_leaves]
-        except (LookupError, TypeError, ValueError):
-            form = brief(tf.nest.map_structure(lambda _: "...", observation))
-            raise EnvError(
-                f"The environment's observe() gave {form}, which is not nested like its space."
-            ) from None
+        seen = {MASK: tf.cast(observation[MASK], tf.bool)} if spec.mask_size else {}
         rows = tf.nest.flatten(state)[0].shape[0]
-        for leaf, part in picked:
-            seen[leaf.name] = values = tf.convert_to_tensor(part)
+        for leaf in spec.observation_leaves:
+            seen[leaf.name] = values = tf.convert_to_tensor(leaf.pick(observation))
             if not values.shape.is_compatible_with(expected := (rows, *leaf.shape)):
                 raise EnvError(
                     f"The environment's observe() gave {leaf.name} the shape {values.shape} for "

@@ -1,6 +1,5 @@
 """Looks at one environment to find its policies' specs: their inputs, masks and extras."""
 
-import copy
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypedDict
@@ -56,13 +55,13 @@ class SpecFields(TypedDict, total=False):
 
 
 def discover(env: Env, settings: InputSettings, seed: int) -> dict[str, Spec]:
-    """The spec of each policy, by name. May reset `env`."""
+    """The spec of each policy, by name. Resets `env`."""
     for observation_space, action_space in kinds.spaces_of(env):
         check_spaces(observation_space, action_space, settings)
     if kinds.kind_of(env) != "gymnasium":
         specs = _discover_agents(env, settings, seed)
     else:
-        first = _first_sight(env, settings, seed)
+        first = kinds.reset(env, seed)
         more: SpecFields = {"wrappers": kinds.hidden_wrappers(env)}
         if _wants_state(env.observation_space, settings):
             state_space = _state_space(env, kinds.state_of(env))
@@ -71,14 +70,6 @@ def discover(env: Env, settings: InputSettings, seed: int) -> dict[str, Spec]:
         specs = {SOLO: describe(*both, *first, kinds.mask_method(env), settings, more)}
     require_named_inputs(specs, settings)
     return specs
-
-
-def _first_sight(env: Env, settings: InputSettings, seed: int) -> tuple[SpaceValue, Info]:
-    """A tensor environment's spaces say all. Its reset would start TensorFlow before its time."""
-    inner = kinds.bare_tensor(env)
-    if inner is None or kinds.mask_method(env) or _wants_state(env.observation_space, settings):
-        return kinds.reset(env, seed)
-    return copy.deepcopy(inner.observation_space).sample(), {}
 
 
 def check_spaces(observation_space: Space, action_space: Space, settings: InputSettings) -> None:
