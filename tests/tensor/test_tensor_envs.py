@@ -91,14 +91,26 @@ def test_a_nan_is_reported():
 
 
 @pytest.mark.parametrize("entries", [["count"], ["action_mask"], []])
-def test_an_observation_unlike_its_space_is_reported(entries):
+@pytest.mark.parametrize("eager", [False, True])
+def test_an_observation_unlike_its_space_is_reported(entries, eager):
     class Forgetful(Counter):
         def observe(self, state):
             whole = super().observe(state)
             return {key: whole[key] for key in entries} or whole["count"]
 
-    with pytest.raises(tfppo.EnvError, match="not nested like its space"):
-        tfppo.PPO(Forgetful, tfppo.Config(xla=False, **QUIET)).learn(1)
+    with pytest.raises(tfppo.EnvError, match=r"no entry .*, unlike its space"):
+        tfppo.PPO(Forgetful, tfppo.Config(eager=eager, **QUIET)).learn(1)
+
+
+def test_a_mask_for_fewer_heads_than_its_space_says_is_reported():
+    class TwoHeads(Counter):
+        action_space = spaces.Tuple([spaces.Discrete(3), spaces.MultiBinary(1)])
+        observation_space = spaces.Dict(
+            count=spaces.Box(0, 9, (1,)), action_mask=spaces.MultiBinary(5)
+        )
+
+    with pytest.raises(tfppo.EnvError, match="not of the size"):
+        tfppo.PPO(TwoHeads, tfppo.Config(**QUIET))
 
 
 def test_cartpole_is_learned():

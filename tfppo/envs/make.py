@@ -1,6 +1,7 @@
 """From whatever names an environment to a `VecEnv`, with the settings that suit it."""
 
 import contextlib
+import functools
 import math
 import secrets
 import warnings
@@ -16,7 +17,7 @@ from tfppo.config.imports import PYTHON_OBJECT
 from tfppo.envs import spaces as nest
 from tfppo.envs.adapters import atari, kinds
 from tfppo.envs.adapters.base import EpisodeSettings
-from tfppo.envs.adapters.discovery import InputSettings, discover
+from tfppo.envs.adapters.discovery import InputSettings, discover, foresee
 from tfppo.envs.adapters.kinds import Env
 from tfppo.envs.adapters.ready_vector import GymnasiumVectorizer
 from tfppo.envs.adapters.suites import family_by_actions, family_of
@@ -184,7 +185,9 @@ def _open(
 
     with contextlib.ExitStack() as closing_first:
         closing_first.callback(first.close)
-        specs = copies.discover(first)
+        # Resetting a tensor environment would start TensorFlow before its threads are chosen.
+        foreseen = None if name == "process" else foresee(first, copies.inputs)
+        specs = foreseen or copies.discover(first)
         free = (
             name == "auto"
             and workers > 1
@@ -194,7 +197,9 @@ def _open(
         if name != "process" and not probed:
             envs = {0: first} | copies.open(range(1, copies.count), beside_another=True)
             closing_first.pop_all()
-            return made(_serial(envs, specs, copies.episodes), "sync")
+            serial = made(_serial(envs, specs, copies.episodes), "sync")
+            serial.discover_later = functools.partial(copies.discover, first) if foreseen else None
+            return serial
         faster = probed and auto.workers_pay(
             first, specs, copies, workers, bool(config.env_workers)
         )

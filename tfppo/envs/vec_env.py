@@ -80,6 +80,8 @@ class VecEnv:
         self._began = np.zeros(self.num_env, np.int64)
         self._episodes = np.full(self.num_env, -1)
         self._closed = False
+        #: Where the specs are only foreseen: what finds the real ones.
+        self.discover_later: Callable[[], dict[str, Spec]] | None = None
 
     @property
     def specs(self) -> dict[str, Spec]:
@@ -146,8 +148,15 @@ class VecEnv:
         except CopyError as error:
             raise self._timed(error) from None
 
+    def confirm_specs(self) -> None:
+        """Refuses an environment whose first observation is not as its spaces made us expect."""
+        if self.discover_later and self.discover_later() != self.specs:
+            raise EnvError("The observation's action_mask is not of the size that its space has.")
+        self.discover_later = None
+
     def reset(self) -> None:
         """Begins a new episode in every copy."""
+        self.confirm_specs()
         self.attributes.settle()
         self._reset()
 

@@ -46,6 +46,7 @@ class TensorCollector(Collector):
 
     def __init__(self, env: TensorEnv, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
+        self.envs.confirm_specs()
         ((self._name, self._value_pass),) = self.value_passes.items()
         policy, execution = self._value_pass.policy, self.config.select(Execution)
         self._loop = TensorLoop(env, policy, self.envs.num_env)

@@ -1,5 +1,6 @@
 """Looks at one environment to find its policies' specs: their inputs, masks and extras."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypedDict
@@ -68,6 +69,18 @@ def discover(env: Env, settings: InputSettings, seed: int) -> dict[str, Spec]:
             more |= {"critic_space": state_space, "critic_sees_actor": True}
         both = env.observation_space, env.action_space
         specs = {SOLO: describe(*both, *first, kinds.mask_method(env), settings, more)}
+    require_named_inputs(specs, settings)
+    return specs
+
+
+def foresee(env: Env, settings: InputSettings) -> dict[str, Spec] | None:
+    """What `discover` should find in a plain `TensorEnv`, by its spaces alone. None for others."""
+    reads_more = settings.input_keys or settings.critic_inputs or kinds.mask_method(env)
+    if kinds.bare_tensor(env) is None or reads_more:
+        return None
+    (both,) = kinds.spaces_of(env)
+    check_spaces(*both, settings)
+    specs = {SOLO: describe(*both, copy.deepcopy(both[0]).sample(), {}, None, settings, {})}
     require_named_inputs(specs, settings)
     return specs
 
