@@ -4,6 +4,7 @@ import hashlib
 import os
 import signal
 import sys
+import tempfile
 
 import tfppo
 from tests.training.playground import STEPS, Walk, tiny, weights
@@ -16,13 +17,15 @@ import keras  # noqa: E402
 from tfppo.backend import rehearsal  # noqa: E402
 
 SHARED = keras.layers.Dense(8, kernel_initializer=keras.initializers.GlorotUniform(0))
-PROCESS = os.getpid()
+PROCESS, SOURCE = os.getpid(), os.open(__file__, os.O_RDONLY)
+LOG = tempfile.TemporaryFile("w+")  # noqa: SIM115
 
 
 class Small(keras.Model):
     def __init__(self):
         super().__init__()
-        print("Making a network")
+        print("Making a network after", os.read(SOURCE, 3))
+        print("Made", file=LOG, flush=True)
         self.shared = SHARED
 
     def call(self, x):
@@ -48,4 +51,5 @@ if __name__ == "__main__":
     with tfppo.PPO(Walk, config, **parts) as agent:
         agent.learn(STEPS)
     digest = hashlib.sha256(b"".join(each.tobytes() for each in weights(agent))).hexdigest()
-    print("Result", agent.config.threads, digest)
+    LOG.seek(0)
+    print(LOG.read(), "Result", agent.config.threads, digest)

@@ -8,7 +8,9 @@ import contextlib
 import gc
 import os
 import signal
+import stat
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 from typing import NoReturn
@@ -23,22 +25,36 @@ from tfppo.backend import graphs, private
 _SECONDS = 20
 
 
-def holds(claim: Callable[[], bool]) -> bool:
-    """False also if it raises, if the threads are settled already, or where forking is unsafe."""
+def confirms(claim: Callable[[], bool]) -> bool:
+    """Whether a fork finds the `claim` true. Without a fork or an answer, it is not confirmed."""
+    if not _is_possible():
+        return False
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # Of forking beside native threads.
+            child = os.fork()
+        if not child:
+            _answer(claim)
+        return _status(psutil.Process(child)) == 0
+    except (OSError, psutil.Error):
+        return False
+
+
+def _is_possible() -> bool:
+    """The threads must still be open. CUDA and a pool of threads do not survive a fork."""
     settled = private.has_started() or tf.config.threading.get_intra_op_parallelism_threads()
     uses_cuda = private.has_listed_devices() and graphs.has_gpu()
-    if settled or uses_cuda or sys.platform != "linux":
-        return False
-    with contextlib.suppress(OSError, psutil.Error), warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # Of forking beside other threads.
-        fork = psutil.Process(os.fork() or _answer(claim))
-        try:
-            return fork.wait(2 * _SECONDS) == 0
-        finally:
-            if fork.is_running():
-                fork.kill()
-                fork.wait()
-    return False
+    alone = all(x.daemon or x is threading.current_thread() for x in threading.enumerate())
+    return sys.platform == "linux" and alone and not (settled or uses_cuda)
+
+
+def _status(fork: psutil.Process) -> int | None:
+    try:
+        return fork.wait(2 * _SECONDS)
+    finally:
+        if fork.is_running():
+            fork.kill()
+            fork.wait()
 
 
 def _answer(claim: Callable[[], bool]) -> NoReturn:
@@ -47,12 +63,30 @@ def _answer(claim: Callable[[], bool]) -> NoReturn:
         gc.disable()
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.alarm(_SECONDS)
-        with open(os.devnull, "r+") as null:
-            for descriptor in range(3):
-                os.dup2(null.fileno(), descriptor)
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""
-            tf.config.set_visible_devices([], "GPU")
-            with contextlib.redirect_stdout(null), contextlib.redirect_stderr(null):
-                os._exit(0 if claim() else 1)
+        for descriptor in map(int, os.listdir("/proc/self/fd")):
+            if os.path.lexists(f"/proc/self/fd/{descriptor}"):  # The listing's own is gone.
+                _detach(descriptor)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        tf.config.set_visible_devices([], "GPU")
+        with (
+            open(os.devnull, "w") as null,
+            contextlib.redirect_stdout(null),
+            contextlib.redirect_stderr(null),
+        ):
+            os._exit(0 if claim() else 1)
     finally:
         os._exit(1)
+
+
+def _detach(descriptor: int) -> None:
+    """A file that is only read gets a position of its own. Any other descriptor leads nowhere."""
+    import fcntl
+
+    reads_only = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
+    if reads_only and stat.S_ISREG(os.fstat(descriptor).st_mode):
+        own = os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
+        os.lseek(own, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
+    else:
+        own = os.open(os.devnull, os.O_RDWR)
+    os.dup2(own, descriptor)
+    os.close(own)

@@ -45,7 +45,7 @@ def _will_be_small(config: Config, specs: Mapping[str, Spec], parts: Parts) -> b
         return False
     is_ours = config.network in ("mlp", "lstm", "gru") and config.cell in (None, "lstm", "gru")
     if not is_ours or config.critic_network:
-        return rehearsal.holds(lambda: are_small(parts.policies(specs, config), config))
+        return rehearsal.confirms(lambda: are_small(parts.policies(specs, config), config))
     widths = [*(config.hidden_sizes or [config.num_hidden]), *(config.critic_sizes or ())]
     width = max(*widths, config.nlstm if config.cell else 0)
     inputs = max(sum(math.prod(shape) for shape, _ in s.layout.values()) for s in specs.values())
