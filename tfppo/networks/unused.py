@@ -27,8 +27,8 @@ def warn_of_unused(policies: Iterable[Policy], user: Config, preset: Config) -> 
         reasons |= dict.fromkeys(("num_layers", "num_hidden"), "hidden_sizes replaces it")
     if not any(trunk.encoder.categories for trunk in built_in):
         reasons["one_hot_size"] = "no built-in network reads a grid of integers from raw_inputs"
-    if user.num_layers == 0:
-        reasons.pop("num_layers", None)  # It is why there is no MLP.
+    if user.num_layers == 0 and built_in and not with_mlp:
+        del reasons["num_layers"]  # It is why there is no MLP.
     for name, reason in reasons.items():
         if getattr(user, name) not in (SETTINGS[name].default, getattr(preset, name)):
             warnings.warn(f"--{name} has no effect: {reason}.", stacklevel=2)
