@@ -41,7 +41,7 @@ class LiteFunction:
         specs: Mapping[str, tf.TensorSpec],
         variables: Sequence[keras.Variable],
     ) -> None:
-        from tfppo.backend.lite_models import FoldedModel, PlainModel
+        from tfppo.backend import lite_models
 
         names: list[str] = []
 
@@ -66,10 +66,8 @@ class LiteFunction:
             raise TooLarge
         with _quietly():
             converted = tf.lite.TFLiteConverter.from_concrete_functions([traced]).convert()
-            self._model: PlainModel | FoldedModel = PlainModel(converted, inputs, weights)
-            if multiplications > _WORTH_FOLDING:
-                with contextlib.suppress(ValueError):
-                    self._model = FoldedModel(converted, inputs, weights)
+            fold = multiplications > _WORTH_FOLDING
+            self._model = lite_models.load(converted, inputs, weights, fold)
             self.refresh()
 
     def refresh(self, stand_ins: Mapping[int, tf.Variable] | None = None) -> None:

@@ -1,5 +1,6 @@
 """Two ways to run a LiteRT model whose weights are among its inputs."""
 
+import contextlib
 import copy
 from collections.abc import Sequence
 
@@ -60,6 +61,16 @@ class FoldedModel:
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         return _run(self._interpreter, self._inputs, inputs, self._outputs)
+
+
+def load(
+    converted: bytes, inputs: Sequence[int], weights: Sequence[int], fold: bool
+) -> PlainModel | FoldedModel:
+    """Folded, if that is asked for and possible."""
+    if fold:
+        with contextlib.suppress(ValueError):
+            return FoldedModel(converted, inputs, weights)
+    return PlainModel(converted, inputs, weights)
 
 
 def _cut(

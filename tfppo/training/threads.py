@@ -19,10 +19,10 @@ def start_tensorflow(
     config: Config, specs: Mapping[str, Spec], parts: Parts, insists: bool
 ) -> int | None:
     """Returns the threads to record. If the run `insists` on the config's, it warns without."""
-    threads = config.threads or max(1, resources.cores() // config.num_workers)
-    if not config.threads and threads > 1 and _will_be_small(config, specs, parts):
-        threads = 1
-    running = startup.start(config.threads, threads, config.deterministic_ops, config.compile_cache)
+    default = max(1, resources.cores() // config.num_workers)
+    if not config.threads and default > 1 and _will_be_small(config, specs, parts):
+        default = 1
+    running = startup.start(config.threads, default, config.deterministic_ops, config.compile_cache)
     if insists and running != config.threads:
         warnings.warn(
             f"threads={config.threads} has no effect: TensorFlow is already running here with "
