@@ -11,6 +11,7 @@ from tests.networks import tasks
 from tests.ppo.test_microbatching import assert_same
 from tests.ppo.toys import Mortals, Noise, drift, parts
 from tests.training.playground import assert_same_agents
+from tfppo.networks.layer import seeded
 from tfppo.networks.recurrent import RecurrentCore
 from tfppo.networks.state_history import StateHistory
 from tfppo.networks.transformer import Transformer
@@ -26,7 +27,8 @@ KINDS = {
 
 def sequence(seed=0):
     rng = np.random.default_rng(seed)
-    core = RecurrentCore(Transformer(4, window=3, heads=2), 5)
+    with seeded(np.random.SeedSequence(seed)):  # Some weights leave all four ReLUs off.
+        core = RecurrentCore(Transformer(4, window=3, heads=2), 5)
     x = rng.normal(size=(9, 2, 5)).astype("f4")
     start = rng.normal(size=(2, 3, 5)).astype("f4")
     start[..., -1] = 1
