@@ -6,6 +6,8 @@ import numpy as np
 import pettingzoo
 from gymnasium import spaces
 
+import tfppo
+
 
 class Drift(gymnasium.Env):
     """Hybrid actions move a point. Element 0 of the observation is one of two tasks."""
@@ -70,3 +72,21 @@ class Pair(pettingzoo.ParallelEnv):
 def network():
     frozen = keras.layers.Dense(5, "tanh", trainable=False)
     return keras.Sequential([frozen, keras.layers.LayerNormalization(), keras.layers.Dense(4)])
+
+
+def small_values(rows, outputs):
+    return {"small_values": 0.01 * outputs.value**2}
+
+
+class Counter(tfppo.Callback):
+    count = 0
+
+    def on_update(self, agent, statistics):
+        self.count += 1
+        statistics["count"] = self.count
+
+    def get_state(self):
+        return self.count
+
+    def set_state(self, state):
+        self.count = state

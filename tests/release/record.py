@@ -5,7 +5,9 @@ python -P tests/release/record.py tests/release/VERSION
 
 import inspect
 import json
+import re
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -25,7 +27,17 @@ RUNS = {
     "experts": {"num_experts": 2, "ratio_groups": "kind", "critic_lr": 3e-3},
     "mappo": {"env": f"{PARTS}:Pair", "network": "gru"},
     "own_network": {"network": f"{PARTS}:network"},
+    "transformer": {"memory_cell": "transformer", "memory_window": 3, "memory_heads": 2},
+    "reference": {"kl_coef": 0.1, "adaptive_kl": 0.01, "eval_interval": 1, "eval_episodes": 2},
+    "pool": {"env": f"{PARTS}:Pair", "opponent": "pool", "pool_size": 4, "pool_interval": 1},
+    "own_parts": {"callbacks": f"{PARTS}:Counter", "losses": f"{PARTS}:small_values"},
 }
+TINY = "--num_timesteps=128 --num_env=2 --nsteps=32 --num_hidden=8 --noxla --log_format=csv"
+COMMANDS = [
+    "compare --envs=CartPole-v1 --seeds=2 --variant=base: --variant=slow:--lr=1e-4 --out=grid",
+    "tune --env=CartPole-v1 --trials=3 --finalists=1 --seeds=2 --search=lr=log:1e-4:1e-2 "
+    "--out=search",
+]
 OBSERVATIONS = np.array([[0, 0.3, -1.2], [1, -0.7, 0.4], [1, 2.0, 0.1], [0, -0.1, -0.2]], "f4")
 
 
@@ -85,9 +97,22 @@ def parameters(thing):
     return [[each.name, each.kind.name, each.default is each.empty] for each in listed]
 
 
+def programs():
+    """The Python programs in the docs, by page and number."""
+    found = {}
+    for page in [Path("README.md"), *sorted(Path("docs").glob("*.md"))]:
+        blocks = re.findall(r"(?s)```python\n(.*?)```", page.read_text(encoding="utf-8"))
+        found |= {f"{page.stem}-{number}": code for number, code in enumerate(blocks)}
+    return found
+
+
 if __name__ == "__main__":
     sys.path.append(".")
     out = Path(sys.argv[1])
     runs = {name: record_run(out / name, settings) for name, settings in RUNS.items()}
     record = {"runs": runs, "interface": interface(), "settings": tfppo.Config().as_text()}
     (out / "expected.json").write_text(json.dumps(record) + "\n")
+    (out / "programs.json").write_text(json.dumps(programs(), indent=1) + "\n")
+    for command in COMMANDS:
+        name, *flags = f"{command} -- {TINY}".split()
+        subprocess.run([sys.executable, "-m", f"tfppo.cli.{name}", *flags], cwd=out, check=True)
