@@ -7,7 +7,13 @@ from setuptools import find_packages, setup
 EXTRAS = {
     "atari": ["ale-py>=0.12", "opencv-python-headless"],
     "box2d": ["gymnasium[box2d]"],
-    "compare": ["matplotlib>=3.8", "pandas>=2.1", "scipy>=1.11"],
+    "compare": [
+        "matplotlib>=3.8",
+        "pandas>=2.1",
+        "scipy>=1.11",
+        "jinja2>=3.1",
+        "tabulate[widechars]>=0.9",
+    ],
     "dm_control": ["shimmy[dm-control]>=2"],
     "envpool": ["envpool>=1.2"],
     "gpu": ["tensorflow[and-cuda]>=2.22"],
@@ -29,7 +35,7 @@ EXTRAS["test"] = [
     "psycopg[binary]",  # For a search that is shared through PostgreSQL.
     "tensorflow-serving-api",  # For the schema of the warm-up file.
 ]
-EXTRAS["dev"] = [*EXTRAS["test"], "import-linter", "mypy", "ruff"]
+EXTRAS["dev"] = [*EXTRAS["test"], "import-linter", "mypy", "ruff", "types-tabulate"]
 
 setup(
     name="tfppo",
@@ -41,13 +47,16 @@ setup(
     python_requires=">=3.10",
     packages=[*find_packages(include=["tfppo", "tfppo.*"]), "tfppo.configs"],
     package_dir={"tfppo.configs": "configs"},
-    package_data={"tfppo": ["py.typed"], "tfppo.configs": ["*.flags"]},
+    package_data={"tfppo": ["py.typed"], "tfppo.configs": ["*.flags"], "tfppo.report": ["*.jinja"]},
     install_requires=[
         "absl-py>=2.1",
         "ai-edge-litert>=2",
         "chardet>=7",
+        "cloudpickle>=3",
+        "filelock>=3.13",
         "flatbuffers>=24",
         "gymnasium>=1.4",
+        "keras>=3.12",
         "numpy>=1.26",
         "platformdirs>=4",
         "psutil>=5.9",

@@ -1,7 +1,8 @@
 """The errors that tfppo raises on purpose. Each message names the cause and, if known, the fix."""
 
 import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 
 
 class Error(Exception):
@@ -30,6 +31,20 @@ class StorageError(Error, OSError):
 
 class ClusterError(Error, ConnectionError):
     """Another training worker died, cannot be reached or disagrees with this one."""
+
+
+def with_flags(message: str, settings: Collection[str]) -> str:
+    """`message` for the user of a command. Messages write a setting as `name` or `name=value`."""
+
+    def flag(found: re.Match[str]) -> str:
+        name, value = found["name"], found["value"]
+        if name not in settings:
+            return found[0]
+        if value in (None, "True", "False"):
+            return f"--{'no' * (value == 'False')}{name}"
+        return f"--{name}=" + re.sub(r"^'([^\s']*)'$|^None$", lambda x: x[1] or "", value)
+
+    return re.sub(r"`(?P<name>\w+)(?:=(?P<value>[^`]*))?`", flag, message)
 
 
 def did_you_mean(word: str, known: Iterable[str], prefix: str = "") -> str:

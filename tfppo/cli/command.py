@@ -12,8 +12,10 @@ from collections.abc import Callable, Sequence
 from absl import flags
 
 from tfppo.backend import startup
+from tfppo.config import imports
 from tfppo.config.other_names import nearest_setting
-from tfppo.errors import Error, UsageError, brief
+from tfppo.config.settings import SETTINGS
+from tfppo.errors import Error, UsageError, brief, with_flags
 
 
 def command(run: Callable[[list[str]], int | None]) -> Callable[..., int]:
@@ -22,14 +24,15 @@ def command(run: Callable[[list[str]], int | None]) -> Callable[..., int]:
     @functools.wraps(run)
     def main(arguments: Sequence[str] | None = None) -> int:
         startup.set_variables()
-        warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+        imports.owns_process = True
+        warnings.formatwarning = lambda message, *_, **__: f"warning: {_respelt(message)}\n"
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):  # A terminal may lack some of our characters.
                 stream.reconfigure(errors="backslashreplace")
         try:
             return run(list(sys.argv[1:] if arguments is None else arguments)) or 0
         except Error as error:
-            say(f"error: {error}")
+            say(f"error: {_respelt(error)}")
             return 2 if isinstance(error, UsageError) else 1
         except KeyboardInterrupt:
             return 128 + signal.SIGINT
@@ -38,6 +41,10 @@ def command(run: Callable[[list[str]], int | None]) -> Callable[..., int]:
             return 128 + getattr(signal, "SIGPIPE", signal.SIGTERM)
 
     return main
+
+
+def _respelt(message: object) -> str:
+    return with_flags(str(message), SETTINGS)
 
 
 def say(message: str) -> None:

@@ -1,12 +1,14 @@
 """The user's code in settings: from an object to its `module:callable`, and back."""
 
+import contextlib
 import functools
 import importlib
+import importlib.machinery
 import inspect
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
@@ -18,6 +20,9 @@ Result = TypeVar("Result")
 
 #: Stands in stored settings for a Python object that has no importable name.
 PYTHON_OBJECT = "python:object"
+
+#: A command sets this. The working directory then stays on `sys.path` once it has been needed.
+owns_process = False
 
 #: The extra that brings each module.
 EXTRAS = {
@@ -56,11 +61,11 @@ def load(name: str, setting: str) -> UserValue:
         found = functools.reduce(getattr, attribute.split("."), module)
     except AttributeError:
         hint = did_you_mean(attribute, dir(module))
-        problem = f"--{setting}={name}: {module_name} has no {attribute}.{hint}"
+        problem = f"`{setting}={name}`: {module_name} has no {attribute}.{hint}"
         raise NotFoundError(problem) from None
     if not (callable(found) or hasattr(found, "on_update")):  # A callback need not be callable.
         raise UsageError(
-            f"--{setting}={name} is a {type(found).__name__}, which cannot be called. "
+            f"`{setting}={name}` is a {type(found).__name__}, which cannot be called. "
             "Name a function or a class."
         )
     return found
@@ -68,12 +73,11 @@ def load(name: str, setting: str) -> UserValue:
 
 def import_module(name: str, users: bool = True) -> ModuleType:
     """Imports a module. If it is the user's, it may lie in the working directory."""
-    if users and os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
     if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name):
         raise UsageError(f"{name!r} is not a module's name. Write folder.file, without .py.")
     try:
-        return importlib.import_module(name)
+        with _looking_here(name.partition(".")[0]) if users else contextlib.nullcontext():
+            return importlib.import_module(name)
     except ModuleNotFoundError as error:
         package = str(error.name).partition(".")[0]
         if package in EXTRAS:
@@ -83,6 +87,21 @@ def import_module(name: str, users: bool = True) -> ModuleType:
         hint = " Leave out the .py." if name.endswith(".py") else ""
         problem = f"There is no module {name}, here or among the packages.{hint}"
         raise NotFoundError(problem) from None
+
+
+@contextlib.contextmanager
+def _looking_here(package: str) -> Iterator[None]:
+    """Searches the working directory first, if `package` lies in it."""
+    here = os.getcwd()
+    if here in sys.path or not importlib.machinery.PathFinder.find_spec(package, [here]):
+        yield
+        return
+    sys.path.insert(0, here)
+    try:
+        yield
+    finally:
+        if not owns_process:
+            sys.path.remove(here)
 
 
 def required_parameters(function: Callable[..., object]) -> list[str]:

@@ -64,7 +64,7 @@ class Config:
     resume: bool = setting(False, read.boolean, "Continue the run in log_path; with no checkpoint there, start it.", resumable=True, local=True, per_launch=True, bookkeeping=True)
     play: bool = setting(False, read.boolean, "After training, show the agent playing until interrupted.", resumable=True, live=True, local=True, bookkeeping=True)
     callbacks: tuple[object, ...] = setting((), _code, "Callbacks as module:callable: a Callback class, or a function of (agent, statistics).", resumable=True, local=True, names_code=True)
-    safe_mode: bool = setting(False, read.boolean, "For a stranger's file: refuse any code that it names. A file cannot switch this off.", resumable=True, local=True, per_launch=True, bookkeeping=True)
+    safe_mode: bool | None = setting(None, read.boolean, "Unset, a stored file may name only your own code and tfppo's parts. true refuses any code that it names, and false trusts it. A file cannot switch this off.", resumable=True, local=True, per_launch=True, bookkeeping=True)
 
     # Environments
     num_env: int = setting(1, _count, "Copies of the environment, per worker.", limit=2**17)

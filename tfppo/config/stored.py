@@ -1,11 +1,11 @@
 """The settings of a stored run: recording them, reading them back, and going on from them."""
 
 import dataclasses
-import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from tfppo.aliases import SettingValue
 from tfppo.config.imports import PYTHON_OBJECT
+from tfppo.config.safe_mode import vet_code  # noqa: F401
 from tfppo.config.schedule import Schedule
 from tfppo.config.settings import REMEMBERED, RIVALS, SETTINGS, Config
 from tfppo.errors import UsageError, brief
@@ -104,24 +104,3 @@ def differences(source: Config, config: Config) -> list[Difference]:
         for name, about in SETTINGS.items()
         if old[name] != new[name] and not (about.local or about.per_launch)
     ]
-
-
-def vet_code(config: Config, names: Collection[str], origin: object, safe_mode: bool) -> None:
-    """Announces the code that a file names in those settings, or refuses it under `safe_mode`."""
-    text = config.as_text()
-    named = [
-        f"--{name}={brief(ascii(text[name])[1:-1])}"
-        for name, about in SETTINGS.items()
-        if about.names_code and name in names and _names_code(text[name])
-    ]
-    if named and safe_mode:
-        raise UsageError(
-            f"{origin} names code, which safe_mode does not run: {' '.join(named)}. If you trust "
-            "it, give those settings yourself."
-        )
-    if named:
-        print(f"Running the code that {origin} names: {' '.join(named)}", file=sys.stderr)
-
-
-def _names_code(text: str) -> bool:
-    return any(":" in entry and entry != PYTHON_OBJECT for entry in text.split(","))

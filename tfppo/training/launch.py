@@ -75,7 +75,7 @@ def from_file(
 ) -> Launch:
     """For `PPO.load`, which writes to no stored path, and can do without the environment."""
     state = _with_history(store.read(path), Path(path).expanduser())
-    nowhere = Config(log_path=None, save_path=None, resume=False, safe_mode=False)
+    nowhere = Config(log_path=None, save_path=None, resume=False, safe_mode=None)
     nowhere = nowhere.replace(compile_cache="auto")
     asked = nowhere.replace(**asked.given).replace(num_workers=1, rank_weight=1)
     config = stored.continued(state.config, asked, state.initial_settings).replace(load_path=None)
@@ -201,7 +201,7 @@ def _settled(
     """This worker's settings, on top of those that the run or its weights bring."""
     safe_mode = config.safe_mode
     if past["settings"]:
-        saved = stored.completed(past["settings"]).replace(safe_mode=False)
+        saved = stored.completed(past["settings"]).replace(safe_mode=None)
         saved = saved.replace(save_path=None) if safe_mode else saved
         saved = saved.replace(compile_cache="auto")  # A file must not say where programs come from.
         config = stored.continued(saved, config, resumed.initial_settings if resumed else None)

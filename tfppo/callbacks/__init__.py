@@ -1,0 +1,1 @@
+"""The hooks into `PPO.learn`, and what tfppo itself does with them."""
