@@ -28,7 +28,7 @@ from tfppo.errors import UsageError
 from tfppo.evaluation import recording
 
 if TYPE_CHECKING:
-    from tfppo.evaluation.players import Contestant
+    from tfppo.evaluation.players import Player
 
 _SETTINGS = (
     *("env", "env_kwargs", "wrappers", "max_episode_steps", "info_keys", "seed", "episode_limit"),
@@ -45,13 +45,13 @@ def main(arguments: list[str]) -> None:
     from tfppo.evaluation import rendering
     from tfppo.evaluation.copies import separate_envs
     from tfppo.evaluation.episodes import Evaluation, evaluate
-    from tfppo.evaluation.players import Trained
+    from tfppo.evaluation.players import TrainedPlayer
 
     video = given.video and Path(given.video).expanduser()
     if video:
         rendering.require_destination(video)
-    trained, opponent = _contestants(given.load_path, "" if given.play else given.opponent, asked)
-    saved = [each.config for each in (trained, opponent) if isinstance(each, Trained)]
+    trained, opponent = _players(given.load_path, "" if given.play else given.opponent, asked)
+    saved = [each.config for each in (trained, opponent) if isinstance(each, TrainedPlayer)]
     config = _changed(saved[0] if saved else _preset(asked), asked)
     stored.vet_code(
         config, {"env", "wrappers"} - asked.given.keys(), given.load_path, asked.safe_mode
@@ -72,20 +72,18 @@ def main(arguments: list[str]) -> None:
     print(json.dumps(result.summary()))
 
 
-def _contestants(
-    path: str, opponent: str | None, asked: Config
-) -> tuple["Contestant", "Contestant | None"]:
+def _players(path: str, opponent: str | None, asked: Config) -> tuple["Player", "Player | None"]:
     from tfppo.checkpoint import store
-    from tfppo.evaluation.players import Trained
+    from tfppo.evaluation.players import TrainedPlayer
     from tfppo.training import loading
 
     if opponent == "pool":
         state = store.read(path)
         policies, config = loading.read_policies(Path(path), state, asked)
-        return Trained.of(policies, config), loading.load_pool(policies, config, state.parts)
+        return TrainedPlayer.of(policies, config), loading.load_pool(policies, config, state.parts)
     careful = Config(safe_mode=asked.safe_mode)
     own = loading.load_opponent(path, asked)
-    if opponent is None and isinstance(own, Trained) and own.config.opponent:
+    if opponent is None and isinstance(own, TrainedPlayer) and own.config.opponent:
         stored.vet_code(own.config, ["opponent"], path, asked.safe_mode)
         opponent = str(own.config.yardstick)
     return own, loading.load_opponent(opponent, careful) if opponent else None

@@ -29,8 +29,8 @@ def main(arguments: list[str]) -> None:
     state = store.read(given.load_path)
 
     startup.import_tensorflow(lean=True)
+    from tfppo.evaluation.loading import read_policies
     from tfppo.export.saved_model import export_next
-    from tfppo.training.loading import read_policies
 
     policies, config = read_policies(Path(given.load_path), state, settings.given(given))
     for path in export_next(policies, config, given.export_path):

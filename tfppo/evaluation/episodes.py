@@ -12,8 +12,8 @@ from tfppo.envs.episodes import Episode
 from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import UsageError
 from tfppo.evaluation import recording
-from tfppo.evaluation.players import Contestant
-from tfppo.rollouts.actor import Player
+from tfppo.evaluation.players import Player
+from tfppo.rollouts import actor
 
 _RATES = ("win_rate", "draw_rate", "loss_rate")
 
@@ -86,20 +86,20 @@ class Evaluation:
 
 def evaluate(
     envs: VecEnv,
-    contestant: Contestant,
+    player: Player,
     episodes: int,
     deterministic: bool,
-    opponent: Contestant | None = None,
+    opponent: Player | None = None,
     record: str | Path | None = None,
 ) -> Evaluation:
-    """Plays exactly `episodes`, each copy its fixed share. `record` gets the contestant's play."""
+    """Plays exactly `episodes`, each copy its fixed share. `record` gets the player's play."""
     notes = None
     if record is not None:
         recording.require_destination(record := Path(record).expanduser())
         notes = recording.Recording(envs)
 
     def play(count: int, seat: str | None = None) -> list[Episode]:
-        step = begin(envs, contestant, deterministic, opponent, seat, notes)
+        step = begin(envs, player, deterministic, opponent, seat, notes)
         with envs.playing():
             return envs.play_episodes(count, step, envs.config.episode_limit)
 
@@ -127,26 +127,26 @@ def seats_of(envs: VecEnv) -> list[str]:
 
 def begin(
     envs: VecEnv,
-    contestant: Contestant,
+    player: Player,
     deterministic: bool,
-    opponent: Contestant | None = None,
+    opponent: Player | None = None,
     seat: str | None = None,
     notes: recording.Recording | None = None,
 ) -> Step:
     """Starts new episodes, and returns the function that plays one step of them.
 
-    With an `opponent`, `contestant` takes only the `seat`. A saved opponent always samples, since
+    With an `opponent`, `player` takes only the `seat`. A saved opponent always samples, since
     two deterministic players would repeat one game.
     """
-    players: list[tuple[Player, np.ndarray | None]] = []
+    players: list[tuple[actor.Player, np.ndarray | None]] = []
     for name, time_step in envs.time_steps.items():
         spec, seeds = time_step.spec, envs.config.seeds(f"evaluated {name} {seat}").spawn(2)
         players.append(
-            (Player(contestant.actor(name, spec, seeds[0]), time_step, deterministic), None)
+            (actor.Player(player.actor(name, spec, seeds[0]), time_step, deterministic), None)
         )
         if opponent is not None:
             others = np.resize(np.array(spec.agents) != seat, time_step.lanes)
-            players.append((Player(opponent.actor(name, spec, seeds[1]), time_step), others))
+            players.append((actor.Player(opponent.actor(name, spec, seeds[1]), time_step), others))
     envs.reset()
 
     def step(running: np.ndarray | None) -> list[Episode]:

@@ -23,7 +23,7 @@ from tfppo.rollouts.actor import WANTED, Actor, PolicyActor
 Strategy: TypeAlias = Callable[[SpaceValue, np.ndarray | None, np.random.Generator], SpaceValue]
 
 
-class Contestant(Protocol):
+class Player(Protocol):
     """One side of a game: it has an actor for each of the game's policies."""
 
     def actor(self, name: str, spec: Spec, seeds: np.random.SeedSequence) -> Actor:
@@ -31,14 +31,14 @@ class Contestant(Protocol):
 
 
 @dataclasses.dataclass
-class Trained:
-    """The `Contestant` of policies or their exports, with the settings of their training."""
+class TrainedPlayer:
+    """The `Player` of policies or their exports, with the settings of their training."""
 
     actors: Mapping[str, Actor]
     config: Config
 
     @classmethod
-    def of(cls, policies: Mapping[str, Policy], config: Config) -> "Trained":
+    def of(cls, policies: Mapping[str, Policy], config: Config) -> "TrainedPlayer":
         execution, seeds = config.select(Execution), config.seeds("acting")
         return cls({k: PolicyActor(each, execution, seeds) for k, each in policies.items()}, config)
 
@@ -54,8 +54,8 @@ class Trained:
 
 
 @dataclasses.dataclass
-class Scripted:
-    """The `Contestant` that follows a `strategy` or, without one, plays at random."""
+class ScriptedPlayer:
+    """The `Player` that follows a `strategy` or, without one, plays at random."""
 
     strategy: Strategy | None = None
 
@@ -146,3 +146,6 @@ class ScriptedActor:
                 if not (0 <= choice < len(allowed) and allowed[choice]):
                     raise UsageError(f"{problem}, which is not a legal action there.")
         return value
+
+
+Contestant, Trained, Scripted = Player, TrainedPlayer, ScriptedPlayer

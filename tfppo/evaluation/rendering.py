@@ -18,7 +18,7 @@ from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import UsageError, missing_extra
 from tfppo.evaluation.copies import separate_envs
 from tfppo.evaluation.episodes import begin, seats_of
-from tfppo.evaluation.players import Contestant
+from tfppo.evaluation.players import Player
 from tfppo.storage import files
 
 #: In the metadata of our videos, which tells them from a user's own.
@@ -26,11 +26,11 @@ _SIGNATURE = "recorded-by-tfppo"
 
 
 def play(
-    recipe: EnvRecipe, config: Config, contestant: Contestant, deterministic: bool
+    recipe: EnvRecipe, config: Config, player: Player, deterministic: bool
 ) -> Generator[Episode, None, None]:
     """Shows episode after episode in the environment's own window."""
     with separate_envs(_rendering(recipe, "human"), config, 1) as envs:
-        step = begin(envs, contestant, deterministic)
+        step = begin(envs, player, deterministic)
         while True:
             yield from step(None)
 
@@ -38,19 +38,17 @@ def play(
 def record(
     recipe: EnvRecipe,
     config: Config,
-    contestant: Contestant,
+    player: Player,
     path: Path,
     deterministic: bool,
     steps: int | None = None,
-    opponent: Contestant | None = None,
+    opponent: Player | None = None,
 ) -> None:
     """Writes an MP4 of `steps` steps, or else of one episode. An opponent leaves the first seat."""
     ffmpeg = _ffmpeg()
     require_destination(path)
     with separate_envs(_rendering(recipe, "rgb_array"), config, 1) as envs, envs.playing():
-        step = begin(
-            envs, contestant, deterministic, opponent, seats_of(envs)[0] if opponent else None
-        )
+        step = begin(envs, player, deterministic, opponent, seats_of(envs)[0] if opponent else None)
         options = {
             "fps": envs.get_attr("metadata")[0].get("render_fps", 30),
             "output_params": ["-f", "mp4", "-metadata", f"comment={_SIGNATURE}"],

@@ -11,7 +11,7 @@ from tfppo.aliases import StoredDict
 from tfppo.backend.programs import Execution
 from tfppo.config import Config
 from tfppo.envs.spec import Spec
-from tfppo.evaluation.players import Contestant
+from tfppo.evaluation.players import Player
 from tfppo.networks.policy import Policy
 from tfppo.networks.weights_copy import WeightsCopy
 from tfppo.opponents.lineup import Lineup
@@ -51,7 +51,7 @@ class Roster(Protocol):
 class Fixed:
     """The `Roster` of a single opponent."""
 
-    opponent: Contestant
+    opponent: Player
 
     def actors(self, name: str, spec: Spec) -> Sequence[Actor]:
         return [self.opponent.actor(name, spec, np.random.SeedSequence(0))]
@@ -81,7 +81,7 @@ class Pool:
     """The `Roster` of past versions. Those that the learner scores least against play most.
 
     When it is full, a new version replaces the one that is beaten most. The first stays, since it
-    makes the moves that later ones have given up. As a `Contestant`, it gives each copy of the
+    makes the moves that later ones have given up. As a `Player`, it gives each copy of the
     game another version.
     """
 

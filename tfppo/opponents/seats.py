@@ -11,7 +11,7 @@ from tfppo.envs.vec_env import VecEnv
 from tfppo.evaluation.episodes import lead, seats_of
 from tfppo.opponents.lineup import Lineup
 from tfppo.opponents.roster import Roster
-from tfppo.rollouts.actor import Player
+from tfppo.rollouts import actor
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +34,7 @@ class SeatedEnvs:
         self._opponent = np.zeros(envs.num_env, np.int64)
         self.time_steps = {k: _SeatView(x, self._names) for k, x in envs.time_steps.items()}
         self._players = [
-            Player(Lineup(roster.actors(name, x.spec), self._opponent, x.spec, self._rng), x)
+            actor.Player(Lineup(roster.actors(name, x.spec), self._opponent, x.spec, self._rng), x)
             for name, x in envs.time_steps.items()
         ]
 
