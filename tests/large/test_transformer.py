@@ -12,9 +12,9 @@ from tests.ppo.test_microbatching import assert_same
 from tests.ppo.toys import Mortals, Noise, drift, parts
 from tests.training.playground import assert_same_agents
 from tfppo.networks.layer import seeded
-from tfppo.networks.recurrent import RecurrentCore
-from tfppo.networks.state_history import StateHistory
-from tfppo.networks.transformer import Transformer
+from tfppo.networks.memory.recurrent import RecurrentCore
+from tfppo.networks.memory.state_history import StateHistory
+from tfppo.networks.memory.transformer import Transformer
 
 SMALL = {"memory_cell": "transformer", "nlstm": 4, "memory_heads": 2, "memory_window": 3}
 KINDS = {

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfppo.networks.cells import CELLS
-from tfppo.networks.recurrent import RecurrentCore
+from tfppo.networks.memory.cells import CELLS
+from tfppo.networks.memory.recurrent import RecurrentCore
 
 TIME, LANES, FEATURES, UNITS = 6, 3, 4, 5
 

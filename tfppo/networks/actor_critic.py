@@ -8,8 +8,8 @@ import keras
 from tfppo.distributions import Distribution
 from tfppo.envs.spec import Spec
 from tfppo.networks.heads import PolicyHead, ValueHead, parameter_sizes
+from tfppo.networks.inputs.preprocessor import Preprocessor
 from tfppo.networks.layer import Layer
-from tfppo.networks.preprocessor import Preprocessor
 from tfppo.networks.settings import NetworkSettings
 from tfppo.networks.trunk import Trunk
 

@@ -15,14 +15,14 @@ from tfppo.distributions.check import check_distribution
 from tfppo.envs.spaces import categories, is_large, shape_of, vocabulary
 from tfppo.envs.spec import Spec
 from tfppo.networks.actor_critic import ActorCritic
-from tfppo.networks.cells import CELLS
 from tfppo.networks.encoders import Encoder
-from tfppo.networks.integer_inputs import connect
+from tfppo.networks.inputs.integers import connect
+from tfppo.networks.inputs.preprocessor import Preprocessor
 from tfppo.networks.layer import copies
-from tfppo.networks.preprocessor import Preprocessor
-from tfppo.networks.recurrent import CellLike, make_cell
+from tfppo.networks.memory.cells import CELLS
+from tfppo.networks.memory.recurrent import CellLike, make_cell
+from tfppo.networks.memory.transformer import Transformer
 from tfppo.networks.settings import NetworkSettings
-from tfppo.networks.transformer import Transformer
 from tfppo.networks.trunk import Trunk
 from tfppo.networks.user_network import NetworkLike, UserNetwork, make_network
 from tfppo.resources import require_memory

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from tfppo.envs.spaces import categories, vocabulary
 from tfppo.networks.convolutions import make_cnn
+from tfppo.networks.inputs.preprocessor import Preprocessor
 from tfppo.networks.layer import Dense, Layer, NormalizedDense, dense, flatten
-from tfppo.networks.preprocessor import Preprocessor
 from tfppo.networks.settings import NetworkSettings
 
 #: The most numbers in one convolution's input. At 3.5 times this, oneDNN's gradient of a first

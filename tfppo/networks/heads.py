@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from tfppo.distributions import Distribution
 from tfppo.envs.actions import ActionLayout
+from tfppo.networks.inputs.normalizer import Normalizer
 from tfppo.networks.layer import Layer, dense
-from tfppo.networks.normalizer import Normalizer
 from tfppo.networks.settings import NetworkSettings
 
 #: An entropy bonus would raise `log_std` for ever, and a sure reward would lower it.

@@ -24,11 +24,11 @@ from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError
 from tfppo.maths.loops import where_rows
 from tfppo.networks.builder import NetworkBuilder
+from tfppo.networks.inputs.normalizer import Normalizer
+from tfppo.networks.inputs.preprocessor import PROBE_ROWS
 from tfppo.networks.layer import flatten, seeded
-from tfppo.networks.normalizer import Normalizer
+from tfppo.networks.memory.recurrent import CellLike, State
 from tfppo.networks.precision import Precision
-from tfppo.networks.preprocessor import PROBE_ROWS
-from tfppo.networks.recurrent import CellLike, State
 from tfppo.networks.row_noise import DROPOUT_SEED, draw_seeds
 from tfppo.networks.trunk import RESERVED, Trunk
 from tfppo.networks.user_network import NetworkLike

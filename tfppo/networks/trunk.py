@@ -8,9 +8,9 @@ import keras
 import tensorflow as tf
 
 from tfppo.errors import UsageError
+from tfppo.networks.inputs.preprocessor import PROBE_ROWS, Preprocessor, integers_for
 from tfppo.networks.layer import Layer
-from tfppo.networks.preprocessor import PROBE_ROWS, Preprocessor, integers_for
-from tfppo.networks.recurrent import RecurrentCore, State
+from tfppo.networks.memory.recurrent import RecurrentCore, State
 from tfppo.networks.row_noise import DROPOUT_SEED
 from tfppo.networks.rowwise import Rowwise
 from tfppo.networks.user_network import UserNetwork

@@ -14,8 +14,8 @@ from tfppo.backend import private
 from tfppo.config.imports import label, required_parameters
 from tfppo.errors import UsageError, brief
 from tfppo.maths import products
+from tfppo.networks.inputs.preprocessor import Preprocessor
 from tfppo.networks.layer import Layer, flatten
-from tfppo.networks.preprocessor import Preprocessor
 
 #: A Keras model or layer, or a function that makes one from nothing or from the `keras.Input`s.
 NetworkLike: TypeAlias = keras.Layer | Callable[..., object]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 import keras
 
 from tfppo.backend import graphs, private
-from tfppo.networks.preprocessor import Preprocessor, integers_for
+from tfppo.networks.inputs.preprocessor import Preprocessor, integers_for
 from tfppo.networks.user_network import NetworkLike, UserNetwork, make_network
 
 _LOOKUPS = (

@@ -10,8 +10,8 @@ from gymnasium import spaces
 from tfppo.envs.spaces import categories, is_image, is_large, picture_axes, stored_dtype
 from tfppo.envs.spec import MAX_CATEGORIES, Spec
 from tfppo.errors import UsageError
+from tfppo.networks.inputs.normalizer import CLIP, Normalizer
 from tfppo.networks.layer import Layer
-from tfppo.networks.normalizer import CLIP, Normalizer
 from tfppo.networks.settings import NetworkSettings
 
 #: The rows that parts are tried on when they are made.
