@@ -1,39 +1,108 @@
-"""CSV logs: writing rows, and reading them back after a spreadsheet has saved them its own way."""
+"""Writes CSV logs, and reads them as they were written or as a spreadsheet saved them."""
 
 import csv
+import dataclasses
+import functools
 import io
+import itertools
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+
+import numpy as np
 
 from tfppo.errors import UsageError, brief
 from tfppo.storage.text import read_text
 
 LARGEST_LOG = 2**30
-#: The header is among this many lines.
-_PREAMBLE = 20
+_LINES_ABOVE_HEADER = 20
+_MOST_COLUMNS, _MOST_CELLS = 10_000, 100_000_000
+
+_NUMBER = r"[-+]?(?=\D?\d)(\d*|[1-9]\d?\d?([{group}'’\s]\d\d\d)+)([{mark}]\d*)?([eE][-+]?\d+)?"
+#: What a number looks like with each decimal mark. The other mark then separates thousands.
+_NOTATIONS = {
+    mark: re.compile(_NUMBER.format(mark=mark, group=group)) for mark, group in (".,", ",.")
+}
 
 
-class Table(NamedTuple):
+@dataclasses.dataclass
+class Table:
+    """A file's `rows` of text, each as long as `columns`, and the number of each one's line."""
+
+    path: Path
+    preamble: str
     columns: list[str]
     rows: list[list[str]]
+    lines: list[int]
+    #: The last row has no line end, so a run may still have been writing it.
+    ends_mid_line: bool = False
+
+    def numbers(self, index: int) -> np.ndarray:
+        """A column, with NaN where it is empty. Refuses text, and what could be two numbers."""
+        cells = self.plain(index)
+        try:
+            return np.array(cells, float)
+        except ValueError:
+            pairs = zip(cells, self.lines, strict=True)
+            return np.array([self._number(cell, line) for cell, line in pairs])
+
+    def plain(self, index: int) -> list[str]:
+        """A column's cells, with a decimal point and no thousands separator in each number."""
+        cells = [row[index] for row in self.rows]
+        if not self._has_commas and not re.search(r"[−'’\s]|\.\d+\.", "|".join(cells)):
+            return cells
+        return [self._plain(cell, line) for cell, line in zip(cells, self.lines, strict=True)]
+
+    @functools.cached_property
+    def _has_commas(self) -> bool:
+        return "," in "".join(map("".join, self.rows))
+
+    @functools.cached_property
+    def _marks(self) -> set[str]:
+        """The decimal marks of the cells that can be read in only one way."""
+        readings = map(_readings, itertools.chain.from_iterable(self.rows))
+        return {mark for each in readings if len(each) == 1 for mark in each}
+
+    def _plain(self, cell: str, line: int) -> str:
+        readings = _readings(cell)
+        if len(set(readings.values())) < 2:
+            return next(iter(readings.values()), cell)
+        if len(self._marks) == 1:
+            return readings[min(self._marks)]
+        if not self._marks and "," not in cell:
+            return readings["."]
+        raise UsageError(
+            f"{self.path}, line {line}: {cell!r} may have a thousands separator. "
+            "Save the numbers without one."
+        )
+
+    def _number(self, cell: str, line: int) -> float:
+        try:
+            return float(cell.strip() or math.nan)
+        except ValueError:
+            raise UsageError(
+                f"{self.path}, line {line}: {cell[:40]!r} is not a plain number. "
+                "Correct or remove that line."
+            ) from None
 
 
-def read_table(path: Path, column: str) -> Table | None:
-    """The table under the first header that has `column`, with decimal points. None without one."""
+def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | None:
+    """The table under the first line whose cells satisfy `is_header`, if there is one.
+
+    Blank rows, comments, a row of units and a last row that is visibly cut short are left out.
+    """
     lines = read_text(path, LARGEST_LOG).split("\n")
-    try:
-        for start, line in enumerate(lines[:_PREAMBLE]):
-            for delimiter in ",;\t":
-                header = [
-                    cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])
-                ]
-                if column in header:
-                    rows = csv.reader(lines[start + 1 :], delimiter=delimiter)
-                    return Table(header, [list(map(_plain, row)) for row in rows if any(row)])
-    except csv.Error as error:
-        raise UsageError(f"Cannot read {path}: {brief(error)}.") from None
+    for start, delimiter in itertools.product(range(_LINES_ABOVE_HEADER), ",;\t|"):
+        reader = csv.reader(lines[start : start + 1], delimiter=delimiter, skipinitialspace=True)
+        try:
+            header = [cell.strip() for cell in next(reader, [])]
+        except csv.Error:
+            continue
+        if is_header(header):
+            table = Table(path, "\n".join(lines[:start]), header, [], [])
+            _read_rows(table, lines, start + 1, delimiter)
+            return table
     return None
 
 
@@ -49,9 +118,53 @@ def heading(name: str) -> str:
     return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t")) else name
 
 
-def _plain(cell: str) -> str:
-    return (
-        cell.replace(",", ".")
-        if "," in cell and re.fullmatch(r"-?\d+,\d+([eE][-+]?\d+)?", cell)
-        else cell
-    )
+def _read_rows(table: Table, lines: list[str], start: int, delimiter: str) -> None:
+    width = len(table.columns)
+    if width > _MOST_COLUMNS or width * len(lines) > _MOST_CELLS:
+        raise UsageError(
+            f"{table.path} exceeds the limit of {_MOST_COLUMNS:,} columns or {_MOST_CELLS:,} cells."
+        )
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in reader:
+            line = start + reader.line_num
+            if not (row and row[0][-1:].isdigit()) and _is_remark(row, table):
+                continue
+            if line == len(lines):
+                if len(row) < width or _is_cut_short(row[width - 1], table):
+                    return
+                table.ends_mid_line = True
+            if len(row) != width:
+                if "".join(row[width:]).strip():
+                    raise UsageError(
+                        f"{table.path}, line {line} has more cells than the header. If its numbers "
+                        "have decimal commas, save it with semicolons between the cells."
+                    )
+                row = row[:width] + [""] * (width - len(row))
+            table.rows.append(row)
+            table.lines.append(line)
+    except csv.Error as error:
+        raise UsageError(f"Cannot read {table.path}: {brief(error)}.") from None
+
+
+def _is_remark(row: list[str], table: Table) -> bool:
+    """Whether a row is blank, a comment, the header again or, right under that, the units."""
+    if not "".join(row).strip() or row == table.columns:
+        return True
+    return (row[0].startswith("#") or not table.rows) and not any(map(_readings, row))
+
+
+def _is_cut_short(last_cell: str, table: Table) -> bool:
+    """Whether a cell stops before or within a number. Some columns are often empty."""
+    is_expected = bool(last_cell) or all(row[-1] for row in table.rows)
+    return is_expected and bool(re.fullmatch(r"-?([\d.]+e[-+]?)?", last_cell))
+
+
+def _readings(cell: str) -> dict[str, str]:
+    """The number in a cell as Python writes it, by each decimal mark that it could have."""
+    cell = cell.strip().replace("−", "-")
+    return {
+        mark: re.sub(rf"[^-+\deE{mark}]", "", cell).replace(mark, ".")
+        for mark, notation in _NOTATIONS.items()
+        if notation.fullmatch(cell)
+    }

@@ -1,8 +1,7 @@
-"""The log files of a run, in baselines' formats. They only grow, and can be cut back to a mark."""
+"""Writes a run's log files in baselines' formats, and cuts them back when the run resumes."""
 
 import collections
 import contextlib
-import itertools
 import json
 import math
 import os
@@ -46,9 +45,14 @@ class LogWriter:
         copies: int,
     ) -> None:
         self.path, self._formats, self._rank, self._copies = path, formats, rank, copies
-        self._info, self._preamble = list(info_columns(info_keys)), f"# {json.dumps(about)}\n"
+        self._info = list(info_columns(info_keys))
+        self._monitor_columns = ["r", "l", "t", *map(heading, self._info)]
+        self._preamble = f"# {json.dumps(about)}\n".encode()
         self._rows: collections.Counter[str] = collections.Counter()
+        #: The rows and columns of progress.csv, and its size when it was last written.
+        self._progress: list[Mapping[str, float]] = []
         self._columns: list[str] = []
+        self._size = 0
         self._events = EventWriter(path)
 
     def write_episodes(self, episodes: Sequence[Episode], span: tuple[float, float]) -> None:
@@ -64,15 +68,13 @@ class LogWriter:
         for env in rows if has_headers else range(self._copies):
             name, head = self._monitor(env), b""
             if name not in self._rows:
-                head = self._preamble.encode() + to_csv(
-                    [["r", "l", "t", *map(heading, self._info)]]
-                )
+                head = self._preamble + to_csv([self._monitor_columns])
             files.append(self.path / name, head + to_csv(rows.get(env, [])))
             self._rows[name] += len(rows.get(env, []))
 
     def write_progress(self, statistics: Mapping[str, float]) -> None:
         if "csv" in self._formats:
-            self._write_csv({heading(key): value for key, value in statistics.items()})
+            self._write_csv(statistics)
         if "json" in self._formats:
             plain = {k: v if math.isfinite(v) else None for k, v in statistics.items()}
             self._write_lines(FILES["json"], json.dumps(plain))
@@ -91,27 +93,35 @@ class LogWriter:
             sizes = {f"tb/{path.name}": path.stat().st_size for path in events}
         return {"rows": dict(self._rows), "bytes": sizes}
 
-    def rewind(self, marks: Marks, elapsed: float, formats: Collection[str], workers: int) -> None:
+    def rewind(
+        self,
+        marks: Marks,
+        elapsed: float,
+        formats: Collection[str],
+        workers: int,
+        history: Sequence[Mapping[str, float]] | None = None,
+    ) -> None:
         """Drops what was logged in the `formats` after the `marks`, which were made at `elapsed`.
 
-        The chief does so for ranks beyond `workers` too. A file that was saved again in another
-        style gets ours back.
+        The chief does so for ranks beyond `workers` too, and writes progress.csv again from the
+        `history`. A file that was saved again in another style gets ours back.
         """
         rows, sizes = marks.get("rows", {}), marks.get("bytes", {})
         for path in self._monitors(workers):
-            self._rewind_table(
-                path, "l", rows.get(path.name), elapsed if path.name in sizes else None
-            )
+            if path.name in rows or path.name in sizes:
+                self._rewind_monitor(path, rows.get(path.name), elapsed)
+            else:
+                path.unlink()  # It was begun after the marks.
         if self._rank:
             return
-        for name in {FILES[each] for each in formats if each in FILES} | (
-            rows.keys() & FILES.values()
-        ):
-            if not (path := self.path / name).exists():
-                continue
-            if name == PROGRESS:
-                self._rewind_table(path, _UPDATES, rows.get(name), None)
-            else:
+        if history is None:
+            history = read_history(self.path, 2**62)[: rows.get(PROGRESS, 0)]
+        self._progress = list(history)
+        for form, name in FILES.items():
+            path, was_ours = self.path / name, form in formats or name in rows
+            if name == PROGRESS and history and (was_ours or form in self._formats):
+                self._rewrite_csv()
+            elif was_ours and path.exists():
                 self._rewind_lines(path, rows.get(name), sizes.get(name, 0))
         for path in self.path.glob(EVENT_FILES):
             if not (size := sizes.get(f"tb/{path.name}")):
@@ -137,50 +147,77 @@ class LogWriter:
 
     def _write_csv(self, statistics: Mapping[str, float]) -> None:
         path = self.path / PROGRESS
-        if added := sorted(statistics.keys() - self._columns):
-            earlier = read_table(path, _UPDATES) if self._columns and path.exists() else None
-            rows = [row + [""] * len(added) for row in earlier.rows] if earlier else []
-            self._columns += added
-            with files.replacing(path) as file:
-                file.write(to_csv([self._columns, *rows]))
-        files.append(path, to_csv([[statistics.get(column, "") for column in self._columns]]))
+        self._progress.append(statistics)
+        row = {heading(key): value for key, value in statistics.items()}
+        with files.storing(path):
+            if row.keys() - self._columns or not path.exists() or path.stat().st_size != self._size:
+                self._rewrite_csv()  # There is a new column, or somebody has saved the file.
+                return
+        data = to_csv([[row.get(column, "") for column in self._columns]])
+        files.append(path, data)
+        self._size += len(data)
         self._rows[PROGRESS] += 1
 
-    def _rewind_table(
-        self, path: Path, column: str, count: int | None, until: float | None
-    ) -> None:
-        """Keeps `count` rows or, where format 1 did not count them, the episodes `until` a time."""
-        if count is None and until is None:
-            path.unlink()  # It was begun after the marks.
-            return
-        found = read_table(path, column)
+    def _rewrite_csv(self) -> None:
+        """Writes every row, with any columns that somebody has added to the file."""
+        path = self.path / PROGRESS
+        rows: list[dict[str, object]] = [
+            {heading(key): value for key, value in row.items()} for row in self._progress
+        ]
+        columns = list(dict.fromkeys(column for row in rows for column in sorted(row)))
+        if found := _read_own_table(path, _UPDATES):
+            added = _added_cells(found, columns)
+            for row in rows:
+                row |= added.get(str(row[_UPDATES]), {})
+        self._columns = list(dict.fromkeys([*columns, *(name for row in rows for name in row)]))
+        cells = ([row.get(column, "") for column in self._columns] for row in rows)
+        data = to_csv([self._columns, *cells])
+        _replace(path, data)
+        self._size, self._rows[PROGRESS] = len(data), len(rows)
+
+    def _rewind_monitor(self, path: Path, count: int | None, elapsed: float) -> None:
+        """Keeps the first `count` episodes or, without a count, those up to `elapsed`."""
+        found = _read_own_table(path, "r", "l", "t")
         if found is None:
-            if path.stat().st_size:
-                raise UsageError(f"{path} has lost its header. Restore the file, or move it away.")
             path.unlink()
             return
+        times = found.numbers(_position(found, "t"))
         if count is None:
-            count = _count_until(found, until or 0)
-        if len(found.rows) < count:
-            warnings.warn(f"{path} has {len(found.rows)} of the {count} rows logged.", stacklevel=2)
-        preamble = b"" if path.name == PROGRESS else self._preamble.encode()
-        _replace(path, preamble + to_csv([found.columns, *found.rows[:count]]))
-        self._rows[path.name] = min(count, len(found.rows))
-        if path.name == PROGRESS:
-            self._columns = found.columns
+            count = int(np.count_nonzero(times <= elapsed + 1e-5))
+        if found.ends_mid_line and len(times) > count:
+            times = times[:-1]
+        if len(times) < count:
+            warnings.warn(f"{path} has {len(times)} of the {count} rows logged.", stacklevel=2)
+        ours = [_position(found, column) for column in self._monitor_columns]
+        added = [index for index, name in enumerate(found.columns) if name and index not in ours]
+        columns = [found.plain(index) if index >= 0 else [""] * len(times) for index in ours]
+        rows = [
+            [column[row] for column in columns] + [found.rows[row][index] for index in added]
+            for row in np.argsort(times, kind="stable")[:count].tolist()
+        ]
+        header = self._monitor_columns + [found.columns[index] for index in added]
+        _replace(path, self._preamble + to_csv([header, *rows]))
+        self._rows[path.name] = len(rows)
 
     def _rewind_lines(self, path: Path, count: int | None, size: int) -> None:
+        """Keeps `count` lines that are not blank or, without a count, those in `size` bytes."""
         text = read_text(path, LARGEST_LOG)
         count = text.encode()[:size].count(b"\n") if count is None else count
-        lines = text.removesuffix("\n").split("\n")[:count] if text else []
-        _replace(path, "".join(f"{line}\n" for line in lines).encode())
+        lines = [f"{line}\n" for line in text.split("\n") if line.strip()][:count]
+        _replace(path, "".join(lines).encode())
         self._rows[path.name] = len(lines)
 
 
 def read_history(run: Path, updates: int) -> list[dict[str, float]]:
     """The rows of a run's progress.csv up to that many updates, if it has the file."""
-    found = read_table(run / PROGRESS, _UPDATES) if (run / PROGRESS).is_file() else None
-    rows = [_numbers(found.columns, row) for row in found.rows] if found else []
+    found = _read_own_table(run / PROGRESS, _UPDATES) if run.is_dir() else None
+    if found is None:
+        return []
+    rows: list[dict[str, float]] = [{} for _ in found.rows]
+    for index, name in enumerate(found.columns):
+        for row, cell in zip(rows, found.plain(index), strict=True):
+            with contextlib.suppress(ValueError):
+                row[name] = int(cell) if cell.isdecimal() else float(cell)
     return [row for row in rows if row.get(_UPDATES, math.inf) <= updates]
 
 
@@ -191,20 +228,40 @@ def table(statistics: Mapping[str, float]) -> str:
     return "\n".join([rule, *lines, rule])
 
 
-def _numbers(columns: list[str], row: list[str]) -> dict[str, float]:
-    numbers = {}
-    for column, cell in zip(columns, row, strict=False):
-        with contextlib.suppress(ValueError):
-            numbers[column] = float(cell)
-    return numbers
+def _read_own_table(path: Path, *columns: str) -> Table | None:
+    """None if the file is missing or empty."""
+    if not (path.exists() and path.stat().st_size):
+        return None
+    found = read_table(path, lambda header: {cell.lower() for cell in header} >= set(columns))
+    if found is None:
+        raise UsageError(f"{path} has lost its header. Restore the file, or move it away.")
+    return found
 
 
-def _count_until(monitor: Table, seconds: float) -> int:
-    times = (_numbers(monitor.columns, row).get("t", math.inf) for row in monitor.rows)
-    return sum(1 for _ in itertools.takewhile(lambda t: t <= seconds + 1e-5, times))
+def _position(found: Table, column: str) -> int:
+    """The index of a column, whose capitals count only between two of one name, or else -1."""
+    if column in found.columns:
+        return found.columns.index(column)
+    lowered = [name.lower() for name in found.columns]
+    return lowered.index(column.lower()) if column.lower() in lowered else -1
+
+
+def _added_cells(found: Table, ours: Collection[str]) -> dict[str, dict[str, str]]:
+    """The cells of progress.csv under other columns than `ours`, by the count of updates."""
+    known, updates = {_position(found, column) for column in ours}, _position(found, _UPDATES)
+    added = [(index, name) for index, name in enumerate(found.columns) if index not in known]
+    return {
+        _digits(row[updates]): {name: row[index] for index, name in added if name and row[index]}
+        for row in found.rows
+    }
+
+
+def _digits(count: str) -> str:
+    """Those of a whole number, which a spreadsheet may show as 1,024 or 1.024,00."""
+    return re.sub(r"[.,]0{1,2}$|\D", "", count)
 
 
 def _replace(path: Path, data: bytes) -> None:
-    if path.read_bytes() != data:
+    if not path.exists() or path.read_bytes() != data:
         with files.replacing(path) as file:
             file.write(data)

@@ -1,1 +1,1 @@
-"""Experiment trackers. Each runs in a process of its own, where it cannot hold up training."""
+"""Experiment trackers: MLflow and Weights & Biases."""

@@ -1,38 +1,28 @@
 """The trackers that `log_format` can name. Each is a file with a `Tracker`, and a line here."""
 
 import importlib.util
-from typing import NamedTuple
 
 from tfppo.config import Config
 from tfppo.errors import UsageError, missing_extra
 
-
-class Kind(NamedTuple):
-    """`tracker` is a `module:Class`, and `package` the client that it imports."""
-
-    title: str
-    tracker: str
-    package: str
-
-
-#: By their name in `log_format`, which is also that of their extra.
+#: By their name in `log_format`, which is also that of their package and their extra.
 TRACKERS = {
-    "mlflow": Kind("MLflow", "tfppo.logs.trackers.mlflow_tracker:MlflowTracker", "mlflow"),
-    "wandb": Kind("W&B", "tfppo.logs.trackers.wandb_tracker:WandbTracker", "wandb"),
+    "mlflow": "tfppo.logs.trackers.mlflow_tracker:MlflowTracker",
+    "wandb": "tfppo.logs.trackers.wandb_tracker:WandbTracker",
 }
 
 
 def require_trackers(config: Config) -> None:
     """Raises unless those in `log_format` can work, without the cost of importing their clients."""
     for name in (name for name in config.log_format if name in TRACKERS):
-        found = importlib.util.find_spec(TRACKERS[name].package)
+        found = importlib.util.find_spec(name)
         if not (found and found.origin):  # A folder of logs named wandb is found too, but has none.
             # Not a NotFoundError, which PPO.load would take for a missing environment.
-            raise UsageError(str(missing_extra(f"--log_format={name}", name)))
+            raise UsageError(str(missing_extra(f"`log_format='{name}'`", name)))
         if not config.log_path:
             raise UsageError(
-                f"log_format={name} needs a log_path, where the run keeps its id and its export. "
-                "Give one, such as log_path='runs/first'."
+                f"`log_format='{name}'` needs a `log_path`, where the run keeps its id and its "
+                "export. Give one, such as `log_path='runs/first'`."
             )
 
 

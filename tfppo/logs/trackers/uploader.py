@@ -1,153 +1,123 @@
-"""A tracker's process: takes requests from its input, and tries until the tracker has them.
-
-Its arguments are the tracker's `module:Class`, the run's id and the run's directory.
-"""
+"""A thread that delivers a run to a tracker, so that training never waits for one."""
 
 import contextlib
 import json
 import math
 import os
-import pkgutil
-import signal
+import queue
+import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import TextIO
 
-import psutil
+from tfppo.config.imports import python_command
+from tfppo.logs.trackers import client
+from tfppo.logs.trackers.client import Request
+from tfppo.logs.trackers.protocol import TrackedRun
 
-from tfppo.logs.trackers.protocol import STEP, Reply, Request, Row, TrackedRun, Tracker
-
-#: Seconds between deliveries, so that rows go in batches. It doubles after each failure.
-_PAUSE, _LONGEST_PAUSE = 2.0, 120.0
-#: How long this process has to end the tracked run, once the training process has died.
-_SECONDS_ALONE = 20.0
-
-
-class Inbox:
-    """The requests that have come, and that nobody has taken yet."""
-
-    def __init__(self) -> None:
-        self._requests: list[Request] = []
-        self._changed = threading.Condition()
-        self.closed = False
-
-    def fill(self, lines: Iterable[bytes]) -> None:
-        for line in lines:
-            with self._changed, contextlib.suppress(ValueError):  # A kill can cut a line short.
-                self._requests.append(json.loads(line))
-                self._changed.notify()
-        with self._changed:
-            self.closed = True
-            self._changed.notify()
-
-    def take(self, pause: float) -> tuple[list[Request], bool]:
-        """What has come after the `pause`, which an ending cuts short, and whether that is all."""
-        with self._changed:
-            self._changed.wait_for(self._has_an_ending, pause)
-            taken, self._requests = self._requests, []
-            return taken, self.closed
-
-    def _has_an_ending(self) -> bool:
-        return self.closed or any("outcome" in request for request in self._requests)
+#: Seconds that `wait` allows for loading the client, and for one request.
+LOADING_SECONDS, PATIENCE_SECONDS = 60.0, 20.0
+_EXIT_SECONDS = 3.0
+#: Seconds between requests, so that rows go in batches, and after one that failed.
+_PAUSE, _PAUSE_AFTER_FAILURE = 2.0, 30.0
+#: The client's environment, where the user's says nothing else.
+_VARIABLES = {
+    "MLFLOW_ALLOW_FILE_STORE": "true",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "WANDB_ERROR_REPORTING": "false",
+}
 
 
 class Uploader:
-    """Turns requests into calls of a tracker. Giving it the same ones again repeats no row."""
+    """Serves the `tracker`, a `module:Class`. What fails goes again with the next request."""
 
-    def __init__(self, tracker: Tracker) -> None:
-        self._tracker, self._last_step, self._location = tracker, -1, ""
-        self._is_open = False
+    def __init__(self, tracker: str, run: TrackedRun) -> None:
+        self._command = [*python_command(client.__name__), tracker, run.id, str(run.directory)]
+        self._client: subprocess.Popen[str] | None = None
+        #: Why the latest attempt failed, if it did, and where the run is once it has been opened.
+        self.error = self.location = ""
+        self._queue: queue.SimpleQueue[tuple[Request, float]] = queue.SimpleQueue()
+        self._sent = self._tried = 0
+        self._deadline, self._closed, self._hurry = math.inf, False, threading.Event()
+        threading.Thread(target=self._work, daemon=True).start()
 
-    def serve(self, inbox: Inbox, replies: TextIO) -> None:
-        pending: list[Request] = []
-        count, pause, closed = 0, 0.0, False
-        while not closed:
-            taken, closed = inbox.take(pause)
-            pending += taken
-            count += len(taken)
-            if closed and ("outcome" not in pending[-1] if pending else self._is_open):
-                pending.append({"outcome": "failed"})  # The training process was killed.
-            try:
-                self._deliver(pending)
-            except Exception as error:
-                self._is_open, pause = False, min(2 * max(pause, _PAUSE), _LONGEST_PAUSE)
-                reply(replies, {"tried": count, "error": _describe(error)})
-                continue
-            if pending:
-                reply(replies, {"tried": count, "location": self._location})
-            pending, pause = [], _PAUSE
+    def send(self, request: Request, seconds: float = 0) -> None:
+        """Returns at once. A large request may take that many more `seconds`."""
+        self._sent += 1
+        self._queue.put((request, seconds))
 
-    def _deliver(self, requests: Sequence[Request]) -> None:
-        if not requests:
-            return
-        tracker = self._tracker
-        if not self._is_open:
-            self._last_step = tracker.open()
-            self._is_open, self._location = True, tracker.location()
-        for settings in (request["settings"] for request in requests if "settings" in request):
-            tracker.log_settings(settings)
-        if rows := [row for row in _rows(requests) if row.step > self._last_step]:
-            tracker.log_rows(rows)
-            self._last_step = rows[-1].step
-        if exports := [request["export"] for request in requests if request.get("export")]:
-            tracker.log_export([Path(folder) for folder in exports[-1]])
-        if outcome := requests[-1].get("outcome"):
-            self._is_open = False
-            tracker.close(outcome)
+    def wait(self) -> bool:
+        """Waits until all has been tried, or an answer is overdue. Returns whether all arrived."""
+        self._hurry.set()
+        while self._tried < self._sent and time.monotonic() < self._deadline:
+            time.sleep(0.02)
+        self._hurry.clear()
+        return self._tried == self._sent and not self.error
 
+    def close(self) -> None:
+        """Ends the client. What has not arrived by now is dropped."""
+        self._closed, is_busy, process = True, self._tried < self._sent, self._client
+        self._hurry.set()
+        self.send({})
+        if process:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(0 if is_busy else _EXIT_SECONDS)
+            process.kill()
+            process.wait()
 
-def reply(replies: TextIO, message: Reply) -> None:
-    with contextlib.suppress(OSError):  # The training process may have died.
-        print(json.dumps(message), file=replies, flush=True)
+    def _work(self) -> None:
+        pending: Request = {}
+        while not self._closed:
+            taken = [self._queue.get()]
+            taken += [self._queue.get() for _ in range(self._queue.qsize())]
+            for request, _ in taken:
+                rows = pending.get("rows", [])
+                rows += request.get("rows", [])
+                pending.pop("outcome", None)  # Another `learn` has begun.
+                pending = {**pending, **request, "rows": rows}
+            answer = self._attempt(pending, sum(seconds for _, seconds in taken))
+            self.error = answer.get("error", "")
+            if not self.error:
+                self.location, pending = answer["location"], {}
+            self._deadline = math.inf
+            self._tried += len(taken)
+            self._hurry.wait(_PAUSE_AFTER_FAILURE if self.error else _PAUSE)
+        self._end_client()
 
+    def _attempt(self, request: Request, seconds: float) -> dict[str, str]:
+        try:
+            if self._client is None and not self._closed:
+                path = {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))}
+                self._client = subprocess.Popen(
+                    self._command,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                    env=_VARIABLES | os.environ | path,
+                    text=True,
+                    start_new_session=True,
+                )
+                if failure := self._exchange("", LOADING_SECONDS):
+                    self._end_client()
+                    return failure
+            return self._exchange(f"{json.dumps(request)}\n", PATIENCE_SECONDS + seconds)
+        except (OSError, ValueError) as error:
+            self._end_client()
+            return {"error": str(error)}
 
-def kill_with_children(pid: int) -> None:
-    """W&B's client starts a service in a session of its own."""
-    with contextlib.suppress(psutil.Error):
-        process = psutil.Process(pid)
-        for each in (*process.children(recursive=True), process):
-            with contextlib.suppress(psutil.Error):
-                each.kill()
+    def _exchange(self, line: str, seconds: float) -> dict[str, str]:
+        self._deadline = time.monotonic() + seconds
+        if not self._closed and self._client and self._client.stdin and self._client.stdout:
+            print(line, end="", file=self._client.stdin, flush=True)
+            for answer in self._client.stdout:
+                if answer.startswith("{"):  # Python's start-up files may print too.
+                    return dict(json.loads(answer))
+        raise OSError("Its process has ended")
 
-
-def _rows(requests: Iterable[Request]) -> Iterable[Row]:
-    for request in requests:
-        for row in request.get("rows", ()):
-            finite = {name: value for name, value in row.items() if math.isfinite(value)}
-            yield Row(int(row[STEP]), request["time"], finite)
-
-
-def _describe(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"
-
-
-def _listen(inbox: Inbox, requests: Iterable[bytes]) -> None:
-    inbox.fill(requests)
-    time.sleep(_SECONDS_ALONE)
-    kill_with_children(os.getpid())
-
-
-def main(tracker: str, run_id: str, directory: str) -> None:
-    # A scheduler signals every process of a job. This one ends when its input does.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    # The client gets no terminal, so it cannot ask for a login or print among the replies.
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
-    for descriptor in (0, 1):
-        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
-    inbox = Inbox()
-    threading.Thread(target=_listen, args=(inbox, requests), daemon=True).start()
-    try:
-        loaded = pkgutil.resolve_name(tracker)(TrackedRun(run_id, Path(directory)))
-    except Exception as error:
-        reply(replies, {"tried": 0, "error": _describe(error)})
-        return
-    reply(replies, {"tried": 0})
-    Uploader(loaded).serve(inbox, replies)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    def _end_client(self) -> None:
+        process, self._client = self._client, None
+        if process:
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                process.communicate(timeout=_EXIT_SECONDS)  # It exits when its input ends.
+            process.kill()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import wandb
 
-from tfppo.logs.trackers.protocol import Outcome, Row, TrackedRun
+from tfppo.logs.trackers.protocol import STEP, Outcome, TrackedRun
 from tfppo.storage import files
 
 _EXIT_CODES = {"finished": 0, "stopped": 255, "failed": 1}  # W&B shows 255 as killed.
@@ -18,40 +18,42 @@ class WandbTracker:
     """W&B gets only what it is given: no code, console, command line or facts about the host."""
 
     def __init__(self, run: TrackedRun) -> None:
-        self._run, self._id = run, os.environ.get("WANDB_RUN_ID") or run.id
+        self._run, self._id = run, _claimed(os.environ.get("WANDB_RUN_ID"), run.id)
         self._folder = Path(os.environ.get("WANDB_DIR") or run.directory)
         #: Offline, W&B cannot tell how far the run has come, so this file does.
-        self._mark = self._folder / "wandb" / f"tfppo-{run.id}.step"
-        self._last_step, self._is_open = -1, False
+        self._mark = self._folder / "wandb" / f"tfppo-{self._id}.step"
+        self._last_step, self._is_open, self.location = -1, False, ""
 
     def open(self) -> int:
         if not self._is_open:
             self._wandb = self._init()
             self._is_open, self._last_step = True, self._wandb.step - 1
+            self.location = self._wandb.url or f"offline, for wandb sync, in {self._mark.parent}"
             if self._wandb.offline:
-                with contextlib.suppress(OSError, ValueError):
+                with contextlib.suppress(FileNotFoundError, ValueError):
                     self._last_step = int(self._mark.read_text())
         return self._last_step
-
-    def location(self) -> str:
-        if self._wandb.offline:
-            return f"offline, for wandb sync, in {self._folder / 'wandb'}"
-        return self._wandb.url or "nowhere, since it is disabled"
 
     def log_settings(self, settings: Mapping[str, str]) -> None:
         values = {name: _typed(text) for name, text in settings.items()}
         self._wandb.config.update(values, allow_val_change=True)
 
-    def log_rows(self, rows: Sequence[Row]) -> None:
+    def log_rows(self, rows: Sequence[dict[str, float]]) -> None:
         for row in rows:
-            self._wandb.log(row.metrics, step=row.step, commit=True)
-            self._last_step = row.step
+            self._wandb.log(row, step=int(row[STEP]), commit=True)
+            self._last_step = int(row[STEP])
 
     def log_export(self, folders: Sequence[Path]) -> None:
-        """One artifact, with a folder for each policy if there are several."""
+        """One artifact, with a folder for each policy if there are several.
+
+        An offline artifact only names files on this machine, so the run gets them as files too.
+        """
         artifact = wandb.Artifact(f"policy-{self._id}", type="model")
         for folder in folders:
-            artifact.add_dir(str(folder), name=folder.parent.name if len(folders) > 1 else None)
+            name = folder.parent.name if len(folders) > 1 else None
+            artifact.add_dir(str(folder), name=name, policy="immutable")
+            for path in filter(Path.is_file, folder.rglob("*") if self._wandb.offline else ()):
+                self._wandb.save(path, self._run.directory, policy="now", glob=False)
         self._wandb.log_artifact(artifact)
 
     def close(self, outcome: Outcome) -> None:
@@ -72,6 +74,9 @@ class WandbTracker:
                 console="off",
                 disable_code=True,
                 disable_git=True,
+                docker="",
+                host="",
+                program="",
                 save_code=False,
                 symlink=False,
                 x_disable_machine_info=True,
@@ -80,6 +85,17 @@ class WandbTracker:
                 x_save_requirements=False,
             ),
         )
+
+
+def _claimed(named: str | None, own: str) -> str:
+    """The `named` id, unless another run of this user has taken it. A file records which has."""
+    if not named:
+        return own
+    claim = Path(wandb.env.get_data_dir(), "tfppo", f"{os.environ.get('WANDB_PROJECT')}-{named}")
+    claim.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError), claim.open("x") as file:
+        file.write(own)
+    return named if claim.read_text() == own else own
 
 
 def _typed(text: str) -> str | float | bool:

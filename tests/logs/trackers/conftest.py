@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tfppo.logs.trackers import process, registry
+from tfppo.logs.trackers import registry, uploader
 
 
 @pytest.fixture(autouse=True)
@@ -21,8 +21,8 @@ def only_local_trackers(monkeypatch, tmp_path):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(process, "LOADING_SECONDS", 600)  # Whatever else the machine is doing.
-    monkeypatch.setattr(process, "PATIENCE_SECONDS", 600)
+    monkeypatch.setattr(uploader, "LOADING_SECONDS", 600)  # Whatever else the machine is doing.
+    monkeypatch.setattr(uploader, "PATIENCE_SECONDS", 600)
 
 
 @pytest.fixture
@@ -30,7 +30,6 @@ def stand_in(monkeypatch):
     """Makes `log_format=mlflow` use one of the fakes, which load far sooner."""
 
     def use(name):
-        kind = registry.Kind("MLflow", f"tests.tracking.fakes:{name}", "json")
-        monkeypatch.setitem(registry.TRACKERS, "mlflow", kind)
+        monkeypatch.setitem(registry.TRACKERS, "mlflow", f"tests.logs.trackers.fakes:{name}")
 
     return use

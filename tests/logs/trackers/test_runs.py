@@ -13,10 +13,10 @@ import psutil
 import pytest
 
 import tfppo
-from tests.tracking.stores import READERS, notebook_runs
+from tests.logs.trackers.stores import READERS, notebook_runs
 from tests.training.playground import FLAGS, STEPS, Interfering, Walk, column, tiny
 from tfppo.cli import train
-from tfppo.logs.trackers import process
+from tfppo.logs.trackers import uploader
 
 pytestmark = pytest.mark.usefixtures("empty_exports")
 WALK = "tests.training.playground:Walk"
@@ -25,16 +25,6 @@ WALK = "tests.training.playground:Walk"
 def agent(env=Walk, **settings):
     usual = {"log_path": "run", "log_format": "csv,mlflow", "log_interval": 1, "nminibatches": 1}
     return tfppo.PPO(env, config=tiny(**usual | settings))
-
-
-def is_running(pid):
-    try:
-        psutil.Process(pid).wait(5)
-    except psutil.NoSuchProcess:
-        return False
-    except psutil.TimeoutExpired:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 @pytest.mark.quick("notebook")
@@ -62,7 +52,7 @@ def test_a_tracker_that_was_down_catches_up(stand_in, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://me:hunter2@localhost")
     Path("down").touch()
     with agent() as ppo:
-        with pytest.warns(UserWarning, match="No route to http://me:<hidden>@localhost"):
+        with pytest.warns(UserWarning, match="No route to http://localhost"):
             ppo.learn(STEPS)
         assert not notebook_runs()
         Path("down").unlink()
@@ -73,21 +63,36 @@ def test_a_tracker_that_was_down_catches_up(stand_in, monkeypatch):
     assert (run["steps"], run["outcome"]) == ([STEPS, 2 * STEPS], "finished")
 
 
-def test_a_secret_in_the_settings_is_hidden_and_keeps_the_export_at_home(stand_in, monkeypatch):
+class Licensed(Walk):
+    def __init__(self, **secrets):
+        super().__init__()
+
+
+def test_no_text_of_env_kwargs_is_sent_and_neither_is_an_export_that_has_it(stand_in, monkeypatch):
     def export_next(policies, config, base):
         (base / "1/assets.extra").mkdir(parents=True)
         (base / "1/saved_model.pb").touch()
-        (base / "1/assets.extra/tfppo.json").write_text(json.dumps(config.as_text()))
+        (base / "1/assets.extra/tfppo.json").write_text(json.dumps({"settings": config.as_text()}))
 
     stand_in("Notebook")
     monkeypatch.setattr("tfppo.export.saved_model.export_next", export_next)
-    monkeypatch.setenv("SIM_TOKEN", "0.123456789")
-    withheld = pytest.warns(UserWarning, match="export is not sent")
-    with agent(WALK, env_kwargs={"centre": 0.123456789}) as ppo, withheld:
+    secrets = {"env_kwargs": {"db": {"pw": "hunter2"}, "size": 2}}
+    with agent(f"{__name__}:Licensed", **secrets) as ppo, pytest.warns(match="is not sent"):
         ppo.learn(STEPS)
     (run,) = notebook_runs()
     assert (run["export"], run["outcome"]) == ([], "finished")
-    assert run["settings"]["env_kwargs"].replace(" ", "") == '{"centre":<hidden>}'
+    assert json.loads(run["settings"]["env_kwargs"]) == {"db": {"pw": "<left out>"}, "size": 2}
+
+
+def test_telemetry_is_off_for_the_client_alone(stand_in, monkeypatch):
+    stand_in("Notebook")
+    off = {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false"}
+    for name in off:
+        monkeypatch.delenv(name)
+    with agent() as ppo:
+        ppo.learn(STEPS)
+    assert [run["variables"] for run in notebook_runs()] == [off]
+    assert not off.keys() & os.environ.keys()
 
 
 @pytest.mark.quick("Hanging")
@@ -98,7 +103,7 @@ def test_training_ends_whatever_the_tracker_does(name, stand_in, monkeypatch):
     reasons = {"Crashing": "process has ended", "Broken": "half installed"}
     reasons["mlflow refusing"] = "Connection refused"
     if name not in reasons:
-        monkeypatch.setattr(process, "PATIENCE_SECONDS", 0.2)
+        monkeypatch.setattr(uploader, "PATIENCE_SECONDS", 1)
     with socket.socket() as server:
         server.bind(("127.0.0.1", 0))
         if name == "mlflow silent":
@@ -112,7 +117,7 @@ def test_training_ends_whatever_the_tracker_does(name, stand_in, monkeypatch):
     assert re.search(f"{reason}.*--resume", str(caught[-1].message))
     assert column("run", "misc/total_timesteps") == [STEPS]
     if name == "Hanging":
-        assert not any(is_running(int(pid)) for pid in Path("pids").read_text().split())
+        assert not psutil.pid_exists(int(Path("pid").read_text()))
 
 
 @pytest.mark.parametrize(
@@ -142,7 +147,7 @@ def test_a_missing_extra_is_refused_although_a_folder_has_its_name(monkeypatch, 
 
 def test_a_tracker_needs_a_log_path_but_a_tracked_agent_loads_without_one(stand_in):
     stand_in("Notebook")
-    with pytest.raises(tfppo.UsageError, match="log_format=mlflow needs a log_path"):
+    with pytest.raises(tfppo.UsageError, match="mlflow'` needs a `log_path`"):
         agent(log_path=None)
     with agent(WALK) as ppo:
         ppo.save("agent")

@@ -11,10 +11,10 @@ def notebook_runs():
     return [json.loads(path.read_text()) for path in Path().glob("*.notebook")]
 
 
-def mlflow_runs():
+def mlflow_runs(uri=None):
     import mlflow
 
-    client = mlflow.MlflowClient()
+    client = mlflow.MlflowClient(uri)
     outcomes = {"FINISHED": "finished", "KILLED": "stopped", "FAILED": "failed"}
 
     def read(run):
@@ -29,6 +29,7 @@ def mlflow_runs():
             "export": sorted({path.name for path in stored if path.is_file()}),
             "outcome": outcomes.get(run.info.status),
             "columns": set(run.data.metrics),
+            "parent": run.data.tags.get("mlflow.parentRunId"),
         }
 
     experiments = [each.experiment_id for each in client.search_experiments()]

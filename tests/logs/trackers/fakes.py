@@ -2,10 +2,10 @@
 
 import json
 import os
-import subprocess
-import sys
 import time
 from pathlib import Path
+
+ASKED = ("MLFLOW_DISABLE_TELEMETRY", "WANDB_ERROR_REPORTING")
 
 
 class Notebook:
@@ -13,6 +13,7 @@ class Notebook:
 
     def __init__(self, run):
         self.run, self.path = run, Path(f"{run.id}.notebook")
+        self.location = str(self.path)
 
     def open(self):
         if Path("down").exists():
@@ -21,16 +22,13 @@ class Notebook:
         self.kept = json.loads(self.path.read_text()) if self.path.exists() else empty
         return max(self.kept["steps"], default=-1)
 
-    def location(self):
-        return str(self.path)
-
     def log_settings(self, settings):
-        self.keep(settings=settings)
+        self.keep(settings=settings, variables={k: v for k, v in os.environ.items() if k in ASKED})
 
     def log_rows(self, rows):
         for row in rows:
-            returns = [*self.kept["returns"], row.metrics["eprewmean"]]
-            self.keep(steps=[*self.kept["steps"], row.step], returns=returns)
+            returns = [*self.kept["returns"], row["eprewmean"]]
+            self.keep(steps=[*self.kept["steps"], row["misc/total_timesteps"]], returns=returns)
 
     def log_export(self, folders):
         self.keep(export=[path.name for folder in folders for path in folder.rglob("*")])
@@ -44,14 +42,8 @@ class Notebook:
 
 
 class Hanging(Notebook):
-    """Like W&B's client, it has a service in another session."""
-
-    def __init__(self, run):
-        command = [sys.executable, "-S", "-c", "import time; time.sleep(600)"]
-        service = subprocess.Popen(command, start_new_session=True)
-        Path("pids").write_text(f"{os.getpid()} {service.pid}")
-
     def open(self):
+        Path("pid").write_text(str(os.getpid()))
         time.sleep(600)
 
 
