@@ -1,13 +1,16 @@
 """Logs that were saved again by a spreadsheet, and then resumed."""
 
+import contextlib
 import csv
+import itertools
 import json
 
 import pytest
 
 from tfppo.envs.episodes import Episode
-from tfppo.errors import UsageError
+from tfppo.errors import StorageError, UsageError
 from tfppo.logs.writer import LogWriter
+from tfppo.storage import files
 
 FORMATS = ("csv", "json", "log")
 HISTORY = [
@@ -108,3 +111,24 @@ def test_another_file_under_a_logs_name_is_left_alone(tmp_path):
     with pytest.raises(UsageError, match="lost its header"):
         interrupted(tmp_path, lambda path: (path / "progress.csv").write_text("my notes"))
     assert (tmp_path / "progress.csv").read_text() == "my notes"
+
+
+@pytest.mark.parametrize("failing", range(8))
+def test_what_a_full_disk_refused_is_written_once_later(tmp_path, monkeypatch, failing):
+    expected = interrupted(tmp_path / "whole")
+    logs, calls, append = writer(tmp_path / "run"), itertools.count(), files.append
+    update(logs, 1)
+
+    def full(path, data):
+        if next(calls) == failing:
+            raise StorageError("No space left")
+        append(path, data)
+
+    monkeypatch.setattr(files, "append", full)
+    for n in (2, 3):
+        with contextlib.suppress(StorageError):
+            logs.write_episodes([Episode(0, 2000.5 - n, 1023 + n)], (n - 1, n + 0.25))
+        with contextlib.suppress(StorageError):
+            logs.write_progress(HISTORY[n - 1])
+    assert logs.marks()["rows"]["progress.csv"] == 3 and next(calls) > failing
+    assert {file.name: file.read_text() for file in logs.path.iterdir()} == expected

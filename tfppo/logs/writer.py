@@ -32,7 +32,8 @@ Marks = dict[str, dict[str, int]]
 class LogWriter:
     """One worker's files. Every worker has monitor files; the chief, rank 0, has the rest too.
 
-    `about` is the first line of a monitor file.
+    `about` is the first line of a monitor file. What a full disk refuses is kept, and written
+    with the next rows or marks.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class LogWriter:
         self._monitor_columns = ["r", "l", "t", *map(heading, self._info)]
         self._preamble = f"# {json.dumps(about)}\n".encode()
         self._rows: collections.Counter[str] = collections.Counter()
+        self._unwritten: dict[str, bytes] = collections.defaultdict(bytes)
         #: The rows and columns of progress.csv, and its size when it was last written.
         self._progress: list[Mapping[str, float]] = []
         self._columns: list[str] = []
@@ -66,25 +68,28 @@ class LogWriter:
             )
         has_headers = self._monitor(self._copies - 1) in self._rows
         for env in rows if has_headers else range(self._copies):
-            name, head = self._monitor(env), b""
+            name = self._monitor(env)
             if name not in self._rows:
-                head = self._preamble + to_csv([self._monitor_columns])
-            files.append(self.path / name, head + to_csv(rows.get(env, [])))
+                self._unwritten[name] = self._preamble + to_csv([self._monitor_columns])
+            self._unwritten[name] += to_csv(rows.get(env, []))
             self._rows[name] += len(rows.get(env, []))
+        self._flush()
 
     def write_progress(self, statistics: Mapping[str, float]) -> None:
         if "csv" in self._formats:
-            self._write_csv(statistics)
+            self._progress.append(statistics)
         if "json" in self._formats:
             plain = {k: v if math.isfinite(v) else None for k, v in statistics.items()}
-            self._write_lines(FILES["json"], json.dumps(plain))
+            self._add_lines(FILES["json"], json.dumps(plain))
         if "log" in self._formats:
-            self._write_lines(FILES["log"], table(statistics))
+            self._add_lines(FILES["log"], table(statistics))
         if "tensorboard" in self._formats:
-            self._events.write(statistics)
+            self._events.add(statistics)
+        self._flush()
 
     def marks(self) -> Marks:
         """How far each file goes, once all of it is on the disk."""
+        self._flush()
         events = [] if self._rank else list(self.path.glob(EVENT_FILES))
         with files.storing(self.path):
             for path in (*(self.path / name for name in self._rows), *events):
@@ -141,22 +146,29 @@ class LogWriter:
             if rank == self._rank or (self._rank == 0 and rank >= workers):
                 yield path
 
-    def _write_lines(self, name: str, text: str) -> None:
-        files.append(self.path / name, f"{text}\n".encode(errors="backslashreplace"))
+    def _add_lines(self, name: str, text: str) -> None:
+        self._unwritten[name] += f"{text}\n".encode(errors="backslashreplace")
         self._rows[name] += text.count("\n") + 1
 
-    def _write_csv(self, statistics: Mapping[str, float]) -> None:
+    def _flush(self) -> None:
+        for name in list(self._unwritten):
+            files.append(self.path / name, self._unwritten[name])
+            del self._unwritten[name]
+        if "csv" in self._formats and (new := self._progress[self._rows[PROGRESS] :]):
+            with files.storing(self.path / PROGRESS):
+                self._extend_csv([{heading(key): x for key, x in row.items()} for row in new])
+        self._events.flush()
+
+    def _extend_csv(self, rows: Sequence[Mapping[str, float]]) -> None:
         path = self.path / PROGRESS
-        self._progress.append(statistics)
-        row = {heading(key): value for key, value in statistics.items()}
-        with files.storing(path):
-            if row.keys() - self._columns or not path.exists() or path.stat().st_size != self._size:
-                self._rewrite_csv()  # There is a new column, or somebody has saved the file.
-                return
-        data = to_csv([[row.get(column, "") for column in self._columns]])
+        is_as_written = path.exists() and path.stat().st_size == self._size
+        if not is_as_written or any(row.keys() - self._columns for row in rows):
+            self._rewrite_csv()
+            return
+        data = to_csv([row.get(column, "") for column in self._columns] for row in rows)
         files.append(path, data)
         self._size += len(data)
-        self._rows[PROGRESS] += 1
+        self._rows[PROGRESS] += len(rows)
 
     def _rewrite_csv(self) -> None:
         """Writes every row, with any columns that somebody has added to the file."""
@@ -169,11 +181,10 @@ class LogWriter:
             added = _added_cells(found, columns)
             for row in rows:
                 row |= added.get(str(row[_UPDATES]), {})
-        self._columns = list(dict.fromkeys([*columns, *(name for row in rows for name in row)]))
-        cells = ([row.get(column, "") for column in self._columns] for row in rows)
-        data = to_csv([self._columns, *cells])
+        columns = list(dict.fromkeys([*columns, *(name for row in rows for name in row)]))
+        data = to_csv([columns, *([row.get(column, "") for column in columns] for row in rows)])
         _replace(path, data)
-        self._size, self._rows[PROGRESS] = len(data), len(rows)
+        self._columns, self._size, self._rows[PROGRESS] = columns, len(data), len(rows)
 
     def _rewind_monitor(self, path: Path, count: int | None, elapsed: float) -> None:
         """Keeps the first `count` episodes or, without a count, those up to `elapsed`."""
