@@ -38,9 +38,7 @@ def test_schedules_span_each_call_where_no_total_was_given():
     agent = tfppo.PPO(
         Walk, config, callbacks=lambda _, row: rates.append((row["misc/lr"], row["misc/cliprange"]))
     )
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "A schedule")
-        agent.learn(4 * STEPS)
+    agent.learn(4 * STEPS)
     expected = [(1e-3, 0.2), (7.5e-4, 0.175), (5e-4, 0.15), (2.5e-4, 0.125)]
     np.testing.assert_allclose(rates, expected, rtol=1e-6)
     agent.learn(2 * STEPS).learn(1)
@@ -52,8 +50,17 @@ def test_schedules_span_a_given_total_and_then_each_call(tmp_path):
     agent.learn(STEPS).learn().save(tmp_path / "finished")
     loaded = tfppo.PPO.load(tmp_path / "finished").learn(2 * STEPS)
     assert [row["misc/lr"] for row in loaded.history] == pytest.approx([1e-3, 5e-4] * 2)
-    with pytest.warns(UserWarning, match="schedule reaches 0 at num_timesteps=24"):
-        tfppo.PPO(Walk, bare(num_timesteps=STEPS)).learn(2 * STEPS)
+
+
+def test_learning_past_the_total_stretches_the_schedules():
+    agent = tfppo.PPO(Walk, bare(lr="lambda f: f/1000", num_timesteps=STEPS)).learn(4 * STEPS)
+    assert [row["misc/lr"] for row in agent.history] == pytest.approx([1e-3, 7.5e-4, 5e-4, 2.5e-4])
+
+
+def test_a_total_that_is_lowered_in_mid_run_ends_it_there():
+    agent = tfppo.PPO(Walk, bare(num_timesteps=9 * STEPS))
+    agent.learn(callbacks=lambda agent, _: agent.configure(num_timesteps=2 * STEPS))
+    assert agent.updates == 2
 
 
 def test_hooks_come_in_order_and_can_stop():
@@ -73,7 +80,8 @@ def test_hooks_come_in_order_and_can_stop():
             calls.append("end")
 
     config = bare(num_timesteps=3 * STEPS)
-    agent = tfppo.PPO(Walk, config, callbacks=[Spy(), lambda agent, _: agent.updates != 2]).learn()
+    callbacks = [Spy(), lambda *_: False, lambda agent, _: agent.updates == 2 and agent.stop()]
+    agent = tfppo.PPO(Walk, config, callbacks=callbacks).learn()
     assert calls == ["start", "rollout", STEPS, "rollout", 2 * STEPS, "end"]
     assert agent.learn().updates == 3
 

@@ -14,6 +14,7 @@ from tfppo.rollout import Rollout
 if TYPE_CHECKING:
     from tfppo import distributions
     from tfppo.agent import PPO
+    from tfppo.callbacks.base import Callback
     from tfppo.distributions import Distribution
     from tfppo.envs.make import make_envs
     from tfppo.evaluation.episodes import Evaluation
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from tfppo.rollouts.buffer import Buffer
     from tfppo.rollouts.collector import Collector
     from tfppo.tensor.env import TensorEnv
-    from tfppo.training.callbacks import Callback
 
 __version__ = "0.2.0"
 __all__ = [
@@ -54,7 +54,7 @@ __all__ = [
 _HOMES = {
     "PPO": "agent",
     "Buffer": "rollouts.buffer",
-    "Callback": "training.callbacks",
+    "Callback": "callbacks.base",
     "Collector": "rollouts.collector",
     "Distribution": "distributions",
     "Evaluation": "evaluation.episodes",

@@ -1,54 +1,79 @@
-"""PPO: joins environments, policies, the collector and the learners."""
+"""The agent, and the loop in which it learns."""
 
+import contextlib
+import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+import math
+import sys
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 
-from tfppo.aliases import Info, SettingValue, SpaceValue
-from tfppo.checkpoint.state import TrainState
-from tfppo.config import Config
+from tfppo import launch
+from tfppo.build import Training, build_policies, build_training
+from tfppo.callbacks import standard
+from tfppo.callbacks.base import Callback, Callbacks
+from tfppo.callbacks.user import UserCallbacks, listed
+from tfppo.checkpoint import store, weights
+from tfppo.checkpoint.state import TrainState, WorkerState
+from tfppo.config import Config, checks, stored, values
+from tfppo.config.settings import REMEMBERED, read_setting
+from tfppo.distributed import agreement
 from tfppo.distributions import Distribution
-from tfppo.envs.recipe import EnvLike
+from tfppo.envs.make import open_for_evaluation
+from tfppo.envs.recipe import EnvLike, EnvRecipe, RecipeSettings
 from tfppo.envs.vec_env import VecEnv
-from tfppo.errors import UsageError
-from tfppo.evaluation import inference
+from tfppo.errors import EnvError, UsageError
+from tfppo.evaluation import copies, inference
 from tfppo.evaluation.episodes import Evaluation, evaluate
-from tfppo.evaluation.players import Contestant, Trained
+from tfppo.evaluation.players import Player, TrainedPlayer
 from tfppo.export import saved_model
+from tfppo.imitation.cloning import Cloning, describe
 from tfppo.imitation.sources import DemonstrationsLike
-from tfppo.logs.counters import Statistics
+from tfppo.launch import Launch, Request
+from tfppo.logs.counters import Counters, Statistics
+from tfppo.networks.memory.recurrent import CellLike
 from tfppo.networks.policy import Policy
-from tfppo.networks.recurrent import CellLike
 from tfppo.networks.user_network import NetworkLike
+from tfppo.opponents.loading import OpponentLike, evaluation_opponent
+from tfppo.parts import Parts, joined
 from tfppo.ppo.learner import Learner
 from tfppo.ppo.optimizer import OptimizerLike
 from tfppo.ppo.terms import LossTerm
+from tfppo.ppo.warm_up import WarmUp
 from tfppo.rollouts.buffer import Buffer
-from tfppo.rollouts.collector import Collector
+from tfppo.rollouts.collector import Collector, Interrupted
 from tfppo.rollouts.estimator import Estimator
-from tfppo.training import launch
-from tfppo.training.callbacks import Callbacks, listed
-from tfppo.training.goal import set_goal
-from tfppo.training.launch import Launch
-from tfppo.training.loading import OpponentLike
-from tfppo.training.parts import Parts, joined
-from tfppo.training.run import Run
+from tfppo.signals import Signals
 
 Part = TypeVar("Part")
+#: Updates between checks that the workers' weights agree.
+_CHECK_INTERVAL = 10
 
 
 class PPO:
     """An agent that learns in `env`: an id, a factory or a Gymnasium vector environment.
 
-    The keyword arguments are parts of your own, which docs/extending.md describes.
+    Args:
+        env: Where it learns. None takes `config.env`, or that of the run that is resumed.
+        config: The settings. Those not given come from the preset for the environment.
+        policy: A Keras model or a function that makes one, in place of the built-in network.
+        critic: Likewise, for a separate critic.
+        memory: A Keras RNN cell.
+        distribution: The `Distribution` class of `Box` actions.
+        losses: Further loss terms.
+        optimizer: A Keras optimiser, or its name.
+        advantage: An advantage estimator.
+        callbacks: `Callback`s, or functions of `(agent, statistics)`, for every `learn`.
     """
 
     def __init__(
         self,
-        env: EnvLike | Launch | None = None,
+        env: EnvLike | None = None,
         config: Config | None = None,
         *,
         policy: Policy | NetworkLike | str | None = None,
@@ -60,18 +85,37 @@ class PPO:
         advantage: Estimator | str | None = None,
         callbacks: Callbacks = None,
     ) -> None:
-        parts = Parts(policy, critic, memory, distribution, losses, optimizer, advantage)
         if not isinstance(config := config or Config(), Config):
             raise UsageError(f"The second argument must be a tfppo.Config, not {config!r}.")
-        if not isinstance(env, Launch):
-            asked = _with_callbacks(parts.before_preset(config), callbacks)
-            env = launch.from_python(env, asked, parts.settings)
-        try:
-            self._run = run = Run(env, parts, config)
-        except BaseException:
-            env.close()
-            raise
-        self.policies, self.counters, self.cluster = run.policies, run.counters, run.cluster
+        parts = Parts(policy, critic, memory, distribution, losses, optimizer, advantage)
+        request = Request(parts.before_preset(config), env, parts.settings, listed(callbacks))
+        self._set_up(launch.from_python(request), parts)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path,
+        env: EnvLike | None = None,
+        *,
+        policy: Policy | NetworkLike | str | None = None,
+        critic: NetworkLike | str | None = None,
+        memory: CellLike | str | None = None,
+        distribution: type[Distribution] | str | None = None,
+        losses: Sequence[LossTerm | str] | None = None,
+        optimizer: OptimizerLike | None = None,
+        advantage: Estimator | str | None = None,
+        callbacks: Callbacks = None,
+        **changes: Any,
+    ) -> "PPO":
+        """The agent in a saved file or in a run's newest checkpoint. It never writes to that run.
+
+        Pass again whatever had no importable name: `env`, a part or a callback. Without its
+        environment, the agent can act and export. `changes` are settings, as on resuming.
+        """
+        parts = Parts(policy, critic, memory, distribution, losses, optimizer, advantage)
+        asked = parts.before_preset(Config(**changes))
+        request = Request(asked, env, parts.settings, listed(callbacks))
+        return cls._from_launch(launch.from_file(path, request), parts)
 
     def learn(self, num_timesteps: float | None = None, *, callbacks: Callbacks = None) -> "PPO":
         """Adds that many steps, rounded up to whole updates; by default, up to the config's total.
@@ -79,23 +123,26 @@ class PPO:
         `callbacks` join the agent's own for this call. With a `log_path`, it ends with a checkpoint
         and an export.
         """
+        self._prepare_to_learn(num_timesteps, callbacks)
         collector, counters, config = self.collector, self.counters, self.config
-        self._run.set_config(
-            config.replace(num_timesteps=set_goal(counters, config, num_timesteps))
-        )
         steps = config.nsteps and config.nsteps * config.num_env
-        with self._run.session(self, self.evaluate, callbacks).running() as session:
-            while session.continues():
+        with self._signals, self._running(self._standard.around(self._callbacks.active)) as hooks:
+            while not (self.finishing or self._interrupted):
                 if not counters.warm:
-                    self._run.trainer.warm_up.run()
+                    self._warm_up.run()
                     counters.warm = True
                 remaining = counters.remaining(self.config.num_timesteps or 0)
-                collector.collect(steps, config.nepisodes, estimate=False)
-                session.after_rollout()
+                with self._saving_from_here():
+                    collector.collect(steps, config.nepisodes, estimate=False)
+                    for hook in hooks:
+                        hook.on_rollout(self)
                 with counters.timing("update"):
                     collector.estimate(overwrite=False)
                     results = {name: each.update(remaining) for name, each in self.learners.items()}
-                session.after_update(results)
+                with counters.timing("logging"):
+                    statistics = self._count_update(results)
+                    for hook in hooks:
+                        hook.on_update(self, statistics)
         return self
 
     def imitate(
@@ -110,27 +157,57 @@ class PPO:
         `demonstrations` are an .npz file, a Minari dataset or its id, or a dict of arrays. With
         several policies, `policy` names the one that imitates.
         """
-        config = self.config if epochs is None else self.config.replace(imitation_epochs=epochs)
-        return self._run.trainer.imitate(demonstrations, policy, config.imitation_epochs)
+        learners, cluster, report = self.learners, self.cluster, None
+        if policy not in learners and (policy or len(learners) > 1):
+            raise UsageError(f"Say who imitates: `policy` takes {', '.join(learners)}.")
+        learner = learners[policy or next(iter(learners))]
+        epochs = self.config.imitation_epochs if epochs is None else epochs
+        epochs = read_setting("imitation_epochs", epochs)
+        with self._signals:
+            with cluster.together():
+                if cluster.rank == 0:
+                    cloning = Cloning.of(learner, demonstrations, self.config)
+                    report = cloning.run(epochs, lambda: self._signals.received > 0, self._cloning)
+                    self._cloning = cloning.state() if report is None else None
+            if cluster.size > 1:
+                agreement.follow_chief(cluster, {"": learner.policy}, must_agree=False)
+            self._warm_up.note_weights()
+            report = cluster.broadcast(report)
+            if number := max(cluster.gather(self._signals.received)):
+                self._signals.receive(number)
+                self._interrupted, self.counters.goal = True, self.timesteps + 1
+                with self._running(self._standard.keepers):
+                    pass
+        if report and cluster.rank == 0:
+            print(describe(report), file=sys.stderr)
+        return report or {}
 
     def stop(self) -> None:
         """From a callback: ends `learn` after the current update."""
         self.counters.stopping = True
 
-    def configure(self, **changes: SettingValue) -> None:
+    def configure(self, **changes: Any) -> None:
         """Changes rates, the clip range, coefficients or intervals, from the next update on."""
-        self._run.configure(changes)
+        changes = checks.live_changes(self.config, changes)
+        if changes.get("save_path"):
+            store.require_destination(Path(changes["save_path"]))
+        before, total = self.config.as_text(), self.config.num_timesteps
+        self._use(self.config.replace(**changes))
+        if self.updates:
+            self._initial = {k: before[k] for k in changes.keys() & REMEMBERED} | self._initial
+        if (new_total := changes.get("num_timesteps")) is not None:
+            self.counters.change_total(total, new_total)
 
     def act(
         self,
-        observations: SpaceValue,
+        observations: Any,
         state: Sequence[np.ndarray] | None = None,
-        action_mask: SpaceValue = None,
+        action_mask: Any = None,
         deterministic: bool = True,
         *,
         agent: str | None = None,
-        info: Info | None = None,
-    ) -> tuple[SpaceValue, tuple[np.ndarray, ...] | None]:
+        info: Mapping[str, Any] | None = None,
+    ) -> tuple[Any, tuple[np.ndarray, ...] | None]:
         """Actions for a batch of raw observations, and the recurrent state to pass next time.
 
         Batches are nested like their spaces. `state` is None at the start of episodes; to restart
@@ -157,16 +234,13 @@ class PPO:
         """
         seed = self.config.seed if seed is None else seed
         config = self.config.replace(eval_episodes=episodes, seed=seed)
-        rival: Contestant | None = None
-        opponent = config.yardstick if opponent is None else opponent
+        rival: Player | None
         if isinstance(opponent, PPO):
-            rival = Trained.of(opponent.policies, opponent.config)
-        elif opponent is not None:
-            rival = self._run.opponent(opponent)
-        with self._run.evaluation_envs(env, config) as envs:
-            return evaluate(
-                envs, self.contestant, config.eval_episodes, deterministic, rival, record
-            )
+            rival = TrainedPlayer.of(opponent.policies, opponent.config)
+        else:
+            rival = evaluation_opponent(opponent, self.policies, self.config, self._shared_state())
+        with self._evaluation_envs(env, config) as envs:
+            return evaluate(envs, self.player, config.eval_episodes, deterministic, rival, record)
 
     def export(self, path: str | Path) -> None:
         """Writes a SavedModel at `path`, which must not exist yet."""
@@ -174,42 +248,38 @@ class PPO:
 
     def save(self, path: str | Path) -> None:
         """Writes one file with all that `load` needs to go on exactly from here."""
-        self._run.save(path)
-
-    @classmethod
-    def load(
-        cls,
-        path: str | Path,
-        env: EnvLike | None = None,
-        *,
-        policy: Policy | NetworkLike | str | None = None,
-        critic: NetworkLike | str | None = None,
-        memory: CellLike | str | None = None,
-        distribution: type[Distribution] | str | None = None,
-        losses: Sequence[LossTerm | str] | None = None,
-        optimizer: OptimizerLike | None = None,
-        advantage: Estimator | str | None = None,
-        callbacks: Callbacks = None,
-        **changes: SettingValue,
-    ) -> "PPO":
-        """The agent in a saved file or in a run's newest checkpoint. It never writes to that run.
-
-        Pass again whatever had no importable name: `env`, or any of the parts. Without its
-        environment, the agent can act and export. `changes` are settings, as on resuming. For a
-        stranger's file, pass `safe_mode=True`.
-        """
-        parts = Parts(policy, critic, memory, distribution, losses, optimizer, advantage)
-        asked = _with_callbacks(parts.before_preset(Config(**changes)), callbacks)
-        given = {name: part for name, part in vars(parts).items() if part is not None}
-        return cls(launch.from_file(path, env, asked, parts.settings), **given)
+        state, path = self.train_state(), Path(path).expanduser()
+        if self.cluster.rank == 0:
+            store.require_destination(path)
+            store.write(path, state)
 
     def train_state(self) -> TrainState:
         """All that the next update depends on. In a cluster, every worker must call it."""
-        return self._run.state()
+        if self._loaded is None and not self.counters.warm:
+            self._warm_up.protect()
+        policies = {k: weights.describe(x, self._as_built[k]) for k, x in self.policies.items()}
+        settings, initial = self.config.as_text(), dict(self._initial)
+        if self._loaded is not None:
+            state = dataclasses.replace(
+                self._loaded, settings=settings, initial_settings=initial, logs={}
+            )
+            return weights.updated(state, policies)
+        own, shared = self._before_rollout or (self._worker_state(), self._shared_state())
+        return TrainState(
+            settings=settings,
+            initial_settings=initial,
+            policies=policies,
+            optimizers={name: each.state() for name, each in self.learners.items()},
+            workers=self.cluster.gather(own),
+            counters=self.counters.state(),
+            parts=shared,
+        )
 
     def close(self) -> None:
-        """Closes the environments and ends their worker processes."""
-        self._run.close()
+        """Closes the environments, and ends their worker processes and any tracker's."""
+        if self._loaded is None:
+            self._standard.close()
+            self.envs.close()
 
     def __enter__(self) -> "PPO":
         return self
@@ -220,11 +290,16 @@ class PPO:
     @property
     def config(self) -> Config:
         """The resolved settings. Assigning others is a call of `configure`."""
-        return self._run.config
+        return self._config
 
     @config.setter
     def config(self, config: Config) -> None:
-        self.configure(**config.given)
+        self.configure(**{k: x for k, x in config.given.items() if x != getattr(self._config, k)})
+
+    @property
+    def initial_config(self) -> Config:
+        """The settings that repeat the run: those from before `configure` changed any."""
+        return self._config.replace(**self._initial)
 
     @property
     def timesteps(self) -> int:
@@ -233,6 +308,7 @@ class PPO:
 
     @property
     def updates(self) -> int:
+        """Updates so far."""
         return self.counters.updates
 
     @property
@@ -247,43 +323,299 @@ class PPO:
 
     @property
     def envs(self) -> VecEnv:
-        return self._run.trainer.envs
+        """The copies of the environment, with `get_attr`, `set_attr` and `call`."""
+        return self._training.envs
 
     @property
     def collector(self) -> Collector:
-        return self._run.trainer.collector
+        """What plays the policies and fills their buffers."""
+        return self._training.collector
 
     @property
     def learners(self) -> dict[str, Learner]:
-        return self._run.trainer.learners
+        """By policy name."""
+        return self._training.learners
 
     @property
     def policy(self) -> Policy:
+        """The only one of `policies`."""
         return _only(self.policies, "policies")
 
     @property
     def learner(self) -> Learner:
+        """The only one of `learners`."""
         return _only(self.learners, "learners")
 
     @property
     def buffer(self) -> Buffer:
+        """The only one of `collector.buffers`."""
         return self.collector.buffer
 
-    @property
-    def contestant(self) -> Trained:
-        """The policies as they play in evaluations."""
-        return self._run.contestant
+    @functools.cached_property
+    def player(self) -> TrainedPlayer:
+        return TrainedPlayer.of(self.policies, self.config)
 
     @functools.cached_property
-    def _acting(self) -> Trained:
-        """Apart from `contestant`, so that evaluations leave the random stream of `act` alone."""
-        return Trained.of(self.policies, self.config)
+    def _acting(self) -> TrainedPlayer:
+        """Apart from `player`, so that evaluations leave the random stream of `act` alone."""
+        return TrainedPlayer.of(self.policies, self.config)
+
+    @property
+    def _training(self) -> Training:
+        if isinstance(self._training_or_reason, Exception):
+            raise UsageError(
+                f"This agent has no environment. {self._training_or_reason} To go on learning, "
+                "load it with its environment: load(path, env). To score it: evaluate(env=...)."
+            )
+        return self._training_or_reason
+
+    # Setting up.
+
+    @classmethod
+    def _from_launch(cls, start: Launch, parts: Parts) -> "PPO":
+        agent = cls.__new__(cls)
+        agent._set_up(start, parts)
+        return agent
+
+    def _set_up(self, start: Launch, parts: Parts) -> None:
+        self.cluster, resumed = start.cluster, start.resumed
+        self._signals, self._interrupted = Signals(self._interrupt), False
+        initial = resumed.initial_settings if resumed else {}
+        #: The first values of the settings that `configure` has changed.
+        self._initial = {name: initial[name] for name in initial.keys() & REMEMBERED}
+        #: The checkpoint of an agent without environments, which keeps what it cannot rebuild.
+        self._loaded = None if isinstance(start.envs, VecEnv) else resumed
+        #: How far a cloning got before a signal stopped it.
+        self._cloning = resumed.parts.get("cloning") if resumed else None
+        self._before_rollout: tuple[WorkerState, dict[str, Any]] | None = None
+        try:
+            with self.cluster.together():
+                self._build(start, parts)
+            if self.cluster.size > 1:
+                agreement.follow_chief(self.cluster, self.policies, must_agree=False)
+            if self._loaded is None:
+                self._warm_up = WarmUp(self.collector, self.learners)
+                if self.config.demonstrations and not resumed:
+                    self.imitate(self.config.demonstrations)
+        except BaseException:
+            start.close()
+            raise
+
+    def _build(self, start: Launch, parts: Parts) -> None:
+        self.policies, self._config = build_policies(start, parts)
+        config, resumed = self._config, start.resumed
+        agents = (agent for policy in self.policies.values() for agent in policy.spec.agents)
+        self.counters = Counters(config.info_keys, agents, config.num_env)
+        self._training_or_reason: Training | Exception
+        if isinstance(start.envs, VecEnv):
+            self._callbacks = UserCallbacks(joined(config.callbacks, start.request.callbacks or ()))
+            config = config.replace(callbacks=self._callbacks.importable)
+            self._training_or_reason = training = build_training(
+                start.envs,
+                self.policies,
+                config,
+                parts,
+                self.cluster,
+                resumed.parts if resumed else {},
+            )
+            self._use(training.collector.config)
+            self._standard = standard.Standard(start, training.opponents, self._signals.receive)
+        else:
+            self._training_or_reason = start.envs
+        self._as_built = {name: weights.trainable(each) for name, each in self.policies.items()}
+        if resumed:
+            self._restore(resumed, start.request)
+        elif start.weights:
+            self._start_from(start.weights)
+
+    def _use(self, config: Config) -> None:
+        """Hands changed settings to the parts that read them."""
+        if self._loaded is None:
+            if references := self._training.references:
+                references.configure(config)
+            elif config.kl_coef:
+                raise UsageError("`kl_coef` can change, but this agent began without a reference.")
+            self.envs.config = self.collector.config = config
+            for learner in self.learners.values():
+                learner.config = config
+        self._config = config
+
+    def _start_from(self, source: TrainState) -> None:
+        config = self.config
+        weights.load(self.policies, source, config.load_path)
+        self.counters.warm = source.counters["warm"]
+        if config.reset_log_std:
+            for policy in self.policies.values():
+                policy.set_log_std(config.initial_log_std)
+        if self.cluster.rank == 0:
+            lines = "".join(f"\n  {each}" for each in stored.differences(source.config, config))
+            changes = f", with these differences:{lines}" if lines else "."
+            print(f"Starting from the weights of {config.load_path}{changes}", file=sys.stderr)
+
+    # Saving and restoring.
+
+    def _worker_state(self) -> WorkerState:
+        references, learners = self._training.references, self.learners
+        return WorkerState(
+            collector=self.collector.state(),
+            minibatches={name: each.rng.bit_generator.state for name, each in learners.items()},
+            rate_factors={name: each.rate_factor for name, each in learners.items()},
+            references=references.memory() if references else {},
+            callbacks=self._callbacks.state(),
+        )
+
+    def _shared_state(self) -> dict[str, Any]:
+        if self._loaded is not None:
+            return self._loaded.parts
+        references, opponents = self._training.references, self._training.opponents
+        state = {
+            "references": references and references.state(),
+            "opponents": opponents and opponents.get_state(),
+            "cloning": self._cloning,
+        }
+        return {name: part for name, part in state.items() if part}
+
+    def _restore(self, state: TrainState, request: Request) -> None:
+        """A rank that the run did not have starts new episodes."""
+        weights.load(self.policies, state, "the checkpoint")
+        saved = state.config
+        self.counters.restore(state.counters)
+        if saved.num_timesteps != self.config.num_timesteps:
+            self.counters.change_total(saved.num_timesteps, self.config.num_timesteps or 0)
+        if self._loaded is not None:
+            return
+        rank, same_copies = self.cluster.rank, saved.num_env == self.envs.num_env
+        own, training = state.workers[rank % len(state.workers)], self._training
+        if bool(training.opponents) != ("opponents" in state.parts):
+            raise UsageError("`opponent` cannot be set or unset on resuming. Use `load_path`.")
+        if training.opponents:
+            training.opponents.set_state(state.parts["opponents"])
+        if training.references:
+            memory = own["references"] if same_copies else {}
+            training.references.restore(state.parts["references"], memory)
+        for name, learner in self.learners.items():
+            weights.restore_trainable(learner.policy, weights.entry_of(state, name))
+            learner.restore(state.optimizers[name])
+            learner.rate_factor = own["rate_factors"][name]
+            if rank < len(state.workers):
+                learner.rng.bit_generator.state = own["minibatches"][name]
+        named = request.config.given.get("callbacks")
+        dropped = request.callbacks == [] or named == () or named not in (None, saved.callbacks)
+        self._callbacks.restore(own["callbacks"], may_lack=dropped)
+        if rank < len(state.workers):
+            self._restore_episodes(own, same_copies)
+
+    def _restore_episodes(self, own: WorkerState, same_copies: bool) -> None:
+        if not (same_copies and self.collector.restore(own["collector"])):
+            warnings.warn(
+                "The environments could not be restored in mid-episode, so they start fresh "
+                "episodes. The run will differ from an uninterrupted one.",
+                stacklevel=2,
+            )
+
+    @contextlib.contextmanager
+    def _saving_from_here(self) -> Iterator[None]:
+        """A state that is saved in `on_rollout` is that from before the rollout, and repeats it."""
+        if any(type(x).on_rollout is not Callback.on_rollout for x in self._callbacks.active):
+            self._before_rollout = self._worker_state(), self._shared_state()
+        try:
+            yield
+        finally:
+            self._before_rollout = None
+        self.counters.spend(self.collector.seconds)
+
+    # Learning.
+
+    def _prepare_to_learn(self, num_timesteps: float | None, callbacks: Callbacks) -> None:
+        config, counters = self.collector.config, self.counters
+        if num_timesteps is None and config.num_timesteps is None:
+            raise UsageError("Say how long to learn: learn(100_000), or Config(num_timesteps=...).")
+        self._callbacks.begin(listed(callbacks))
+        if self.cluster.broadcast(self._cloning is not None):
+            if not config.demonstrations:
+                raise UsageError("This agent was stopped while it was cloning. Call imitate again.")
+            self.imitate(config.demonstrations)
+        steps = None if num_timesteps is None else _whole_steps(num_timesteps)
+        counters.stopping = steps is None and counters.has_reached(config.stop_at_return)
+        per_update = (config.nsteps or 0) * config.num_env * self.cluster.size
+        total = counters.aim(steps, config.num_timesteps, per_update or 1)
+        if not self.finishing:
+            self._callbacks.require_all()
+        self._use(config.replace(num_timesteps=total))
+        self._interrupted = False
+
+    @contextlib.contextmanager
+    def _running(self, hooks: Sequence[Callback]) -> Iterator[Sequence[Callback]]:
+        """Holds the run directory, and calls the hooks of the start and the end."""
+        cluster = self.cluster
+        with cluster.sharing_failures(), contextlib.ExitStack() as exits:
+            with cluster.together():
+                exits.enter_context(self._standard.claimed())
+            for hook in hooks:
+                exits.callback(hook.on_exit, self)
+                hook.on_start(self)
+            self.counters.start_clock()
+            try:
+                yield hooks
+            except BaseException as error:
+                # A scheduler's SIGTERM may have ended the environments' processes too.
+                if not (self._interrupted and isinstance(error, Interrupted | EnvError)):
+                    # A collection that fails leaves the agent as it was, which is worth keeping.
+                    if self.updates and self.collector.cut_short and cluster.size == 1:
+                        for hook in hooks:
+                            hook.on_interrupt(self)
+                    raise
+            finally:
+                self.collector.interrupt = False
+            for hook in hooks:
+                (hook.on_end if self.finishing else hook.on_interrupt)(self)
+            cluster.gather(None)  # Nobody leaves before the chief has written everything.
+
+    def _count_update(self, results: Mapping[str, Mapping[str, float]]) -> Statistics:
+        """Pools the workers' episodes and signals, and returns the update's statistics."""
+        collector, cluster = self.collector, self.cluster
+        compares = cluster.size > 1 and self.updates % _CHECK_INTERVAL == 0
+        checksum = agreement.checksum(self.policies) if compares else None
+        own = Counters.report(collector.timesteps, collector.episodes)
+        gathered = cluster.gather((own, self._signals.received, checksum))
+        reports, signals, checksums = zip(*gathered, strict=True)
+        if len(set(checksums)) > 1:
+            agreement.follow_chief(cluster, self.policies, must_agree=True)
+        if max(signals):
+            self._signals.receive(max(signals))
+            self._interrupted = True
+        return self.counters.record(reports, results)
+
+    def _interrupt(self) -> None:
+        """A worker alone drops its rollout. A cluster finishes the update, to stop as one."""
+        if self.cluster.size == 1:
+            self._interrupted = self.collector.interrupt = True
+
+    def _evaluation_envs(
+        self, env: EnvLike | None, config: Config
+    ) -> contextlib.AbstractContextManager[VecEnv]:
+        """Copies of `env`, or else of the environment trained on."""
+        if isinstance(env, VectorEnv):  # The caller's own, and the caller's to close.
+            return contextlib.nullcontext(open_for_evaluation(env, copies.for_evaluation(config)))
+        if env is not None:
+            recipe = EnvRecipe.find(env, config.select(RecipeSettings))
+            return copies.separate_envs(recipe, config, config.eval_episodes)
+        envs = self.envs
+        if envs.recipe is None or not self._allows_another_copy:
+            return copies.borrowed_envs(envs, self.collector, config)
+        attributes = envs.attributes.for_evaluation
+        return copies.separate_envs(envs.recipe, config, config.eval_episodes, attributes)
+
+    @functools.cached_property
+    def _allows_another_copy(self) -> bool:
+        return copies.allows_another_copy(self.envs)
 
 
-def _with_callbacks(config: Config, callbacks: Callbacks) -> Config:
-    if callbacks is None:
-        return config
-    return config.replace(callbacks=joined(config.callbacks, listed(callbacks)))
+def _whole_steps(num_timesteps: object) -> int:
+    try:
+        return math.ceil(values.number(0)(num_timesteps))
+    except ValueError as error:
+        raise UsageError(f"`num_timesteps={num_timesteps!r}` cannot be used: {error}.") from None
 
 
 def _only(parts: Mapping[str, Part], plural: str) -> Part:

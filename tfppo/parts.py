@@ -2,10 +2,9 @@
 
 import dataclasses
 import itertools
-import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
-from tfppo.aliases import UserValue
 from tfppo.config import Config
 from tfppo.config.imports import PYTHON_OBJECT, name_of
 from tfppo.distributions import Distribution
@@ -71,7 +70,10 @@ class Parts:
         return config
 
     def after_preset(self, config: Config, user: Config) -> Config:
-        """The resolved settings, with the names by which a checkpoint finds the parts."""
+        """The resolved settings, with the names by which a checkpoint finds the parts.
+
+        `user` has the settings as they were given.
+        """
         if advantage := self.object("advantage"):
             config = config.replace(advantage=name_of(advantage))
         if not isinstance(self.policy, Policy):
@@ -84,13 +86,15 @@ class Parts:
             own["network"] = PYTHON_OBJECT
         for name in sorted(own.keys() & user.given.keys() - {"network", "memory_cell"}):
             if own[name] != getattr(user, name):
-                problem = f"{name}={getattr(user, name)} has no effect: the Policy has {own[name]}."
-                warnings.warn(problem, stacklevel=2)
+                raise UsageError(
+                    f"`{name}={getattr(user, name)}` cannot apply: the Policy was built with "
+                    f"{own[name]}. Give it to the Policy, or drop it."
+                )
         if not self.policy.separate_critic and user.critic_lr is None:
             own["critic_lr"] = None
         return config.replace(**own)
 
-    def object(self, name: str) -> UserValue:
+    def object(self, name: str) -> Any:
         """The part, unless it was given by name."""
         part = getattr(self, name)
         return None if isinstance(part, str) else part

@@ -64,7 +64,7 @@ def require_rollout_memory(size: int, steps: int, lanes: int) -> None:
         "The rollout",
         size * steps * lanes,
         f"{steps:,} steps × {lanes:,} lanes × {size:,} bytes",
-        "Lower --nsteps, --nepisodes or --num_env, or shrink the observation.",
+        "Lower `nsteps`, `nepisodes` or `num_env`, or shrink the observation.",
     )
 
 

@@ -26,13 +26,14 @@ class Signals:
         #: The first signal's number, or 0.
         self.received = 0
 
-    def share(self, number: int) -> bool:
-        """Takes another worker's signal, if there was one, as if it had come here."""
-        if number and not self.received:
+    def receive(self, number: int) -> None:
+        """Acts as if that signal had come."""
+        if not self.received:
             self.received, self._time = number, time.monotonic()
-        return bool(number)
+        self._request()
 
     def __enter__(self) -> None:
+        self.received = 0
         if threading.current_thread() is threading.main_thread():
             numbers = stop_signals()
             self._usual = {number: signal.signal(number, self._handle) for number in numbers}
@@ -40,12 +41,14 @@ class Signals:
     def __exit__(self, kind: type | None, *_: object) -> None:
         for number, handler in self._usual.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        if self.received and kind is None:
-            self._take_effect(self.received)
+        try:
+            if self.received and kind is None:
+                self._take_effect(self.received)
+        finally:
+            self._usual = {}
 
     def _handle(self, number: int, frame: object) -> None:
-        self.share(number)
-        self._request()
+        self.receive(number)
         if time.monotonic() - self._time > _SAME_REQUEST_SECONDS:
             self._take_effect(number)
 

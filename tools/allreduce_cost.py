@@ -16,7 +16,7 @@ import time
 from tfppo.cli.local_workers import free_addresses
 from tfppo.config import Config
 from tfppo.distributed.topology import Topology
-from tfppo.training.launch import join
+from tfppo.launch import join
 
 
 def main() -> int:

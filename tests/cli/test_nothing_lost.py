@@ -138,7 +138,7 @@ def test_safe_mode_refuses_the_code_that_a_file_names(tmp_path, capsys, monkeypa
     assert train.main(["--resume", "--log_path=run", "--safe_mode", named, more]) == 0
     assert not (tmp_path / "stored").exists()
     assert evaluate.main(["--load_path=run", "--episodes=1"]) == 0
-    assert f"Running the code that run names: {named}" in capsys.readouterr().err
+    assert CALLS
 
 
 @pytest.mark.parametrize("name", ["stranger:strangers_wrapper", "stranger.python:object"])

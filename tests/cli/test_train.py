@@ -134,7 +134,7 @@ def test_local_workers_outlast_a_signal_a_death_and_a_change_of_number(tmp_path)
 
     launcher = start("tfppo.cli.train", "--resume", f"--log_path={run}")
     wait_for(launcher, lambda: updates() >= saved + 2)
-    workers = psutil.Process(launcher.pid).children()
+    workers = [x for x in psutil.Process(launcher.pid).children() if "TF_CONFIG" in x.environ()]
     workers[1].kill()
     status, output = finish(launcher)
     assert status == 1

@@ -39,7 +39,7 @@ def test_loose_typing(tmp_path, text):
     ("line", "message"),
     [
         ("--nstep=3", "line 2: There is no flag --nstep. Did you mean --nsteps"),
-        ("--gamma=0,99", "line 2: --gamma=0,99 cannot be used: it must be a number"),
+        ("--gamma=0,99", "line 2: `gamma=0,99` cannot be used: it must be a number"),
         ("--gamma", "line 2: --gamma needs a value"),
         ("[train]", "line 2: Expected --name=value"),
         ("--flagfile=f", "includes itself"),

@@ -1,6 +1,7 @@
 """Config, schedules and presets."""
 
 import copy
+import dataclasses
 import math
 import pickle
 
@@ -39,13 +40,13 @@ def test_baselines_name_for_the_rank_weight_is_an_alias():
     ("settings", "message"),
     [
         ({"n_steps": 8}, "no setting n_steps. Did you mean nsteps"),
-        ({"gamma": 1.5}, "--gamma=1.5 .* at most 1"),
+        ({"gamma": 1.5}, "`gamma=1.5` .* at most 1"),
         ({"nsteps": 0}, "at least 1"),
         ({"nsteps": 2.5}, "whole number"),
         ({"ent_coef": math.nan}, "finite"),
         ({"network": "lsmt"}, "Did you mean lstm"),
         ({"env_kwargs": "{size: 5}"}, "must be JSON"),
-        ({"nsteps": 8, "nepisodes": 2}, "--nsteps and --nepisodes are alternatives"),
+        ({"nsteps": 8, "nepisodes": 2}, "`nsteps` and `nepisodes` are alternatives"),
         ({"nminibatches": 8, "minibatch_size": 2}, "alternatives"),
         ({"lr": "lambda f: f - 0.5"}, "at least 0"),
         ({"lr": "lambda f: 1/f"}, "cannot be computed"),
@@ -143,5 +144,20 @@ def test_too_many_minibatches_are_an_error_only_if_the_user_asked_for_them():
 def test_only_free_settings_change_on_resuming():
     saved = presets.resolve(Config(seed=1, num_timesteps=100), "default")
     assert stored.continued(saved, Config(num_timesteps=200, seed=1)).num_timesteps == 200
-    with pytest.raises(UsageError, match=r"--gamma cannot change .* has 0\.995, not 0\.9\."):
+    with pytest.raises(UsageError, match=r"`gamma` cannot change .* has 0\.995, not 0\.9\."):
         stored.continued(saved, Config(gamma=0.9))
+
+
+@pytest.mark.parametrize(
+    "changes", [{"seed": 1}, {"normalize_observations": False}, {"nsteps": 2048}, {"nepisodes": 4}]
+)
+def test_dataclasses_replace_is_config_replace(changes):
+    for config in (Config(), Config(gamma=0.9, nepisodes=2), Config(nsteps=8)):
+        replaced = dataclasses.replace(config, **changes)
+        assert replaced == config.replace(**changes)
+        assert replaced.as_text() == config.replace(**changes).as_text()
+
+
+@pytest.mark.parametrize("word", ["", "none", "None", "off", None, False])
+def test_the_compile_cache_can_be_turned_off(word):
+    assert Config(compile_cache=word).compile_cache == ""

@@ -16,7 +16,7 @@ from tests.parts import own
 from tests.training.playground import STEPS, Tasks, Walk, bare, column, rows, tiny, weights
 from tfppo.distributed.topology import Topology
 from tfppo.export import saved_model as export
-from tfppo.training.launch import join
+from tfppo.launch import join
 
 RANK, SIZE = Topology.read().rank, len(Topology.read().addresses)
 #: In episode mode, eager code pays for room up to the time limit.

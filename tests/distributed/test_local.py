@@ -9,8 +9,6 @@ import tensorflow as tf
 
 import tfppo
 from tfppo.distributed.local import LocalCluster
-from tfppo.ppo.cluster import Cluster
-from tfppo.training.workers_advice import WorkersAdvice
 
 
 def on_three_workers(work):
@@ -39,34 +37,6 @@ def test_one_workers_failure_reaches_all():
         return str(caught.value)
 
     assert on_three_workers(work) == ["Worker 1 failed: out of luck"] * 3
-
-
-@pytest.mark.parametrize(("seconds", "warnings"), [(1e3, 1), (0, 0)])
-def test_sums_that_cannot_pay_are_named(seconds, warnings, monkeypatch, recwarn):
-    monkeypatch.setattr(WorkersAdvice, "_sum_seconds", lambda self: seconds)
-    advice = WorkersAdvice(Cluster(), 10, True, tfppo.Config())
-    for _ in range(20):
-        advice.on_update(None, {"misc/optimizer_steps": 80})
-    assert ["--minibatch_size" in str(each.message) for each in recwarn] == [True] * warnings
-
-
-@pytest.mark.parametrize(
-    ("width", "stepping", "warnings"), [(512, 0.5, 1), (64, 0.5, 0), (512, 0.001, 0), (64, 9, 1)]
-)
-def test_workers_that_do_what_one_would_spread_are_named(
-    width, stepping, warnings, monkeypatch, recwarn
-):
-    now = 0
-    monkeypatch.setattr("tfppo.training.workers_advice.perf_counter", lambda: now)
-    config = tfppo.Config(num_env=8)
-    cluster = LocalCluster(0, 1, [], 60)
-    cluster.size = 2
-    advice = WorkersAdvice(cluster, 10, width == 64, config)
-    for update in range(20):
-        now = update * (stepping + 0.4 + 0.1)
-        totals = {"time/environment": stepping, "time/update": 0.4, "misc/total_timesteps": 2048}
-        advice.on_update(None, {key: update * each for key, each in totals.items()})
-    assert ["--num_env=16" in str(each.message) for each in recwarn] == [True] * warnings
 
 
 def test_a_stopped_worker_is_given_up_even_in_the_middle_of_a_message(monkeypatch):

@@ -1,14 +1,12 @@
 """A policy's entry in a `TrainState`."""
 
 import dataclasses
-import warnings
 from collections.abc import Mapping, Sequence
 
 import keras
 import numpy as np
 
-from tfppo.aliases import StoredDict
-from tfppo.checkpoint.state import TrainState
+from tfppo.checkpoint.state import PolicyState, TrainState
 from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError
 from tfppo.networks.policy import Policy
@@ -17,28 +15,33 @@ from tfppo.networks.policy import Policy
 _OPTIONAL = ("losses/", "subclass")
 
 
-def describe(policy: Policy, as_built: Sequence[bool] | None = None) -> StoredDict:
+def describe(policy: Policy, as_built: Sequence[bool] | None = None) -> PolicyState:
     """`as_built` is what `trainable` gave for the new policy, so that changes since can be kept."""
     parts = {name: [np.asarray(v.numpy()) for v in part] for name, part in policy.parts().items()}
-    entry = {"spec": policy.spec.to_json(), "weights": {k: v for k, v in parts.items() if v}}
     switched = as_built is not None and trainable(policy) != as_built
-    return entry | ({"trainable": trainable(policy)} if switched else {})
+    return PolicyState(
+        spec=policy.spec.to_json(),
+        weights={name: arrays for name, arrays in parts.items() if arrays},
+        trainable=trainable(policy) if switched else None,
+    )
 
 
 def trainable(policy: Policy) -> list[bool]:
     return [each.trainable for each in policy.switches()]
 
 
-def restore_trainable(policy: Policy, entry: StoredDict) -> None:
+def restore_trainable(policy: Policy, entry: PolicyState) -> None:
     """Freezes and thaws what had been frozen and thawed since the stored policy was built."""
-    switches, flags = policy.switches(), entry.get("trainable")
-    if flags and len(flags) != len(switches):
-        warnings.warn(
-            "The run's frozen layers could not be told apart. Freeze them again.", stacklevel=2
+    switches, flags = policy.switches(), entry["trainable"]
+    if flags is None:
+        return
+    if len(flags) != len(switches):
+        raise UsageError(
+            "The run froze or thawed layers, and this network has other layers. Pass the one "
+            "that it had, or start a new run with `load_path`."
         )
-    elif flags:
-        for each, flag in zip(switches, flags, strict=True):
-            each.trainable = flag
+    for each, flag in zip(switches, flags, strict=True):
+        each.trainable = flag
 
 
 def as_trained(specs: Mapping[str, Spec], state: TrainState, origin: object) -> dict[str, Spec]:
@@ -78,12 +81,12 @@ def load(policies: Mapping[str, Policy], state: TrainState, origin: object) -> N
         variable.assign(value)
 
 
-def entry_of(state: TrainState, name: str) -> StoredDict:
+def entry_of(state: TrainState, name: str) -> PolicyState:
     """A lone policy fits whatever its name was."""
     return state.policies.get(name) or next(iter(state.policies.values()))
 
 
-def updated(state: TrainState, entries: Mapping[str, StoredDict]) -> TrainState:
+def updated(state: TrainState, entries: Mapping[str, PolicyState]) -> TrainState:
     """`state` with newer weights, from policies that were built without their loss terms."""
     policies = {
         name: old | {"weights": old["weights"] | entries[name]["weights"]}

@@ -6,8 +6,10 @@ import io
 import os
 import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from absl import flags
 
@@ -16,6 +18,8 @@ from tfppo.config import imports
 from tfppo.config.other_names import nearest_setting
 from tfppo.config.settings import SETTINGS
 from tfppo.errors import Error, UsageError, brief, with_flags
+
+_COMMANDS = Path(__file__).parent
 
 
 def command(run: Callable[[list[str]], int | None]) -> Callable[..., int]:
@@ -36,9 +40,12 @@ def command(run: Callable[[list[str]], int | None]) -> Callable[..., int]:
             return 2 if isinstance(error, UsageError) else 1
         except KeyboardInterrupt:
             return 128 + signal.SIGINT
-        except BrokenPipeError:
-            _drop_output()
+        except BrokenPipeError as error:
+            if Path(traceback.extract_tb(error.__traceback__)[-1].filename).parent != _COMMANDS:
+                raise  # Some other pipe than the command's own output.
             return 128 + getattr(signal, "SIGPIPE", signal.SIGTERM)
+        finally:
+            _drop_closed_output()
 
     return main
 
@@ -53,7 +60,7 @@ def say(message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
-def _drop_output() -> None:
+def _drop_closed_output() -> None:
     """Otherwise Python would try the closed pipe again at exit, and complain."""
     for stream in (sys.stdout, sys.stderr):
         try:

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from absl import flags
 
-from tfppo.aliases import SettingValue
 from tfppo.config import Config, flagfile, values
+from tfppo.config.safe_mode import vet_code
 from tfppo.config.settings import ALIASES, SETTINGS
 from tfppo.errors import UsageError
 
@@ -27,27 +27,42 @@ def define(names: Iterable[str] = SETTINGS, defaults: Config | None = None) -> f
 
 
 def given(defined: flags.FlagValues) -> Config:
-    present: dict[str, SettingValue] = {
+    present = {
         ALIASES.get(name, name): defined[name].value for name in defined if defined[name].present
     }
     return Config(**{name: value for name, value in present.items() if name in SETTINGS})
 
 
-def take_flagfiles(arguments: list[str]) -> tuple[Config, list[str]]:
-    """The settings of the flagfiles, and the other arguments. absl's own reader is too strict."""
-    config, others, remaining = Config(), [], iter(arguments)
+def find_flagfiles(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """The paths of the flagfiles, and the other arguments. absl's own reader is too strict."""
+    paths, others, remaining = [], [], iter(arguments)
     for argument in remaining:
         name, equals, path = argument.partition("=")
         if name in ("--flagfile", "-flagfile"):
             if not (path := path if equals else next(remaining, "")):
                 raise UsageError("--flagfile needs a path: --flagfile=FILE.")
-            found = flagfile.read(path)
-            config = config.replace(
-                **found.given | ({"safe_mode": True} if config.safe_mode else {})
-            )
+            paths.append(path)
         else:
             others.append(argument)
-    return config, others
+    return paths, others
+
+
+def merged(flagfiles: list[str], typed: Config) -> Config:
+    """The `typed` settings on top of those of the flagfiles, which may be a stranger's."""
+    found = [flagfile.read(path) for path in flagfiles]
+    safe_mode = True if any(each.safe_mode for each in found) else typed.safe_mode
+    safe_mode = typed.given.get("safe_mode", safe_mode)
+    config = Config()
+    for path, each in zip(flagfiles, found, strict=True):
+        vet_code(each, SETTINGS.keys() - typed.given.keys(), path, safe_mode)
+        ignored = [k for k in each.given if SETTINGS[k].per_launch] if safe_mode else ["safe_mode"]
+        config = config.replace(**{k: x for k, x in each.given.items() if k not in ignored})
+    return config.replace(**typed.given | ({"safe_mode": True} if safe_mode else {}))
+
+
+def take_flagfiles(arguments: list[str]) -> tuple[Config, list[str]]:
+    paths, others = find_flagfiles(arguments)
+    return merged(paths, Config()), others
 
 
 def refuse_positional(arguments: list[str]) -> None:

@@ -15,12 +15,12 @@ import time
 from tfppo.backend import startup
 from tfppo.cli import local_workers, settings
 from tfppo.cli.command import asks_for_help, command, parse, say
-from tfppo.config import Config, presets, stored
-from tfppo.config.settings import DEFAULT_TIMESTEPS, SETTINGS
+from tfppo.config import Config, presets
+from tfppo.config.settings import DEFAULT_TIMESTEPS
 from tfppo.distributed.topology import Topology
 from tfppo.envs.make import preset_for
 from tfppo.errors import Error
-from tfppo.training.launch import Launch, join, prepare
+from tfppo.launch import Launch, Request, join, prepare
 
 #: What baselines logs unless OPENAI_LOG_FORMAT says otherwise, and TensorBoard.
 _BASELINES_FORMATS = "stdout,log,csv,tensorboard"
@@ -28,9 +28,8 @@ _BASELINES_FORMATS = "stdout,log,csv,tensorboard"
 
 @command
 def main(arguments: list[str]) -> int:
-    local_workers.follow_launcher()
     config = read_settings(arguments)
-    launch = prepare(None, config, join(config))
+    launch = prepare(Request(config), join(config))
     config = launch.config
     if config.num_workers > launch.cluster.size:  # The settings are sound. Now for the real thing.
         launch.close()
@@ -46,45 +45,46 @@ def train(launch: Launch) -> None:
     startup.import_tensorflow(lean=True)
     from tfppo.agent import PPO
     from tfppo.evaluation import rendering
+    from tfppo.parts import Parts
 
     def note(message: str) -> None:
         if launch.cluster.rank == 0:
             say(message)
 
-    with PPO(launch) as agent:
-        config, size, recipe = agent.config, agent.cluster.size, agent.envs.recipe
-        start = f"Resuming at step {agent.timesteps:,}" if launch.resumed else "Training"
-        workers = f", {size} workers" if size > 1 else ""
-        about = f"{config.env}, preset {config.preset}, seed {config.seed}{workers}"
-        note(f"{start}: {about}, in {config.log_path}")
-        try:
+    config, size = launch.config, launch.cluster.size
+    start = "Training"
+    if launch.resumed:
+        start = f"Resuming at step {launch.resumed.counters['timesteps']:,}"
+    workers = f", {size} workers" if size > 1 else ""
+    try:
+        with PPO._from_launch(launch, Parts()) as agent:
+            about = f"{config.env}, preset {config.preset}, seed {config.seed}{workers}"
+            note(f"{start}: {about}, in {config.log_path}")
             agent.learn()
-        except (KeyboardInterrupt, SystemExit, BrokenPipeError):
+    except (KeyboardInterrupt, SystemExit):
+        if os.path.exists(os.path.join(str(config.log_path), "config.flags")):
             note(f"Interrupted. To go on: tfppo-train --resume --log_path={config.log_path}")
-            raise
-        reached = agent.counters.has_reached(agent.config.stop_at_return)
-        why = "Reached --stop_at_return" if reached else "Done"
-        note(f"{why} after {agent.timesteps:,} steps. The policy is in {config.log_path}/export.")
+        raise
+    config, recipe = agent.config, agent.envs.recipe
+    why = (
+        "Reached --stop_at_return" if agent.counters.has_reached(config.stop_at_return) else "Done"
+    )
+    note(f"{why} after {agent.timesteps:,} steps. The policy is in {config.log_path}/export.")
     if config.play and recipe and agent.cluster.rank == 0:
         deterministic = config.alg != "ppo2"  # baselines samples.
-        for episode in rendering.play(recipe, config, agent.contestant, deterministic):
+        for episode in rendering.play(recipe, config, agent.player, deterministic):
             print(f"episode_rew={episode.reward:g}", flush=True)
 
 
 def read_settings(arguments: list[str]) -> Config:
     """The user's settings, with the environment variables that baselines reads."""
-    from_files, arguments = settings.take_flagfiles(arguments)
+    flagfiles, arguments = settings.find_flagfiles(arguments)
     defined = settings.define(
-        defaults=_preset(from_files, arguments) if asks_for_help(arguments) else None
+        defaults=_preset(flagfiles, arguments) if asks_for_help(arguments) else None
     )
     settings.refuse_positional(parse(defined, arguments, __doc__))
     typed = settings.given(defined)
-    if typed.safe_mode:  # A flagfile may be a stranger's too.
-        stored.vet_code(from_files, SETTINGS.keys() - typed.given.keys(), "A flagfile", True)
-        from_files = Config(
-            **{k: v for k, v in from_files.given.items() if not SETTINGS[k].per_launch}
-        )
-    config = from_files.replace(**typed.given)
+    config = settings.merged(flagfiles, typed)
     formats = os.environ.get("OPENAI_LOG_FORMAT") or (config.alg and _BASELINES_FORMATS)
     if formats and "log_format" not in config.given:
         config = config.replace(log_format=formats)
@@ -96,12 +96,12 @@ def read_settings(arguments: list[str]) -> Config:
     return config
 
 
-def _preset(from_files: Config, arguments: list[str]) -> Config | None:
+def _preset(flagfiles: list[str], arguments: list[str]) -> Config | None:
     """The preset that the other arguments would choose, if they choose one."""
     defined = settings.define()
     with contextlib.suppress(Error):
         parse(defined, [each for each in arguments if not asks_for_help([each])], __doc__)
-        config = from_files.replace(**settings.given(defined).given)
+        config = settings.merged(flagfiles, settings.given(defined))
         if (config.env and not config.safe_mode) or config.preset or config.alg or config.env_type:
             name = preset_for(config)
             return presets.load(name).replace(preset=name)

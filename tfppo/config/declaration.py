@@ -1,10 +1,8 @@
 """What can be true of a setting. Code asks for settings by these properties, never by a list."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfppo.aliases import SettingValue
 from tfppo.config.values import Reader
 
 
@@ -12,7 +10,7 @@ from tfppo.config.values import Reader
 class Setting:
     """The declaration of one field of `Config`."""
 
-    default: SettingValue
+    default: Any
     read: Reader
     help: str
     #: It may be unset, although its default is not.
@@ -35,11 +33,9 @@ class Setting:
     names_code: bool = False
     #: The largest value accepted, which is well above real use.
     limit: int | None = None
-    #: Its value in a run that predates it, from that run's other settings. Otherwise the default.
-    earlier: Callable[[Mapping[str, SettingValue]], SettingValue] | None = None
 
 
-def setting(default: SettingValue, read: Reader, help: str, **properties: Any) -> SettingValue:
+def setting(default: Any, read: Reader, help: str, **properties: Any) -> Any:
     """A dataclass field that carries its `Setting`."""
     metadata = {"setting": Setting(default, read, help, **properties)}
     if isinstance(default, dict):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tfppo.config import stored
 from tfppo.config.other_names import nearest_setting
-from tfppo.config.settings import ALIASES, SETTINGS, Config
+from tfppo.config.settings import ALIASES, SETTINGS, Config, read_setting
 from tfppo.config.values import MAX_DEPTH, boolean
 from tfppo.errors import UsageError, brief
 from tfppo.storage.text import read_text
@@ -33,7 +33,7 @@ def read(path: str | Path, _parents: tuple[Path, ...] = ()) -> Config:
         try:
             name, value = _parse(line)
             if name != "flagfile":
-                Config().replace(**{name: value})  # Checked here, where the line is known.
+                read_setting(name, value)  # Checked here, where the line is known.
         except UsageError as error:
             raise UsageError(f"{path}, line {number}: {error}") from None
         if name == "flagfile":

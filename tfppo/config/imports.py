@@ -11,9 +11,8 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from tfppo.aliases import UserValue
 from tfppo.errors import NotFoundError, UsageError, did_you_mean, missing_extra
 
 Result = TypeVar("Result")
@@ -48,7 +47,7 @@ def name_of(thing: object) -> str:
     return f"{module}:{name}"
 
 
-def load(name: str, setting: str) -> UserValue:
+def load(name: str, setting: str) -> Any:
     """The object that `module:callable` names. `setting` is where the name came from."""
     if name == PYTHON_OBJECT:
         raise NotFoundError(

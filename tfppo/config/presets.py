@@ -1,5 +1,6 @@
 """Presets: the flagfiles in configs/, and how a user's settings are laid over them."""
 
+import functools
 import secrets
 from pathlib import Path
 
@@ -15,10 +16,11 @@ def names() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.flags"))
 
 
+@functools.cache
 def load(name: str) -> Config:
     if name not in names():
         hint = did_you_mean(name, names())
-        raise UsageError(f"There is no --preset={name}.{hint} Choose from {', '.join(names())}.")
+        raise UsageError(f"There is no `preset={name}`.{hint} Choose from {', '.join(names())}.")
     return flagfile.read(_FOLDER / f"{name}.flags")
 
 

@@ -3,11 +3,10 @@
 import dataclasses
 import reprlib
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tfppo.aliases import SettingValue, UserValue
 from tfppo.config import values as read
 from tfppo.config.declaration import Setting, setting
 from tfppo.config.other_names import nearest_setting
@@ -21,7 +20,8 @@ NETWORKS = ("mlp", "cnn", "lstm", "gru", "cnn_lstm", "cnn_gru", "impala")
 OPTIMIZERS = ("adam", "adamw", "adadelta", "adafactor", "adagrad", "adamax", "ftrl", "lamb", "lion", "nadam", "rmsprop", "sgd")  # fmt: skip
 #: The length of a run of tfppo-train that names none.
 DEFAULT_TIMESTEPS = 1_000_000
-LOG_FORMATS = ("stdout", "log", "csv", "json", "tensorboard", "mlflow", "wandb")
+TRACKERS = ("mlflow", "wandb")
+LOG_FORMATS = ("stdout", "log", "csv", "json", "tensorboard", *TRACKERS)
 
 Group = TypeVar("Group")
 Scheduled = float | str | Callable[[float], float]
@@ -36,11 +36,6 @@ def _opponent(value: object) -> object:
     return value if callable(value) else read.path(value)
 
 
-def _took_grids_as_images(stored: Mapping[str, SettingValue]) -> bool:
-    """Release 0.1.0 did so for a network of the user's whose module's name began with cnn."""
-    return ":" in stored.get("network", "") and stored["network"].startswith("cnn")
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Config:
     """The settings of a run. Values may be given as Python values or as the text of a flag.
@@ -49,6 +44,9 @@ class Config:
     environment's family and, where that is silent, from the defaults here, which are baselines'.
     Two are equal if they were given the same, so that either can stand for the other.
     """
+
+    # First, so that `dataclasses.replace` passes it between its changes and the other fields.
+    _given: dataclasses.InitVar[object] = None
 
     # fmt: off
     # The run
@@ -68,8 +66,8 @@ class Config:
 
     # Environments
     num_env: int = setting(1, _count, "Copies of the environment, per worker.", limit=2**17)
-    env_kwargs: Mapping[str, UserValue] = setting({}, read.json_object, "JSON keyword arguments for the environment.", shapes_inputs=True)
-    eval_env_kwargs: Mapping[str, UserValue] = setting({}, read.json_object, "Changes to env_kwargs for evaluation.", resumable=True, shapes_inputs=True)
+    env_kwargs: Mapping[str, Any] = setting({}, read.json_object, "JSON keyword arguments for the environment.", shapes_inputs=True)
+    eval_env_kwargs: Mapping[str, Any] = setting({}, read.json_object, "Changes to env_kwargs for evaluation.", resumable=True, shapes_inputs=True)
     max_episode_steps: int | None = setting(None, _count, "A time limit, in place of the one that the id was registered with.", shapes_inputs=True)
     single_instance: bool = setting(False, read.boolean, "Never open a second copy, and evaluate on the one trained on. Turns itself on if a second copy fails to open.", resumable=True, local=True, shapes_inputs=True)
     wrappers: tuple[object, ...] = setting((), _code, "Wrappers as module:callable, innermost first.", shapes_inputs=True, names_code=True)
@@ -77,7 +75,8 @@ class Config:
     reward_scale: float = setting(1.0, read.number(), "Multiplies the rewards trained on. Logged returns stay raw.")
     clip_rewards: bool = setting(False, read.boolean, "Train on the sign of each reward.")
     episodic_life: bool = setting(False, read.boolean, "Train as if losing one of info['lives'] ended the episode.")
-    reseed_episodes: bool = setting(True, read.boolean, "Seed every episode, so that a resumed run can replay it. Turn off if seeding is slow.")
+    reseed_episodes: bool = setting(True, read.boolean, "Seed every episode. Turn off if seeding is slow; Atari then resumes with new episodes.")
+    replace_normalizers: bool = setting(True, read.boolean, "Use tfppo's normalisers, which are saved and exported, in place of Gymnasium's NormalizeObservation and NormalizeReward.", shapes_network=True, shapes_inputs=True)
     input_keys: tuple[str, ...] = setting((), _names, "Entries of info that the network reads beside the observation.", shapes_network=True, shapes_inputs=True)
     critic_inputs: tuple[str, ...] = setting((), _names, "Inputs that only the critic reads: Dict keys (a/b if nested), input_keys, or state for the environment's state().", shapes_network=True, shapes_inputs=True)
     raw_inputs: tuple[str, ...] = setting((), _names, "Inputs that reach the network as they are: neither scaled, standardised nor one-hot.", shapes_network=True)
@@ -91,6 +90,7 @@ class Config:
     normalize_observations: bool = setting(False, read.boolean, "Standardise observations by running moments, clipped at 10.", shapes_network=True)
     normalize_images: bool = setting(False, read.boolean, "Standardise each pixel of a picture likewise, which hides a still background.", shapes_network=True)
     normalize_rewards: bool = setting(False, read.boolean, "Divide rewards by the running deviation of the discounted return, clipped at 10.", shapes_network=True)
+    environment_units: bool = setting(True, read.boolean, "on_rollout sees and writes rewards and values in the environment's units. Off, they are already scaled and normalised.")
     novelty_bonus: float = setting(0.0, read.number(0), "For sparse rewards and discrete observations: pays a step up to this much for reaching what its rollout seldom saw.")
 
     # Advantages
@@ -141,13 +141,14 @@ class Config:
     initial_log_std: float = setting(0.0, read.number(-20, 2), "Initial log deviation of continuous actions.")
     scale_actions: bool = setting(False, read.boolean, "Measure continuous means and deviations from the centre of their bounds, in half-ranges.", shapes_network=True)
     image_layout: str = setting("auto", read.choice("auto", "channels_first", "channels_last"), "auto (the channels are the odd axis out of three, or else the shorter end), channels_first or channels_last.", shapes_network=True)
-    grids_as_images: bool = setting(False, read.boolean, "Hand small grids to your own network as pictures, channels last. The built-in CNNs always take them so.", earlier=_took_grids_as_images, shapes_network=True)
+    grids_as_images: bool = setting(False, read.boolean, "Hand small grids to your own network as pictures, channels last. The built-in CNNs always take them so.", shapes_network=True)
     impala_width: float = setting(1.0, _positive, "Multiplies the filters of network=impala, which are 16, 32 and 32.", shapes_network=True, limit=64)
-    embedding_size: int | None = setting(32, _count, "Width of the built-in network's embedding of large Discrete and MultiDiscrete inputs. Empty keeps them one-hot.", optional=True, earlier=lambda _: None, shapes_network=True, limit=2**14)
+    embedding_size: int | None = setting(32, _count, "Width of the built-in network's embedding of large Discrete and MultiDiscrete inputs. Empty keeps them one-hot.", optional=True, shapes_network=True, limit=2**14)
     one_hot_size: int | None = setting(None, _count, "The built-in network reads each number of a raw integer grid as one of so many categories. Larger numbers share the last.", shapes_network=True, limit=256)
-    integer_inputs: bool = setting(True, read.boolean, "Hand token ids and large categories to your own network as integers.", earlier=lambda _: False, shapes_network=True)
-    exact_layers: bool = setting(True, read.boolean, "In your own network, dropout follows a seed per row and batch normalisation its stored moments, so that microbatches stay exact.", earlier=lambda _: False)
-    precision: str | None = setting(None, read.choice("float32", "bfloat16"), "What the networks compute in when they learn: float32 or bfloat16. Unset follows Keras' global policy.", earlier=lambda _: "float32", resumable=True)
+    integer_inputs: bool = setting(True, read.boolean, "Hand your own network, as integers, the inputs that it looks up.", shapes_network=True)
+    exact_layers: bool = setting(True, read.boolean, "Keep your own network exact in microbatches, or refuse it. Off, its dropout and batch normalisation are left to Keras.")
+    legacy_networks: bool = setting(False, read.boolean, "On in runs that an earlier release stored, so that your own network gets its inputs and is run as it was then.", shapes_network=True)
+    precision: str | None = setting(None, read.choice("float32", "bfloat16"), "What the networks compute in when they learn: float32 or bfloat16. Unset follows Keras' global policy.", resumable=True)
 
     # Memory
     memory_cell: str | None = setting(None, read.choice("lstm", "gru", "transformer", imported=True), "Adds memory to a network whose name has none: lstm, gru, transformer, or a module:callable that makes a Keras RNN cell.", shapes_network=True, names_code=True)
@@ -221,49 +222,41 @@ class Config:
 
     mpi_rank_weight: dataclasses.InitVar[object] = None  # baselines' name for rank_weight.
 
-    def __new__(cls, **given: SettingValue) -> "Config":
-        names = tuple(ALIASES.get(name, name) for name in given)
-        for name in names - SETTINGS.keys():
-            raise UsageError(f"There is no setting {name}.{nearest_setting(name, SETTINGS)}")
+    def __new__(cls, **arguments: Any) -> "Config":
+        given = {}
+        for name, value in arguments.items():
+            if name == "_given":  # `dataclasses.replace` passes its changes, and then every field.
+                given = _merged(value or {}, given)
+                break
+            if (name := ALIASES.get(name, name)) not in SETTINGS:
+                raise UsageError(f"There is no setting {name}.{nearest_setting(name, SETTINGS)}")
+            given[name] = value
         config = super().__new__(cls)
-        object.__setattr__(config, "_given", names)
+        vars(config)["_given"] = given
         return config
 
-    def __post_init__(self, mpi_rank_weight: object) -> None:
-        given = self.given
-        if mpi_rank_weight is not None:
-            given["rank_weight"] = mpi_rank_weight
-        for name, value in given.items():
-            given[name] = _read(name, value)
+    def __post_init__(self, *_: object) -> None:
+        given = {name: read_setting(name, value) for name, value in vars(self)["_given"].items()}
+        implied: dict[str, Any] = {}
         for usual, rival in RIVALS:
             if given.get(rival) is not None and given.get(usual) is not None:
-                raise UsageError(f"--{usual} and --{rival} are alternatives. Give only one.")
-            if given.get(rival) is not None:
-                given[usual] = None
-            elif given.get(usual) is None:
-                given[usual] = SETTINGS[usual].default
-        for name, value in given.items():
-            object.__setattr__(self, name, value)
+                raise UsageError(f"`{usual}` and `{rival}` are alternatives. Give only one.")
+            default = None if given.get(rival) else SETTINGS[usual].default
+            implied |= {usual: given.get(usual) or default, rival: given.get(rival)}
+        vars(self).update(given | implied)
+        vars(self)["_given"] = {name: getattr(self, name) for name in given}
 
     def __eq__(self, other: object) -> bool:
         return self.given == other.given if isinstance(other, Config) else NotImplemented
 
     @property
-    def given(self) -> dict[str, SettingValue]:
+    def given(self) -> dict[str, Any]:
         """The settings that were passed, as opposed to left at their defaults."""
-        return {name: getattr(self, name) for name in self.__dict__["_given"]}
+        return dict(vars(self)["_given"])
 
-    def replace(self, **changes: SettingValue) -> "Config":
+    def replace(self, **changes: Any) -> "Config":
         """A copy with `changes` on top. Choosing one of two alternatives unsets the other."""
-        kept = self.given
-        for pair in RIVALS:
-            if any(changes.get(name) not in (None, "") for name in pair):
-                kept = {name: value for name, value in kept.items() if name not in pair}
-            else:
-                changes = {name: value for name, value in changes.items() if name not in pair}
-        if changes.get("memory_budget"):
-            kept.pop("microbatch_size", None)
-        return Config(**kept | changes)
+        return Config(**_merged(self.given, changes))
 
     def as_text(self) -> dict[str, str]:
         """Every setting as the text of its flag. `Config(**text)` reads it back."""
@@ -312,7 +305,19 @@ REMEMBERED -= {"num_timesteps"}
 POLICY_CODE = [k for k, about in SETTINGS.items() if about.names_code and about.shapes_network]
 
 
-def _read(name: str, value: object) -> object:
+def _merged(given: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    given, changes = dict(given), dict(changes)
+    for pair in RIVALS:
+        is_chosen = any(changes.get(name) not in (None, "") for name in pair)
+        for name in pair:
+            (given if is_chosen else changes).pop(name, None)
+    if changes.get("memory_budget"):
+        given.pop("microbatch_size", None)
+    return given | changes
+
+
+def read_setting(name: str, value: object) -> Any:
+    """The checked value of a setting, from a Python value or the text of its flag."""
     about = SETTINGS[name]
     unset = value is None or (isinstance(value, str) and value.lower() in ("", "none"))
     if unset and (about.optional or about.default is None):
@@ -322,4 +327,4 @@ def _read(name: str, value: object) -> object:
     except (TypeError, ValueError) as error:
         reason = str(error) if str(error).endswith((".", "?")) else f"{error}."
         shown = reprlib.repr(value) if isinstance(value, Mapping) else brief(read.to_text(value))
-        raise UsageError(f"--{name}={shown} cannot be used: {brief(reason, 300)}") from None
+        raise UsageError(f"`{name}={shown}` cannot be used: {brief(reason, 300)}") from None

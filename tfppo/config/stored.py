@@ -1,27 +1,30 @@
 """The settings of a stored run: recording them, reading them back, and going on from them."""
 
-import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
-from tfppo.aliases import SettingValue
 from tfppo.config.imports import PYTHON_OBJECT
 from tfppo.config.safe_mode import vet_code  # noqa: F401
 from tfppo.config.schedule import Schedule
 from tfppo.config.settings import REMEMBERED, RIVALS, SETTINGS, Config
 from tfppo.errors import UsageError, brief
+from tfppo.storage import migrate
 
+#: No file says how far it is trusted, or where compiled programs come from.
+_NEVER_STORED = ("safe_mode", "compile_cache")
 #: These give the same run, however they step the copies.
 _EQUIVALENT_VECTORIZERS = {"auto", "sync", "process"}
 
 
-def completed(stored: Mapping[str, SettingValue]) -> Config:
+def completed(stored: Mapping[str, Any]) -> Config:
     """A run's settings. Those that it does not mention get the value that it behaved by.
 
     All of them count as given, so today's presets add nothing.
     """
+    stored = migrate.earlier_settings({k: x for k, x in stored.items() if k not in _NEVER_STORED})
     rivals = {name for pair in RIVALS for name in pair}
     missing = {
-        name: about.earlier(stored) if about.earlier else about.default
+        name: about.default
         for name, about in SETTINGS.items()
         if name not in stored and name not in rivals and not (about.per_launch or about.local)
     }
@@ -61,9 +64,9 @@ def continued(saved: Config, asked: Config, initial: Mapping[str, str] | None = 
             getattr(saved, name) == value or _may_become(name, before[name], after[name], value)
         ):
             raise UsageError(
-                f"--{name} cannot change on resuming: the run has {before[name] or 'it unset'}, "
+                f"`{name}` cannot change on resuming: the run has {before[name] or 'it unset'}, "
                 f"not {after[name] or 'unset'}. "
-                "To go on with other settings, start a new run with --load_path."
+                "To go on with other settings, start a new run with `load_path`."
             )
         changes[name] = value
     if changes.get("num_workers", saved.num_workers) != saved.num_workers:
@@ -84,23 +87,21 @@ def _may_become(name: str, before: str, after: str, value: object) -> bool:
     return SETTINGS[name].resumable
 
 
-@dataclasses.dataclass(frozen=True)
-class Difference:
-    """One setting in which a run differs from the run that lent it its weights."""
-
-    name: str
-    old: str
-    new: str
-
-    def __str__(self) -> str:
-        return f"--{self.name}={brief(self.new)} (was {brief(self.old) or 'unset'})"
+def inherited(config: Config, source: Config, has_env: bool) -> Config:
+    """What shapes the network comes with its weights, and so does the environment unless named."""
+    names = [name for name, about in SETTINGS.items() if about.shapes_network]
+    if not has_env and source.env != PYTHON_OBJECT:
+        names += ["env", "env_kwargs", "eval_env_kwargs", "wrappers", "max_episode_steps"]
+    inherited = {name: getattr(source, name) for name in (*names, "initial_log_std")}
+    inherited["reset_log_std"] = "initial_log_std" in config.given
+    return Config(**inherited).replace(**config.given)
 
 
-def differences(source: Config, config: Config) -> list[Difference]:
-    """All that differs, apart from where the files go and what concerns only this host."""
+def differences(source: Config, config: Config) -> list[str]:
+    """A line for each setting that differs, apart from those that concern only this launch."""
     old, new = source.as_text(), config.as_text()
     return [
-        Difference(name, old[name], new[name])
+        f"{name}={brief(new[name])} (was {brief(old[name]) or 'unset'})"
         for name, about in SETTINGS.items()
         if old[name] != new[name] and not (about.local or about.per_launch)
     ]

@@ -10,17 +10,16 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from numbers import Number
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tfppo.aliases import SettingValue, UserValue
 from tfppo.config.imports import name_of
 from tfppo.config.schedule import Schedule
 from tfppo.errors import did_you_mean
 
 Value = TypeVar("Value")
-Reader = Callable[[SettingValue], Value]
+Reader = Callable[[Any], Value]
 
 #: The most levels in any JSON, space or chain of flagfiles.
 MAX_DEPTH = 32
@@ -28,7 +27,7 @@ REDUCTIONS = ("last", "sum", "mean")
 
 
 def number(low: float = -math.inf, high: float = math.inf, *, above: bool = False) -> Reader[float]:
-    def read(value: SettingValue) -> float:
+    def read(value: Any) -> float:
         try:
             result = float(value)
         except (TypeError, ValueError, OverflowError):
@@ -45,7 +44,7 @@ def number(low: float = -math.inf, high: float = math.inf, *, above: bool = Fals
 
 
 def integer(low: int = 1) -> Reader[int]:
-    def read(value: SettingValue) -> int:
+    def read(value: Any) -> int:
         result = number(low)(value)
         if not result.is_integer():
             raise ValueError("it must be a whole number")
@@ -67,14 +66,14 @@ def text(value: object) -> str:
     return value
 
 
-def path(value: SettingValue) -> str:
+def path(value: Any) -> str:
     return os.path.expanduser(os.fspath(value))
 
 
 def choice(*words: str, imported: bool = False) -> Reader[str]:
     """One of `words` or, if `imported`, a `module:callable`."""
 
-    def read(value: SettingValue) -> str:
+    def read(value: Any) -> str:
         if (bare := re.sub(r"^tf\.(nn\.)?", "", str(value))) in words:  # As in tf.nn.relu.
             return bare
         if imported and ":" in text(value):
@@ -96,7 +95,7 @@ def part(*words: str) -> Reader[object]:
 def several(reader: Reader[Value]) -> Reader[tuple[Value, ...]]:
     """A comma-separated list, as a tuple."""
 
-    def read(value: SettingValue) -> tuple[Value, ...]:
+    def read(value: Any) -> tuple[Value, ...]:
         if isinstance(value, str):
             value = [part.strip() for part in value.strip("[]() ").split(",") if part.strip()]
         return tuple(map(reader, value if np.iterable(value) else [value]))
@@ -119,7 +118,7 @@ def importable(value: object) -> object:
     return value
 
 
-def json_object(value: object) -> dict[str, UserValue]:
+def json_object(value: object) -> dict[str, Any]:
     try:
         value = json.loads(value or "{}") if isinstance(value, str) else value
     except json.JSONDecodeError as error:
@@ -156,7 +155,7 @@ def grouping(value: object) -> str | dict[str, list[str]]:
 
 def folder(value: object) -> str:
     """A path, or empty for none."""
-    return "" if value in (None, "") else path(value)
+    return "" if str(value).lower() in ("", "none", "off", "false") else path(value)
 
 
 def index_or_key(value: object) -> int | str:

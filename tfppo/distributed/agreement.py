@@ -1,6 +1,5 @@
 """What the workers of a cluster must have in common: settings, spaces and weights."""
 
-import warnings
 import zlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -25,7 +24,7 @@ def require_same(cluster: Cluster, config: Config, specs: Mapping[str, Spec]) ->
     (chiefs, chiefs_spaces), *others = cluster.gather((settings, spaces))
     for rank, (theirs, their_spaces) in enumerate(others, start=1):
         differences = [
-            f"--{name} is {theirs.get(name) or 'unset'} there and {text or 'unset'} on the chief"
+            f"`{name}` is {theirs.get(name) or 'unset'} there and {text or 'unset'} on the chief"
             for name, text in chiefs.items()
             if theirs.get(name) != text
         ]
@@ -43,22 +42,21 @@ def require_same(cluster: Cluster, config: Config, specs: Mapping[str, Spec]) ->
             )
 
 
-def rank_weights(cluster: Cluster, config: Config, given: bool) -> tuple[float, ...]:
+def rank_weights(cluster: Cluster, config: Config) -> tuple[float, ...]:
     """One weight per rank. A worker names its own, or all of them."""
     size = cluster.size if cluster.size > 1 else config.num_workers
     weights = config.rank_weight
     with cluster.together():
         if len(weights) not in (1, size):
-            problem = f"--rank_weight has {len(weights)} values for {size} worker(s)."
-            if given:
-                raise UsageError(f"{problem} Give one, or one per worker.")
-            warnings.warn(f"{problem} They now count equally.", stacklevel=2)
-            weights = (1.0,)
+            raise UsageError(
+                f"`rank_weight` has {len(weights)} values for {size} worker(s). Give one, or one "
+                "per worker."
+            )
     weights = weights * size if len(weights) == 1 else weights
     if cluster.size > 1:
         weights = tuple(cluster.gather(weights[cluster.rank]))
     if not any(weights):
-        raise UsageError("--rank_weight is 0 on every worker, so nothing would be learned.")
+        raise UsageError("`rank_weight` is 0 on every worker, so nothing would be learned.")
     return weights
 
 

@@ -127,7 +127,7 @@ class _Engine:
         who = ", ".join(f"worker {i} at {addresses[i]}" for i in sorted(suspects))
         return ClusterError(
             f"Worker {rank} lost its connection to {who or 'another worker'}: a worker died, or "
-            f"could not be reached for {self._timeout:g} s. Start all workers again with --resume "
+            f"could not be reached for {self._timeout:g} s. Start all workers again with `resume` "
             "to go on from the last checkpoint."
         )
 

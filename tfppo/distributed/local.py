@@ -128,7 +128,7 @@ class LocalCluster(Cluster):
     def _lost(self, peer: int) -> ClusterError:
         return self._fail(
             f"Worker {self.rank} lost its connection to worker {peer}: a worker died, or stood "
-            f"still for {self._timeout:g} s. Start again with --resume to go on from the last "
+            f"still for {self._timeout:g} s. Start again with `resume` to go on from the last "
             "checkpoint."
         )
 

@@ -59,7 +59,7 @@ class Topology(NamedTuple):
                     raise ClusterError(
                         f"Worker {self.rank} could not reach {', '.join(places)} within "
                         f"{seconds:g} s. Start the same command on every host, check TF_CONFIG and "
-                        "the firewall, or raise --worker_timeout."
+                        "the firewall, or raise `worker_timeout`."
                     )
                 time.sleep(0.1)
 

@@ -2,22 +2,20 @@
 
 import collections
 import contextlib
+import copy
 import math
 import statistics
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, cast
 
-from tfppo.aliases import Stored, StoredDict
+from tfppo.checkpoint.state import CountersState
 from tfppo.envs.episodes import Episode, info_columns
 
 #: Means cover this many episodes, as in baselines.
 WINDOW = 100
 #: Fewer episodes than this may have reached a target by luck.
 _EVIDENCE = 20
-_STORED = (
-    *("timesteps", "updates", "episodes", "started", "elapsed", "warm", "score", "spent"),
-    *("schedule_start", "open_ended"),
-)
 
 #: A row of progress.csv.
 Statistics = dict[str, float]
@@ -52,6 +50,25 @@ class Counters:
         """Whether `learn` has no further update to make."""
         return self.stopping or self.timesteps >= self.goal
 
+    def aim(self, steps: int | None, total: int | None, steps_per_update: int) -> int:
+        """Sets the goal to that many more `steps`, or the `total`. Returns where schedules end.
+
+        They span the total that the user gave, stretched to the goal if an update would begin
+        beyond it. With no total, or once it has been reached, they span this call.
+        """
+        self.goal = (total or 0) if steps is None else self.timesteps + steps
+        is_planned = total is not None and not self.open_ended and self.timesteps < total
+        if total is None or not (is_planned or self.finishing or self.goal == total):
+            self.schedule_start, self.open_ended = self.timesteps, True
+            return self.goal
+        last_start = self.goal - 1 - (self.goal - 1 - self.timesteps) % steps_per_update
+        return self.goal if not self.finishing and last_start >= total else total
+
+    def change_total(self, old: int | None, new: int) -> None:
+        """Schedules then run from the first step to the `new` total, and no goal lies beyond it."""
+        self.schedule_start, self.open_ended = 0, False
+        self.goal = new if self.goal == old else min(self.goal, new)
+
     def remaining(self, total: int) -> float:
         """The fraction that is left of schedules that end at `total` steps."""
         return max(
@@ -78,7 +95,7 @@ class Counters:
         return bool(self.history) and self.history[-1] is statistics
 
     @staticmethod
-    def report(timesteps: int, episodes: list[Episode]) -> StoredDict:
+    def report(timesteps: int, episodes: list[Episode]) -> dict[str, Any]:
         """What `record` needs of one worker's rollout."""
         summaries = [
             {"eprewmean": episode.reward, "eplenmean": episode.length}
@@ -102,7 +119,7 @@ class Counters:
         self.spent[phase] += time.perf_counter() - start
 
     def record(
-        self, reports: list[StoredDict], results: Mapping[str, Mapping[str, float]]
+        self, reports: Sequence[Mapping[str, Any]], results: Mapping[str, Mapping[str, float]]
     ) -> dict[str, float]:
         """Counts an update, and returns its row of progress.csv.
 
@@ -140,14 +157,14 @@ class Counters:
         values = [episode[column] for episode in self.recent if column in episode]
         return statistics.fmean(values) if values else math.nan
 
-    def state(self) -> StoredDict:
-        state = {name: getattr(self, name) for name in _STORED}
-        return state | {"recent": list(self.recent), "history": list(self.history)}
+    def state(self) -> CountersState:
+        state = {name: copy.copy(getattr(self, name)) for name in CountersState.__annotations__}
+        return cast("CountersState", state | {"recent": list(self.recent)})
 
-    def restore(self, state: Mapping[str, Stored]) -> None:
-        vars(self).update({name: state[name] for name in _STORED if name in state})
-        self.recent.extend(state["recent"])
-        self.history = list(state.get("history", ()))
+    def restore(self, state: CountersState) -> None:
+        saved: Mapping[str, Any] = state
+        vars(self).update({name: copy.copy(saved[name]) for name in CountersState.__annotations__})
+        self.recent = collections.deque(state["recent"], WINDOW)
 
 
 def _merged(results: Mapping[str, Mapping[str, float]]) -> dict[str, float]:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import TypeVar, cast
 
-from tfppo.errors import ClusterError, Error
+from tfppo.errors import ClusterError, Error, NonFiniteError
 
 Nest = TypeVar("Nest")
 Value = TypeVar("Value")
@@ -37,6 +37,17 @@ class Cluster:
     def broadcast(self, value: Value) -> Value:
         """The chief's `value`."""
         return cast("Value", self.gather(value if self.rank == 0 else None)[0])
+
+    @contextlib.contextmanager
+    def sharing_failures(self) -> Iterator[None]:
+        """A block with exchanges in it. If this worker fails, the others stop waiting for it."""
+        try:
+            yield
+        except (ClusterError, NonFiniteError):
+            raise  # They all have it.
+        except BaseException as error:
+            self.abandon(reason_for(error))
+            raise
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:

@@ -4,11 +4,10 @@ import io
 import json
 import math
 import zipfile
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
-from tfppo.aliases import Stored, StoredDict
 from tfppo.resources import require_memory
 
 
@@ -28,14 +27,14 @@ def write(file: IO[bytes], data: object) -> None:
         archive.writestr("data.json", json.dumps(data, default=store))
 
 
-def read(file: IO[bytes]) -> Stored:
+def read(file: IO[bytes]) -> Any:
     """The data. Every member's checksum is verified, and tuples come back as lists."""
     with zipfile.ZipFile(file) as archive:
         size = sum(member.file_size for member in archive.infolist())
         require_memory("The file", size, "unpacked", "Open it on a larger machine.")
         arrays: dict[str, np.ndarray] = {}
 
-        def restore(value: StoredDict) -> object:
+        def restore(value: dict[str, Any]) -> object:
             if "$array" not in value:
                 return value
             if (name := value["$array"]) not in arrays:
@@ -65,5 +64,5 @@ def to_bytes(data: object) -> bytes:
     return file.getvalue()
 
 
-def from_bytes(content: bytes) -> Stored:
+def from_bytes(content: bytes) -> Any:
     return read(io.BytesIO(content))

@@ -1,6 +1,8 @@
-"""Writes files so that a kill or a full disk leaves the old one or the whole new one."""
+"""Reads, locks and writes files. A kill or a full disk leaves the old one or the whole new one."""
 
 import contextlib
+import errno
+import fnmatch
 import os
 import stat
 import uuid
@@ -8,7 +10,48 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
+import filelock
+
 from tfppo.errors import Error, StorageError, UsageError
+
+#: The errors of a path that is wrong. Any other may pass.
+_MISTAKES = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.ENAMETOOLONG)
+
+
+@contextlib.contextmanager
+def reading(what: object) -> Iterator[None]:
+    """An error that may pass becomes a `StorageError`, which nobody takes for a damaged file."""
+    try:
+        yield
+    except Error:
+        raise
+    except MemoryError:
+        raise StorageError(f"Cannot read {what}: there is not enough memory.") from None
+    except OSError as error:
+        kind = UsageError if error.errno in _MISTAKES else StorageError
+        raise kind(f"Cannot read {what}: {error.strerror or error}.") from None
+
+
+def listing(folder: Path, pattern: str = "*") -> list[Path]:
+    """The matching entries of a folder that may not exist. `glob` would hide a read error."""
+    with reading(folder), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        return sorted(folder / name for name in fnmatch.filter(os.listdir(folder), pattern))
+    return []
+
+
+@contextlib.contextmanager
+def locked(path: Path, otherwise: str) -> Iterator[None]:
+    """Holds the lock file, until the process ends at the latest. `otherwise` is the refusal."""
+    lock = filelock.FileLock(path, blocking=False, thread_local=False)
+    with storing(path):
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise UsageError(otherwise) from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextlib.contextmanager
@@ -32,14 +75,15 @@ def require_writable(path: Path, is_ours: Callable[[Path], bool], fix: str) -> N
 def obstacle(path: Path, is_ours: Callable[[Path], bool]) -> str | None:
     """A sentence on why `path` must not be written. None if it is free, empty or tfppo's own."""
     with storing(path):
-        if not os.path.lexists(path):
+        try:
+            status = path.lstat()
+        except (FileNotFoundError, NotADirectoryError):
             folder = next(each for each in path.absolute().parents if os.path.lexists(each))
             if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
                 return f"Cannot write {path}: {folder} is no writable directory."
             with contextlib.suppress(FileNotFoundError):
                 (folder / path.name).lstat()  # Fails for a name that is too long.
             return None
-        status = path.lstat()
         may_replace = os.access(path, os.R_OK | os.W_OK) and os.access(path.parent, os.W_OK)
         if not stat.S_ISREG(status.st_mode):
             kinds = {stat.S_IFDIR: "a directory", stat.S_IFLNK: "a link", stat.S_IFIFO: "a pipe"}

@@ -2,15 +2,14 @@
 
 import collections
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-
-from tfppo.aliases import Stored, UserValue
 
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 
 
-def encode(value: object) -> Stored:
+def encode(value: object) -> Any:
     """JSON's types and arrays. Raises a `TypeError` for what is not data, such as a function."""
     if value is None or type(value) in (bool, int, float, str):
         return value
@@ -26,7 +25,7 @@ def encode(value: object) -> Stored:
     raise TypeError(f"a {type(value).__name__} cannot be stored")
 
 
-def decode(stored: Stored) -> UserValue:
+def decode(stored: Any) -> Any:
     match stored:
         case {"dict": pairs}:
             return {decode(key): decode(item) for key, item in pairs}

@@ -5,6 +5,7 @@ from pathlib import Path
 import chardet
 
 from tfppo.errors import UsageError
+from tfppo.storage.files import reading
 
 #: What editors and spreadsheets write.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
@@ -15,11 +16,8 @@ _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
 def read_text(path: Path, limit: int, what: str = "") -> str:
     """The text of a file of at most `limit` bytes, with Unix line ends. `what` names its kind."""
     name = f"{what} {path}".lstrip()
-    try:
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read {name}: {error.strerror}.") from None
+    with reading(name), path.open("rb") as file:
+        data = file.read(limit + 1)
     if len(data) > limit:
         raise UsageError(f"Cannot read {name}: it is larger than the limit of {limit >> 20} MB.")
     detected = chardet.detect(data.rstrip(b"\x1a"), include_encodings=_ENCODINGS, max_bytes=limit)

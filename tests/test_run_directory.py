@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import resource
+import shutil
 import signal
 
 import numpy as np
@@ -118,7 +119,7 @@ def test_a_crash_before_or_after_the_first_checkpoint_leaves_no_trace(tmp_path, 
         train(run, env="CartPole-v1", save_interval=2, callbacks=crash_at(update))
     for log in (*run.glob("*.csv"), *run.glob("tb/*")):
         append(log, b"12.5,1")  # A torn row.
-    tfppo.PPO(config=tfppo.Config(log_path=run, resume=True)).learn()
+    tfppo.PPO(config=tfppo.Config(log_path=run, resume=True), callbacks=[]).learn()
     assert differences(whole, run) == []
 
 
@@ -130,6 +131,8 @@ def test_a_damaged_checkpoint_falls_back_on_the_one_before(tmp_path, whole, dama
     expected = weights(tfppo.PPO.load(whole))
     newest = whole / "checkpoints" / "00000004.ckpt"
     newest.write_bytes(damage(newest.read_bytes()))
+    with pytest.raises(tfppo.UsageError, match=r"is damaged.*00000002.ckpt"):
+        tfppo.PPO.load(whole)
     with pytest.warns(UserWarning, match="00000004.ckpt is damaged"):
         agent = tfppo.PPO(config=tfppo.Config(log_path=whole, resume=True))
     assert agent.updates == 2
@@ -143,7 +146,7 @@ def test_a_larger_total_extends_the_run_and_outlives_a_crash(tmp_path):
     with pytest.raises(Crash):
         train(tmp_path, 4, resume=True, callbacks=crash_at(4))
     assert not finished(tmp_path)
-    tfppo.PPO(config=tfppo.Config(log_path=tmp_path, resume=True)).learn()
+    tfppo.PPO(config=tfppo.Config(log_path=tmp_path, resume=True), callbacks=[]).learn()
     assert column(tmp_path, "misc/lr") == pytest.approx([1e-3, 5e-4, 5e-4, 2.5e-4])
     assert finished(tmp_path)
     assert names(tmp_path / "export") == ["1", "2"]
@@ -154,7 +157,7 @@ def test_refusals_and_needless_resumes_change_nothing(tmp_path):
     before = files(tmp_path)
     with pytest.raises(tfppo.UsageError, match="already holds a run"):
         train(tmp_path)
-    with pytest.raises(tfppo.UsageError, match="--gamma cannot change"):
+    with pytest.raises(tfppo.UsageError, match="`gamma` cannot change"):
         train(tmp_path, resume=True, gamma=0.5)
     tfppo.PPO.load(tmp_path, num_timesteps=99).learn()
     assert files(tmp_path) == before
@@ -246,6 +249,71 @@ def test_a_row_that_does_not_fit_is_not_torn(tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path):
     with (tmp_path / "future").open("wb") as file:
-        archive.write(file, {"format": 3})
+        archive.write(file, {"format": 4})
     with pytest.raises(tfppo.UsageError, match="newer tfppo"):
         tfppo.PPO.load(tmp_path / "future")
+
+
+@pytest.mark.parametrize("error", [OSError(errno.EIO, "Input/output error"), MemoryError()])
+def test_an_error_that_may_pass_is_not_taken_for_damage(tmp_path, error, monkeypatch):
+    train(tmp_path, 2, save_interval=1)
+    before, read = files(tmp_path), archive.from_bytes
+    errors = [error]
+
+    def fail_once(content):
+        if errors:
+            raise errors.pop()
+        return read(content)
+
+    monkeypatch.setattr(archive, "from_bytes", fail_once)
+    with pytest.raises(tfppo.StorageError, match="00000002"):
+        train(tmp_path, 3, resume=True)
+    assert files(tmp_path) == before
+
+
+def test_a_last_checkpoint_that_did_not_fit_is_written_by_the_next_learn(tmp_path, monkeypatch):
+    def fill(file, data):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    agent = tfppo.PPO(Walk, bare(log_path=tmp_path, num_timesteps=STEPS))
+    with monkeypatch.context() as patch, pytest.raises(tfppo.StorageError):
+        patch.setattr(archive, "write", fill)
+        agent.learn()
+    assert not finished(tmp_path)
+    agent.learn()
+    assert finished(tmp_path) and store.read(tmp_path).updates == 1
+
+
+def test_the_best_checkpoint_outlives_a_resume_that_does_worse(tmp_path):
+    scores = iter([1, 2, 9, None, 3, 4])
+
+    def score(agent, statistics):
+        if (value := next(scores)) is None:
+            raise Crash
+        statistics["eval_eprewmean"] = value
+
+    with pytest.raises(Crash):
+        train(tmp_path, 4, callbacks=score, save_interval=2)
+    train(tmp_path, 4, callbacks=score, resume=True)
+    best = store.read(tmp_path / "checkpoints/best.ckpt")
+    assert best.counters["history"][-1]["eval_eprewmean"] == 9
+
+
+def test_a_copy_of_a_run_keeps_to_itself(tmp_path):
+    def run_id(run):
+        return json.loads((tmp_path / run / "metadata.json").read_text())["run_id"]
+
+    for name, model in [("inside", "inside/model"), ("outside", "model")]:
+        train(tmp_path / name, 1, save_path=tmp_path / model)
+        before, first_id = (tmp_path / model).read_bytes(), run_id(name)
+        shutil.copytree(tmp_path / name, tmp_path / f"{name}-copy")
+        train(tmp_path / f"{name}-copy", 2, resume=True)
+        assert (tmp_path / model).read_bytes() == before
+        train(tmp_path / name, 2, resume=True)
+        assert first_id == run_id(name) != run_id(f"{name}-copy")
+    assert store.read(tmp_path / "inside-copy/model").updates == 2
+
+
+def test_periodic_checkpoints_can_all_stay(tmp_path):
+    train(tmp_path, 5, save_interval=2, keep_checkpoints=1, keep_periodic=True)
+    assert [int(path.stem) for path in store.listed(tmp_path)] == [5, 4, 2]

@@ -1,13 +1,12 @@
 """A sick run says so once, with the setting to try."""
 
-import types
 import warnings
 
 import pytest
 
 import tfppo
 from tests.training.playground import STEPS, Walk, tiny
-from tfppo.training.health import HealthCheck
+from tfppo.callbacks.health import Health
 
 HEALTHY = {
     "loss/approxkl": 0.01,
@@ -41,25 +40,25 @@ def test_a_wild_rate_is_named_once():
         "Pendulum-v1", tiny(lr=3, noptepochs=3, num_layers=2, normalize_observations=False)
     )
     (message,) = said(lambda: agent.learn(2 * STEPS))
-    assert "lower --lr" in message
+    assert "lower `lr`" in message
 
 
 @pytest.mark.parametrize(
     ("env", "changes", "advice"),
     [
         (Barren, {}, "reward"),
-        (Endless, {}, "--max_episode_steps"),
-        (Walk, {"loss/policy_entropy": 0.001}, "--ent_coef"),
-        (Walk, {"misc/explained_variance": -0.1}, "--critic_inputs"),
+        (Endless, {}, "`max_episode_steps"),
+        (Walk, {"loss/policy_entropy": 0.001}, "`ent_coef"),
+        (Walk, {"misc/explained_variance": -0.1}, "`critic_inputs"),
         (Walk, {}, None),
     ],
 )
 def test_a_long_sickness_is_named_once(env, changes, advice):
     agent = tfppo.PPO(env, tiny()).learn(STEPS)
-    check = HealthCheck(agent.envs, agent.collector.buffers, agent.counters)
+    check = Health()
 
     def run():
-        check.on_start(types.SimpleNamespace())
+        check.on_start(agent)
         for _ in range(300):
             agent.counters.timesteps += 2048
             agent.counters.updates += 1
@@ -69,8 +68,17 @@ def test_a_long_sickness_is_named_once(env, changes, advice):
     assert [advice in message for message in said(run)] == [True] * bool(advice)
 
 
-@pytest.mark.parametrize("setting", ["info_keys", "extra_keys"])
-def test_a_misspelt_key_gets_the_nearest(setting):
-    agent = tfppo.PPO(Walk, tiny(**{setting: "sucess"}))
+def test_long_episodes_in_a_short_run_raise_no_alarm():
+    agent = tfppo.PPO(Endless, tiny(nsteps=400, nminibatches=1))
+    assert said(lambda: agent.learn(1)) == []
+
+
+def test_a_misspelt_key_to_log_gets_the_nearest():
+    agent = tfppo.PPO(Walk, tiny(info_keys="sucess"))
     (message,) = said(lambda: agent.learn(STEPS))
     assert "Did you mean success" in message
+
+
+def test_a_misspelt_key_to_train_on_is_refused():
+    with pytest.raises(tfppo.UsageError, match="Did you mean success"):
+        tfppo.PPO(Walk, tiny(extra_keys="sucess")).learn(STEPS)

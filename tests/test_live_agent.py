@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import tfppo
-from tests.parts import own
 from tests.ppo.toys import flat
 from tests.training.playground import STEPS, Walk, assert_same_agents, bare, column, tiny, weights
 
@@ -29,9 +28,23 @@ def test_configure_takes_effect_without_tracing_again():
     assert agent.learner.program.traces == 1
 
 
+@pytest.mark.parametrize("by_assignment", [False, True])
+def test_a_rate_that_is_configured_is_not_adapted_by_the_preset(by_assignment):
+    agent = tfppo.PPO("Pendulum-v1", tfppo.Config(preset="mujoco", lam=0.9).replace(**bare().given))
+    agent.learn(2 * STEPS)
+    assert agent.learner.rate_factor != 1
+    if by_assignment:
+        agent.config = agent.config.replace(lr=1e-5)
+    else:
+        agent.configure(lr=1e-5)
+    agent.configure(log_interval=1)
+    rates = [row["misc/lr"] for row in agent.learn(2 * STEPS).history[-2:]]
+    assert rates == pytest.approx([1e-5, 1e-5])
+
+
 def test_a_setting_that_cannot_change_is_refused_by_name():
     agent = tfppo.PPO(Walk, tiny())
-    with pytest.raises(tfppo.UsageError, match="num_hidden cannot change"):
+    with pytest.raises(tfppo.UsageError, match="`num_hidden` cannot change"):
         agent.configure(lr=0, num_hidden=9)
     assert agent.config.lr(1) > 0
 
@@ -115,7 +128,7 @@ def test_equal_configs_are_interchangeable():
 
 def test_threads_that_cannot_apply_are_warned_of():
     tfppo.PPO(Walk, tiny())
-    with pytest.warns(UserWarning, match="threads=7 has no effect"):
+    with pytest.warns(UserWarning, match="threads=7` has no effect"):
         tfppo.PPO(Walk, tiny(threads=7))
 
 
@@ -126,18 +139,6 @@ def test_agents_built_on_two_threads_equal_those_built_alone():
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         together = list(pool.map(build, (1, 2)))
     np.testing.assert_equal(together, [build(1), build(2)])
-
-
-def test_a_resume_restores_importable_callbacks_and_names_the_others(tmp_path):
-    def local(agent, statistics):
-        statistics["seen"] = 1
-
-    config = bare(log_path=tmp_path, resume=True)
-    tfppo.PPO(Walk, config, callbacks=[own.Anneal(), local]).learn(2 * STEPS)
-    with pytest.warns(UserWarning, match="callbacks that are not here now: .*local"):
-        agent = tfppo.PPO(Walk, config).learn(STEPS)
-    (saved,) = (each for each in agent.train_state().workers[0]["callbacks"] if each["state"])
-    assert "0.125" in str(saved["state"])
 
 
 def test_load_path_lists_what_differs_and_applies_a_new_deviation(tmp_path, capsys):

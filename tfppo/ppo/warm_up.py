@@ -16,7 +16,7 @@ class WarmUp:
     def __init__(self, collector: Collector, learners: Mapping[str, Learner]) -> None:
         self._collector, self._learners = collector, learners
         self._actors = [expert for x in learners.values() for expert in x.policy.experts]
-        self._checksums: list[int] = []
+        self.note_weights()
 
     def note_weights(self) -> None:
         """Takes the actors' weights as they are now to be untrained."""
@@ -40,7 +40,9 @@ class WarmUp:
         """Collects a little real experience, which is neither logged nor counted."""
         collector, config = self._collector, self._collector.config
         self.protect()
-        if config.normalize_observations or config.normalize_images or config.normalize_rewards:
+        normalizes = config.normalize_observations or config.normalize_images
+        policies = (learner.policy for learner in self._learners.values())
+        if normalizes or config.normalize_rewards or any(getattr(x, "batch_norms", ()) for x in policies):
             room = min(buffer.capacity for buffer in collector.buffers.values())
             length = min(room, max(_LENGTH, _STEPS // config.num_env))
             collector.warm_up(length * config.num_env)

@@ -2,33 +2,36 @@
 
 import math
 import warnings
-from collections.abc import Mapping
 
-from tfppo.envs.vec_env import VecEnv
-from tfppo.errors import brief, did_you_mean
-from tfppo.logs.counters import Counters, Statistics
-from tfppo.rollouts.buffer import Buffer
-from tfppo.training.callbacks import Agent, Callback
+from tfppo.callbacks.base import Agent, Callback
+from tfppo.errors import UsageError, brief, did_you_mean
+from tfppo.logs.counters import Statistics
 
 #: Healthy updates have an approxkl of about 0.01, and seldom more than 0.2.
 _WILD_KL, _HIGH_KL = 5.0, 0.5
-#: Steps without a reward, and steps per copy without an ending: in mid-run, and once it is over.
-_UNPAID_STEPS, _ENDLESS_STEPS = (20_000, 500), (5_000, 300)
+#: Steps without a reward, in mid-run and once it is over.
+_UNPAID_STEPS = 20_000, 500
+#: Steps per copy without an ending.
+_ENDLESS_STEPS = 10_000
 #: Updates in a row that a symptom must last.
 _HIGH_KL_UPDATES, _COLLAPSE_UPDATES, _BLIND_UPDATES = 5, 3, 30
 #: Episodes after which a key that no `info` has had is taken to be missing, and not just rare.
 _EPISODES_WITHOUT_KEY = 200
 
 
-class HealthCheck(Callback):
-    def __init__(self, envs: VecEnv, buffers: Mapping[str, Buffer], counters: Counters) -> None:
-        self._envs, self._buffers, self._counters = envs, buffers, counters
+class Health(Callback):
+    """Watches the statistics, the rewards and the entries of `info` that settings name."""
+
+    def __init__(self) -> None:
         self._warned: set[str] = set()
         self._streaks: dict[str, int] = {}
-        self._paid = any(episode["eprewmean"] for episode in counters.recent)
-        self._start = counters.timesteps
-        self._first_entropy = math.nan
-        self._awaited = bool(envs.config.info_keys or envs.config.extra_keys)
+        self._paid, self._first_entropy = False, math.nan
+
+    def on_start(self, agent: Agent) -> None:
+        self._envs, self._counters = agent.envs, agent.counters
+        self._buffers, self._start = agent.collector.buffers, agent.timesteps
+        self._paid |= any(episode["eprewmean"] for episode in agent.counters.recent)
+        self._awaited = bool(agent.config.info_keys or agent.config.extra_keys)
 
     def on_update(self, agent: Agent, statistics: Statistics) -> None:
         self._paid = self._paid or any(
@@ -40,8 +43,8 @@ class HealthCheck(Callback):
             self._warn(
                 "kl",
                 f"An update moved the policy far too much (approxkl {kl:.3g}, where about 0.01 is "
-                "usual). The rate is probably too high: lower --lr from "
-                f"{statistics['misc/lr']:.3g}, or set --target_kl=0.02.",
+                "usual). The rate is probably too high: lower `lr` from "
+                f"{statistics['misc/lr']:.3g}, or set `target_kl=0.02`.",
             )
         # A policy that has mastered its task is rightly certain, and its returns hardly vary.
         if self._paid and "kl" not in self._warned and not self._has_improved(statistics):
@@ -67,15 +70,15 @@ class HealthCheck(Callback):
             self._warn(
                 "entropy",
                 f"The policy's entropy has collapsed (to {entropy:.3g}) before its return "
-                "improved, so it has stopped exploring. Raise --ent_coef, or lower --lr.",
+                "improved, so it has stopped exploring. Raise `ent_coef`, or lower `lr`.",
             )
         if self._lasts("critic", statistics["misc/explained_variance"] < 0.02, _BLIND_UPDATES):
             self._warn(
                 "critic",
                 f"The critic has explained none of the returns' variance for {_BLIND_UPDATES} "
                 "updates, and the return is not improving. Rewards may be too large for it (try "
-                "--normalize_rewards or --value_normalizer=popart), or the observation may not "
-                "show what they depend on (try --network=lstm or --critic_inputs).",
+                "`normalize_rewards=True` or `value_normalizer='popart'`), or the observation "
+                "may not show what they depend on (try `network='lstm'` or `critic_inputs`).",
             )
 
     def _check_environment(self, over: bool) -> None:
@@ -85,15 +88,15 @@ class HealthCheck(Callback):
                 "reward",
                 f"Every reward in {steps:,} steps was 0, so there is nothing to learn from. Check "
                 "step()'s reward. If it is only rare, shape it, start nearer the goal, or raise "
-                "--ent_coef.",
+                "`ent_coef`.",
             )
         length = counters.timesteps // self._envs.num_env
-        if not (counters.episodes or self._envs.time_limit) and length >= _ENDLESS_STEPS[over]:
+        if not (counters.episodes or self._envs.time_limit) and length >= _ENDLESS_STEPS:
             self._warn(
                 "episode",
-                f"No episode has ended in {length:,} steps per copy, so no return is logged and "
-                "evaluation would not finish. Return terminated or truncated from step(), or set "
-                "--max_episode_steps.",
+                f"No episode has ended in {length:,} steps per copy, so no return is logged yet. "
+                "If episodes never end, return terminated or truncated from step(), or set "
+                "`max_episode_steps`.",
             )
         if self._awaited:
             self._check_info_keys(over or counters.episodes >= _EPISODES_WITHOUT_KEY)
@@ -104,7 +107,11 @@ class HealthCheck(Callback):
             hint = did_you_mean(key, seen) if self._counters.episodes or final else ""
             if hint or final:
                 others = f" It has had {brief(', '.join(sorted(seen))) or 'no entries'}."
-                problem = f"--info_keys or --extra_keys names {key}, which no step's info has had."
+                is_stored = any(x.partition(":")[0] == key for x in self._envs.config.extra_keys)
+                setting = "extra_keys" if is_stored else "info_keys"
+                problem = f"`{setting}` names {key}, which no step's info has had."
+                if is_stored and hint:  # Training would go on with zeros in its place.
+                    raise UsageError(f"{problem}{hint} If it is only rare, give it in every info.")
                 self._warn(f"key {key}", problem + (hint or others))
         self._awaited = any(f"key {key}" not in self._warned for key in unseen)
 

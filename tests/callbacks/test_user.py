@@ -1,0 +1,91 @@
+"""A run's callbacks travel with it, or it refuses to learn."""
+
+import numpy as np
+import pytest
+
+import tfppo
+from tests.training.playground import BARE_FLAGS, STEPS, Walk, assert_same_agents, bare
+from tfppo.cli import train
+
+
+class Shape(tfppo.Callback):
+    """Adds a bonus that halves with every rollout."""
+
+    def __init__(self, bonus=1.0):
+        self.bonus = bonus
+
+    def on_rollout(self, agent):
+        agent.buffer.write("reward", agent.buffer.read("reward") + self.bonus)
+        self.bonus /= 2
+
+    def get_state(self):
+        return self.bonus
+
+    def set_state(self, state):
+        self.bonus = state
+
+
+def watch(agent, statistics):
+    statistics["seen"] = 1
+
+
+def hang_up(agent, statistics):
+    raise BrokenPipeError("the callback's own socket")
+
+
+@pytest.fixture
+def saved(tmp_path):
+    tfppo.PPO(Walk, bare(), callbacks=[Shape(3.0)]).learn(STEPS).save(tmp_path / "agent")
+    return tmp_path / "agent"
+
+
+def test_learning_without_a_callback_is_refused_also_after_another_save(saved):
+    loaded = tfppo.PPO.load(saved, callbacks=[watch])
+    loaded.save(saved)
+    for agent in (loaded, tfppo.PPO.load(saved)):
+        with pytest.raises(tfppo.UsageError, match="not here now: Shape"):
+            agent.learn(STEPS)
+
+
+def test_it_can_be_given_again_to_load_or_to_learn(saved):
+    first, second = Shape(7.0), Shape(7.0)
+    tfppo.PPO.load(saved, callbacks=first).learn(STEPS)
+    tfppo.PPO.load(saved).learn(STEPS, callbacks=second)
+    assert first.bonus == second.bonus == 0.75
+
+
+def test_it_can_be_dropped_on_purpose(saved):
+    for agent in (
+        tfppo.PPO.load(saved, callbacks=[]).learn(STEPS),
+        tfppo.PPO.load(saved).learn(STEPS, callbacks=[]),
+    ):
+        assert agent.train_state().workers[0]["callbacks"] == []
+
+
+def test_one_that_takes_no_arguments_comes_back_by_itself_beside_new_ones(tmp_path):
+    tfppo.PPO(Walk, bare(), callbacks=Shape()).learn(STEPS).save(tmp_path / "agent")
+    for callbacks in (None, [watch], [Shape()]):
+        agent = tfppo.PPO.load(tmp_path / "agent", callbacks=callbacks).learn(STEPS)
+        states = [each["state"] for each in agent.train_state().workers[0]["callbacks"]]
+        assert list(filter(None, states)) == [0.25]
+
+
+def test_a_save_in_on_rollout_continues_exactly(tmp_path):
+    class Save(tfppo.Callback):
+        def on_rollout(self, agent):
+            if agent.updates == 1:
+                agent.save(tmp_path / "agent")
+
+    config = bare(num_timesteps=3 * STEPS, network="gru", nlstm=2, kl_coef=0.1)
+    whole = tfppo.PPO("CartPole-v1", config, callbacks=[Shape(3.0), Save()]).learn()
+    loaded = tfppo.PPO.load(tmp_path / "agent", callbacks=[Shape(3.0), Save()]).learn()
+    assert_same_agents(loaded, whole)
+    np.testing.assert_equal(
+        loaded.history[-1]["loss/value_loss"], whole.history[-1]["loss/value_loss"]
+    )
+
+
+def test_a_callbacks_broken_pipe_is_its_own_error(tmp_path):
+    flags = "--env=CartPole-v1", f"--callbacks={__name__}:hang_up", f"--log_path={tmp_path}"
+    with pytest.raises(BrokenPipeError, match="own socket"):
+        train.main([*BARE_FLAGS, *flags])

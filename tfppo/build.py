@@ -1,0 +1,116 @@
+"""Builds an agent's policies, collector and learners from a `Launch`."""
+
+import dataclasses
+import math
+import sys
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from tfppo import resources
+from tfppo.backend import graphs, startup
+from tfppo.checkpoint import weights
+from tfppo.config import Config, presets
+from tfppo.envs.spec import Spec
+from tfppo.envs.vec_env import VecEnv
+from tfppo.imitation.reference import References
+from tfppo.launch import Launch
+from tfppo.networks.policy import Policy
+from tfppo.networks.unused import warn_of_unused
+from tfppo.opponents.training import Opponents
+from tfppo.parts import Parts, losses_by_policy
+from tfppo.ppo import memory_budget
+from tfppo.ppo.cluster import Cluster
+from tfppo.ppo.learner import Learner
+from tfppo.rollouts.collector import Collector
+from tfppo.rollouts.tensor_collector import make_collector
+
+#: Below this many multiplications per layer and pass, a second thread costs more than it saves.
+_SMALL_PRODUCT = 4e6
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    """The parts of an agent that need its environments."""
+
+    envs: VecEnv
+    collector: Collector
+    learners: dict[str, Learner]
+    references: References | None
+    opponents: Opponents | None
+
+
+def build_policies(launch: Launch, parts: Parts) -> tuple[dict[str, Policy], Config]:
+    """Starts TensorFlow and builds the policies. The settings record what was chosen for them."""
+    user, source = launch.request.config, launch.resumed or launch.weights
+    config = parts.after_preset(launch.config, user)
+    threads = _start_tensorflow(config, launch.specs, bool(user.threads))
+    specs = launch.specs
+    if source:
+        specs = weights.as_trained(specs, source, config.load_path or "the checkpoint")
+    policies = parts.policies(specs, config)
+    if not launch.resumed and launch.cluster.rank == 0:
+        warn_of_unused(policies.values(), user, presets.load(str(config.preset)))
+    precision = next(iter(policies.values())).config.precision
+    return policies, config.replace(threads=threads, precision=precision)
+
+
+def build_training(
+    envs: VecEnv,
+    policies: Mapping[str, Policy],
+    config: Config,
+    parts: Parts,
+    cluster: Cluster,
+    saved: Mapping[str, Any],
+) -> Training:
+    """`saved` is a resumed state's `parts`. The collector's `config` has any measured choices."""
+    losses = losses_by_policy(policies, config)
+    prefers_xla = (each.workload.prefers_xla(config.rows_per_pass) for each in policies.values())
+    if config.xla is None and not config.eager and not any(prefers_xla):
+        config = config.replace(xla=False)
+    if config.precision == "bfloat16" and graphs.bfloat16_is_slow():
+        warnings.warn(
+            "bfloat16 will not pay here: this processor has no instructions for it, so it is "
+            "slower than float32. Use `precision='float32'`.",
+            stacklevel=2,
+        )
+    opponents = references = None
+    if config.opponent:
+        opponents = Opponents(envs, policies, config, cluster, saved.get("opponents", {}))
+    played = opponents.envs if opponents else envs
+    if config.memory_budget and config.microbatch_size is None:
+        config, report = memory_budget.fit(policies, played, config, losses)
+        print(report, file=sys.stderr)
+    collector = make_collector(played, policies, config, parts.object("advantage"), cluster.rank)
+    if config.kl_coef or config.reference_path or "references" in saved:
+        references = References(collector, policies, parts, saved.get("references", {}))
+    learners = {
+        name: Learner(collector, name=name, cluster=cluster, losses=losses[name])
+        for name in policies
+    }
+    return Training(envs, collector, learners, references, opponents)
+
+
+def _start_tensorflow(config: Config, specs: Mapping[str, Spec], insists: bool) -> int | None:
+    """Gives a small built-in network one thread, and any other the worker's share of the cores."""
+    default = 1 if is_small(config, specs) else max(1, resources.cores() // config.num_workers)
+    running = startup.start(config.threads, default, config.deterministic_ops, config.compile_cache)
+    if insists and running != config.threads:
+        warnings.warn(
+            f"`threads={config.threads}` has no effect: TensorFlow is already running here with "
+            f"{running or 'its default number of'} thread(s). Give it to the first agent of a "
+            "process.",
+            stacklevel=2,
+        )
+    return config.threads or running
+
+
+def is_small(config: Config, specs: Mapping[str, Spec]) -> bool:
+    """Judged by the settings, since building a network fixes TensorFlow's threads."""
+    is_ours = config.network in ("mlp", "lstm", "gru") and config.cell in (None, "lstm", "gru")
+    if not is_ours or config.critic_network:
+        return False
+    widths = [*(config.hidden_sizes or [config.num_hidden]), *(config.critic_sizes or ())]
+    width = max(*widths, config.nlstm if config.cell else 0)
+    inputs = max(sum(math.prod(shape) for shape, _ in s.layout.values()) for s in specs.values())
+    return config.rows_per_pass * width * max(width, inputs) < _SMALL_PRODUCT

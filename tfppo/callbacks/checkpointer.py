@@ -1,0 +1,120 @@
+"""Writes a run's checkpoints, and the files that describe the run."""
+
+import contextlib
+import dataclasses
+import math
+import time
+
+import tensorflow as tf
+
+from tfppo.callbacks.base import Agent, Callback
+from tfppo.callbacks.exporter import Exporter
+from tfppo.callbacks.logger import Logger
+from tfppo.checkpoint import store
+from tfppo.checkpoint.state import LogsState, TrainState
+from tfppo.config import stored
+from tfppo.logs.counters import Statistics
+from tfppo.run_directory import RunDirectory
+from tfppo.storage import files
+
+
+class Checkpointer(Callback):
+    """Saves when that is due, after the best evaluation so far, and when learning ends.
+
+    A checkpoint records how far the `logger` and the `exporter` have got. `resumed` is the one that
+    the run goes on from. Every worker takes part, and the chief writes.
+    """
+
+    def __init__(
+        self,
+        directory: RunDirectory,
+        logger: Logger,
+        exporter: Exporter,
+        resumed: TrainState | None,
+    ) -> None:
+        self._run, self._logger, self._exporter = directory.path, logger, exporter
+        self._best_path = self._run / "checkpoints" / store.BEST
+        self._best = resumed.logs.get("best") if resumed else None
+        #: The update, the settings and the time of the last checkpoint.
+        self._saved = resumed.updates if resumed else None
+        self._saved_settings = stored.recorded(resumed.config) if resumed else None
+        self._saved_time, self._has_started = time.monotonic(), False
+        self._directory = directory
+
+    def on_start(self, agent: Agent) -> None:
+        with agent.cluster.together(), files.storing(self._run):
+            if agent.cluster.rank == 0 and not self._has_started:
+                store.tidy(self._run, agent.updates)
+                self._best = self._best_on_disk()
+        self._best, self._has_started = agent.cluster.broadcast(self._best), True
+        # Settings that changed on resuming, such as a larger total, must survive a kill too.
+        changed = self._saved_settings not in (None, stored.recorded(agent.config))
+        if agent.cluster.broadcast(changed):
+            self._checkpoint(agent)
+        if agent.history and agent.history[-1]["misc/nupdates"] == agent.updates:
+            self._keep_if_best(agent, agent.history[-1])  # Its first writing may have failed.
+
+    def on_update(self, agent: Agent, statistics: Statistics) -> None:
+        self._keep_if_best(agent, statistics)
+        config = agent.config
+        overdue = agent.cluster.broadcast(time.monotonic() - self._saved_time > config.save_seconds)
+        if overdue or (config.save_interval and agent.updates % config.save_interval == 0):
+            self._checkpoint(agent)
+
+    def on_end(self, agent: Agent) -> None:
+        if self._saved != agent.updates:
+            self._checkpoint(agent)
+
+    def on_interrupt(self, agent: Agent) -> None:
+        self._checkpoint(agent)
+
+    def _checkpoint(self, agent: Agent) -> None:
+        marks, state, config = self._logger.marks(agent), agent.train_state(), agent.config
+        if agent.cluster.rank == 0:
+            exports = self._exporter.count_when_done(agent)
+            logs = LogsState(marks=marks, best=self._best, exports=exports)
+            every = config.save_interval if config.keep_periodic else 0
+            state = dataclasses.replace(state, logs=logs)
+            store.add(self._run, state, config.keep_checkpoints, every)
+            if self._saved is None:
+                _describe(self._directory, agent, finished=False)
+        self._saved, self._saved_settings, self._saved_time = agent.updates, None, time.monotonic()
+
+    def _keep_if_best(self, agent: Agent, statistics: Statistics) -> None:
+        score = statistics.get("eval_eprewmean", math.nan)
+        if not math.isnan(score) and (self._best is None or score > self._best):
+            state = agent.train_state()
+            if agent.cluster.rank == 0:
+                store.write(self._best_path, state)
+            self._best = score
+
+    def _best_on_disk(self) -> float | None:
+        """best.ckpt may be later than the checkpoint that the run goes on from."""
+        scores = [] if self._best is None else [self._best]
+        if files.listing(self._best_path.parent, store.BEST):
+            with contextlib.suppress(store.DamagedError):
+                rows = store.read(self._best_path).counters["history"][-1:]
+                scores += [row["eval_eprewmean"] for row in rows if "eval_eprewmean" in row]
+        return max(scores, default=None)
+
+
+class Describer(Callback):
+    """Keeps config.flags and metadata.json, which says `finished` only once all else is written."""
+
+    def __init__(self, directory: RunDirectory, exporter: Exporter) -> None:
+        self._directory, self._exporter = directory, exporter
+
+    def on_start(self, agent: Agent) -> None:
+        finished = agent.finishing and self._exporter.is_up_to_date(agent)
+        with agent.cluster.together():
+            _describe(self._directory, agent, finished)
+
+    def on_end(self, agent: Agent) -> None:
+        _describe(self._directory, agent, finished=True)
+
+
+def _describe(directory: RunDirectory, agent: Agent, finished: bool) -> None:
+    if agent.cluster.rank == 0:
+        devices = [device.name for device in tf.config.get_visible_devices()]
+        hardware = {"devices": devices, "workers": agent.cluster.size}
+        directory.describe(agent.initial_config, hardware, finished)

@@ -1,0 +1,55 @@
+"""The callbacks that every agent has, in the order in which they run."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+from tfppo.callbacks.base import Callback
+from tfppo.callbacks.checkpointer import Checkpointer, Describer
+from tfppo.callbacks.evaluator import Evaluator, VideoRecorder
+from tfppo.callbacks.exporter import Exporter, SaveAtEnd
+from tfppo.callbacks.health import Health
+from tfppo.callbacks.history import History
+from tfppo.callbacks.logger import Logger
+from tfppo.callbacks.progress import Progress
+from tfppo.callbacks.trackers import Trackers
+from tfppo.config.settings import TRACKERS
+from tfppo.launch import Launch
+
+
+class Standard:
+    """`on_closed_output` is called with a signal's number when nobody reads the output any more."""
+
+    def __init__(
+        self, launch: Launch, opponents: Callback | None, on_closed_output: Callable[[int], None]
+    ) -> None:
+        self._directory, self._is_chief = launch.directory, launch.cluster.rank == 0
+        self._scorers: list[Callback] = [Evaluator(), opponents] if opponents else [Evaluator()]
+        self._displays: list[Callback] = []
+        if self._is_chief:
+            self._displays = [VideoRecorder(), Health(), Progress(on_closed_output)]
+        #: Those that keep the run directory, if there is one.
+        self.keepers: list[Callback] = []
+        self._trackers: list[Trackers] = []
+        if directory := launch.directory:
+            resumed = launch.resumed if launch.continues else None
+            logger = Logger(directory, resumed.logs.get("marks", {}) if resumed else {})
+            exporter = Exporter(directory.path / "export", resumed)
+            checkpointer = Checkpointer(directory, logger, exporter, resumed)
+            self.keepers = [logger, checkpointer, exporter, Describer(directory, exporter)]
+            if self._is_chief and not set(TRACKERS).isdisjoint(launch.config.log_format):
+                self._trackers = [Trackers(directory.run_id, directory.path)]
+
+    def around(self, users: Sequence[Callback]) -> list[Callback]:
+        """The user's see the evaluation, and what they add to the statistics is logged."""
+        first = [*self._scorers, *users, History()]
+        return [*first, *self._displays, *self.keepers, SaveAtEnd(), *self._trackers]
+
+    def claimed(self) -> contextlib.AbstractContextManager[None]:
+        """The chief's hold on the run directory."""
+        if self._directory and self._is_chief:
+            return self._directory.claimed()
+        return contextlib.nullcontext()
+
+    def close(self) -> None:
+        for trackers in self._trackers:
+            trackers.close()
