@@ -15,8 +15,8 @@ from absl import flags
 
 from tfppo.cli import report_flags
 from tfppo.cli.command import command, parse
-from tfppo.compare import require_extra
-from tfppo.errors import UsageError
+from tfppo.errors import UsageError, with_flags
+from tfppo.report import write_report
 
 
 @contextlib.contextmanager
@@ -31,7 +31,6 @@ def closed_pipe_as_exit() -> Iterator[None]:
 
 
 @command
-@closed_pipe_as_exit()
 def main(arguments: list[str]) -> None:
     values = flags.FlagValues()
     flags.DEFINE_string("out", "report", "The directory for report.html and the rest.", values)
@@ -40,10 +39,7 @@ def main(arguments: list[str]) -> None:
     if not paths:
         raise UsageError("Name the directories that hold the runs: tfppo-report DIR... --out=DIR")
     options, out = report_flags.options(values), Path(values.out).expanduser()
-    require_extra()
-    from tfppo.compare.report import write_report
-
-    print(write_report(map(Path, paths), out, options=options), flush=True)
+    print(with_flags(write_report(map(Path, paths), out, options=options), values), flush=True)
 
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from absl import flags
 
-from tfppo.compare.options import ALL_SETTINGS, COLUMN_WIDTH, Options
 from tfppo.errors import UsageError, brief
+from tfppo.report.options import ALL_SETTINGS, COLUMN_WIDTH, Options
 
 
 def define(values: flags.FlagValues) -> None:

@@ -1,0 +1,86 @@
+"""The parts of a report, and their layout as a page, as Markdown, as LaTeX and on a terminal."""
+
+import base64
+import re
+import sys
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jinja2
+from tabulate import tabulate
+
+from tfppo.report import text
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=lambda value: text.printable(str(value)),
+)
+_TEMPLATES.filters["base64"] = lambda png: base64.b64encode(png).decode()
+_RULES = "".join(rf"\providecommand{{\{at}rule}}{{\hline}}" for at in ("top", "mid", "bottom"))
+
+
+@dataclass
+class Section:
+    """A table, figures or both. The `numeric` columns are aligned on the right."""
+
+    title: str
+    explanation: str
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    numeric: Collection[int] = ()
+    #: PNG files by their captions.
+    figures: dict[str, bytes] = field(default_factory=dict)
+
+    def table(self, style: str, escape: Callable[[str], str]) -> str:
+        """In one of tabulate's styles."""
+        header, *rows = ([escape(text.printable(x)) for x in r] for r in (self.header, *self.rows))
+        sides = ["right" if column in self.numeric else "left" for column in range(len(header))]
+        return tabulate(rows, header, style, disable_numparse=True, colalign=sides)
+
+
+def html(title: str, lead: Sequence[str], warnings: Sequence[str], parts: list[Section]) -> bytes:
+    """One page that needs no other file, no script and no network."""
+    template = _TEMPLATES.get_template("page.html.jinja")
+    return template.render(title=title, lead=lead, warnings=warnings, sections=parts).encode()
+
+
+def markdown(sections: Sequence[Section], warnings: Sequence[str]) -> bytes:
+    blocks = []
+    for each in (each for each in sections if each.rows):
+        table = each.table("pipe", text.markdown)
+        blocks += [f"## {each.title}", text.markdown(each.explanation), table]
+    blocks.append("".join(f"- Warning: {text.markdown(warning)}\n" for warning in warnings))
+    return "\n\n".join(blocks).encode()
+
+
+def latex(section: Section) -> bytes:
+    """A tabular that needs no package, and takes booktabs' rules where that is loaded."""
+
+    def cell(content: str) -> str:
+        if re.fullmatch(r"-?[\d.]+( to -?[\d.]+)?", content):
+            return re.sub(r"-?[\d.]+", r"$\g<0>$", content)
+        return text.latex(content)
+
+    rules = iter([r"\toprule", r"\midrule", r"\bottomrule"])
+    table = re.sub(r"(?m)^\\hline$", lambda _: next(rules), section.table("latex_raw", cell))
+    return f"% {section.explanation}\n{_RULES}%\n{table}%\n".encode()
+
+
+def terminal(*blocks: Section | str) -> str:
+    """Tables and lines, with the characters spelled out that `sys.stdout` cannot encode."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+
+    def encodable(content: str) -> str:
+        return content.encode(encoding, "backslashreplace").decode(encoding)
+
+    return "\n\n".join(
+        encodable(each)
+        if isinstance(each, str)
+        else f"{each.title}\n{each.table('plain', encodable)}"
+        for each in blocks
+        if (each if isinstance(each, str) else each.rows)
+    )
