@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 import tensorflow as tf
 
-from tfppo.distributions.noise import Noise
+from tfppo.distributions.noise import QUANTILES, Noise
 
 
 class Distribution(abc.ABC):
@@ -46,8 +46,21 @@ class Distribution(abc.ABC):
         """The entropy, or an estimate of it that is not random."""
 
     def kl(self, other: "Distribution") -> tf.Tensor:
-        """KL(self ‖ other), for another of the same class. Only some loss terms need it."""
-        raise NotImplementedError(f"{type(self).__name__} has no kl method.")
+        """KL(self ‖ other), for another of the same class. Override it if you have a formula.
+
+        The default averages over samples at fixed quantiles of the noise, so it is not random. Its
+        gradient is the score function's, so `sample` need not be differentiable.
+        """
+        shape = tf.shape(getattr(self, self.parameters[0]))
+
+        def log_ratio(point: tf.Tensor) -> tf.Tensor:
+            action = tf.stop_gradient(self.sample(Noise.at_quantile(point, shape)))
+            log_p = self.log_prob(action)
+            fixed = tf.stop_gradient(log_p)
+            return tf.exp(log_p - fixed) * (fixed - other.log_prob(action))
+
+        kl = tf.reduce_mean(tf.vectorized_map(log_ratio, tf.range(QUANTILES)), axis=0)
+        return kl - tf.stop_gradient(tf.minimum(kl, 0.0))
 
 
 class Bounded(Distribution):

@@ -1,21 +1,14 @@
 """The Beta distribution over the bounds (Chou et al. 2017)."""
 
-import math
-import warnings
-from typing import TYPE_CHECKING
-
 import numpy as np
 import tensorflow as tf
 
 from tfppo.distributions.base import Bounded, Distribution
 from tfppo.distributions.noise import Noise
 
-if TYPE_CHECKING:
-    import tensorflow_probability as tfp
-
 #: Each try of the Gamma sampler succeeds 19 times in 20 or more.
 _TRIES = 4
-#: Beyond a concentration of e¹⁰, float32 loses the density in the difference of its terms.
+#: Beyond a concentration of e¹⁰, the rounding of α and β to float32 shows in the density.
 _LEAST_LOG_STD = -5.0
 
 
@@ -39,27 +32,29 @@ class Beta(Bounded):
         return self.stretch(tf.tanh(self.mean))
 
     def log_prob(self, action: tf.Tensor) -> tf.Tensor:
-        return self._standard().log_prob((self.shrink(action) + 1) / 2) - self._log_range
+        x = (tf.cast(self.shrink(action), tf.float64) + 1) / 2
+        log_density = self._log_density(tf.math.log(x), tf.math.log(1 - x))
+        return log_density - np.log(2 * self.radius)
 
     def entropy(self) -> tf.Tensor:
-        return self._standard().entropy() + self._log_range
+        return np.log(2 * self.radius) - self._log_density(*self._expected_logs())
 
     def kl(self, other: Distribution) -> tf.Tensor:
         assert isinstance(other, Beta)
-        return self._standard().kl_divergence(other._standard())
+        logs = self._expected_logs()
+        return self._log_density(*logs) - other._log_density(*logs)
 
-    @property
-    def _log_range(self) -> np.ndarray:
-        return np.log(self.radius) + np.float32(math.log(2))
+    def _log_density(self, log_x: tf.Tensor, log_rest: tf.Tensor) -> tf.Tensor:
+        """On (0, 1), from log x and log(1 − x). Its large terms cancel, so they are float64."""
+        a, b = tf.cast(self.alpha, tf.float64), tf.cast(self.beta, tf.float64)
+        log_beta = tf.math.lgamma(a) + tf.math.lgamma(b) - tf.math.lgamma(a + b)
+        return tf.cast((a - 1) * log_x + (b - 1) * log_rest - log_beta, tf.float32)
 
-    def _standard(self) -> "tfp.distributions.Beta":
-        """TensorFlow Probability's Beta on (0, 1). Importing that takes a second, so it waits."""
-        with warnings.catch_warnings(), tf.init_scope():
-            warnings.simplefilter("ignore", DeprecationWarning)
-            import tensorflow_probability as tfp
-
-            beta = tfp.distributions.Beta
-        return beta(self.alpha, self.beta)
+    def _expected_logs(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """E log x and E log(1 − x), in which the log-density is linear."""
+        a, b = tf.cast(self.alpha, tf.float64), tf.cast(self.beta, tf.float64)
+        total = tf.math.digamma(a + b)
+        return tf.math.digamma(a) - total, tf.math.digamma(b) - total
 
 
 def _gamma(shape: tf.Tensor, noise: Noise) -> tf.Tensor:

@@ -5,6 +5,7 @@ The same sampler then runs in LiteRT, in XLA and in an export, and only the nois
 
 import dataclasses
 import math
+import statistics
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -13,6 +14,8 @@ import tensorflow as tf
 #: Products of two residues fit in an int64, and x⁵ permutes the residues.
 _PRIME = 2**31 - 1
 _OFFSETS = (1_013_904_223, 1_518_500_249, 1_859_775_393, 1_732_584_193)
+#: The evenly spaced quantiles that stand for all noise in an average.
+QUANTILES = 64
 
 
 class Noise:
@@ -21,6 +24,19 @@ class Noise:
     def __init__(self, take: Callable[[str, int], tf.Tensor]) -> None:
         self._take = take
         self.calls = {"gumbel": 0, "normal": 0, "uniform": 0}
+
+    @classmethod
+    def at_quantile(cls, point: tf.Tensor, shape: tf.Tensor) -> "Noise":
+        """As `point` counts up to `QUANTILES`, each call runs through them in its own order."""
+
+        def take(kind: str, call: int) -> tf.Tensor:
+            order = np.random.default_rng([call, kind == "normal"]).permutation(QUANTILES)
+            values = (order + 0.5) / QUANTILES
+            if kind == "normal":
+                values = np.vectorize(statistics.NormalDist().inv_cdf)(values)
+            return tf.zeros(shape) + tf.gather(values.astype(np.float32), point)
+
+        return cls(take)
 
     def normal(self) -> tf.Tensor:
         """Standard normal, [rows, controls]."""
