@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from scipy import integrate, special, stats
 
-from tfppo.distributions import ActionDistribution, Beta, Gaussian, TanhGaussian
+from tfppo.distributions import ActionDistribution, Beta, Distribution, Gaussian, TanhGaussian
 from tfppo.distributions.categorical import Categorical
 from tfppo.distributions.noise import NoiseLayout
 
@@ -104,3 +104,43 @@ def test_consecutive_seeds_give_independent_noise(word):
     assert stats.kstest(uniform, "uniform").pvalue.min() > 0.001
     with_next_seed = np.hstack([uniform[:-1], uniform[1:]])
     assert np.abs(np.corrcoef(with_next_seed.T) - np.eye(14)).max() < 0.02
+
+
+class Estimated(Gaussian):
+    """With the default KL, and samples that have no gradient."""
+
+    kl = Distribution.kl
+
+    def sample(self, noise):
+        return tf.stop_gradient(super().sample(noise))
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_the_default_kl_and_its_gradient_are_near_the_formulas(xla):
+    mean, log_std = tf.constant([[0.0], [0.5], [-0.3]]), tf.constant([[0.0], [-0.7], [0.3]])
+
+    @tf.function(jit_compile=xla, autograph=False)
+    def divergence(kind):
+        with tf.GradientTape() as tape:
+            tape.watch([mean, log_std])
+            kl = kind(LOW, HIGH, mean=mean, log_std=log_std).kl(make(kind, 0.0, 0.0, 3))
+        return tf.concat([kl, *tape.gradient(kl, [mean, log_std])], axis=1)
+
+    estimate, formula = divergence(Estimated), divergence(Gaussian)
+    np.testing.assert_array_equal(estimate[0], 0)
+    np.testing.assert_allclose(estimate, formula, rtol=0.2, atol=0.02)
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_a_narrow_betas_traced_density_and_entropy_are_scipys_and_have_gradients(xla):
+    @tf.function(jit_compile=xla, autograph=False)
+    def terms(log_std):
+        with tf.GradientTape() as tape:
+            tape.watch(log_std)
+            beta = Beta(LOW, HIGH, mean=tf.zeros((1, 1)), log_std=log_std)
+            values = beta.log_prob(tf.constant([[3.01]])), beta.entropy()
+        return *values, tape.gradient(values[1], log_std)
+
+    oracle = stats.beta(*[1 + np.exp(9) / 2] * 2, 1, 4)
+    expected = oracle.logpdf(3.01), oracle.entropy(), 1
+    np.testing.assert_allclose(np.ravel(terms(tf.constant([[-4.5]]))), expected, atol=1e-3)

@@ -1,6 +1,7 @@
 """Small environments for the tests of policies, evaluation and serving."""
 
 import copy
+import functools
 
 import gymnasium
 import numpy as np
@@ -27,11 +28,19 @@ TINY = {
 
 
 def tiny(env, policy=None, **settings):
-    return tfppo.PPO(env, tfppo.Config(**TINY | settings), policy=policy)
+    replaced = policy is not None or settings.get("network", "mlp") not in ("mlp", "lstm", "gru")
+    idle = ("num_hidden", "num_layers") if replaced or "hidden_sizes" in settings else ()
+    small = {name: value for name, value in TINY.items() if name not in idle}
+    return tfppo.PPO(env, tfppo.Config(**small | settings), policy=policy)
 
 
 def box(*shape, low=-1.0, high=1.0, dtype=np.float32):
     return spaces.Box(low, high, shape, dtype)
+
+
+def seeing(space):
+    """Makes an environment with that observation space."""
+    return functools.partial(Noise, space, spaces.Discrete(3))
 
 
 def choices(space):

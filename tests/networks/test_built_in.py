@@ -46,29 +46,41 @@ def test_the_critic_has_its_own_widths(network):
 
 @pytest.mark.parametrize("other", [{"value_network": "shared"}, {"critic_network": "a:b"}])
 def test_widths_for_a_critic_that_is_not_there_are_refused(other):
-    with pytest.raises(tfppo.UsageError, match="--critic_sizes"):
+    with pytest.raises(tfppo.UsageError, match="critic_sizes"):
         tiny("CartPole-v1", critic_sizes=[4], **other)
 
 
-@pytest.mark.parametrize(
-    ("own", "settings", "unused"),
-    [
-        (True, {"layer_norm": True, "num_hidden": 5}, ["layer_norm", "num_hidden"]),
-        (True, {"layer_norm": True, "num_hidden": 5, "critic_sizes": [4]}, ["num_hidden"]),
-        (True, {"preset": "mujoco", "num_hidden": 192, "activation": "tanh"}, []),
-        (False, {"network": "cnn", "activation": "elu"}, ["activation"]),
-        (False, {"network": "cnn", "activation": "elu", "hidden_sizes": [4]}, []),
-        (False, {"hidden_sizes": [4], "num_layers": 3}, ["num_layers"]),
-        (False, {"one_hot_size": 4}, ["one_hot_size"]),
-        (False, {"one_hot_size": 4, "raw_inputs": "observation", "num_hidden": 5}, []),
-    ],
-)
-def test_a_setting_that_shapes_nothing_is_named(own, settings, unused, recwarn):
-    network = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(4)]) if own else None
+def on_a_grid(network=None, **settings):
     config = tfppo.Config(num_env=1, **settings)
     tfppo.PPO(functools.partial(Noise, GRID, TWO), config, policy=network).close()
+
+
+@pytest.mark.parametrize(
+    ("settings", "unused"),
+    [
+        ({"layer_norm": True, "num_hidden": 5}, ["layer_norm", "num_hidden"]),
+        ({"layer_norm": True, "num_hidden": 5, "critic_sizes": [4]}, ["num_hidden"]),
+        ({"preset": "mujoco", "num_hidden": 192, "activation": "tanh"}, []),
+    ],
+)
+def test_a_setting_of_the_mlp_beside_ones_own_network_is_named(settings, unused, recwarn):
+    on_a_grid(keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(4)]), **settings)
     messages = [str(each.message) for each in recwarn]
-    assert [text.split()[0][2:] for text in messages if "has no effect" in text] == unused
+    assert [text.split("`")[1] for text in messages if "has no effect" in text] == unused
+
+
+@pytest.mark.parametrize(
+    ("settings", "cure"),
+    [
+        ({"activation": "elu", "network": "cnn"}, {"hidden_sizes": [4]}),
+        ({"num_layers": 3, "hidden_sizes": [4]}, {"hidden_sizes": None}),
+        ({"one_hot_size": 4}, {"raw_inputs": "observation"}),
+    ],
+)
+def test_a_setting_that_the_built_in_network_would_ignore_is_refused(settings, cure):
+    with pytest.raises(tfppo.UsageError, match=f"`{next(iter(settings))}` would have no effect"):
+        on_a_grid(**settings)
+    on_a_grid(**settings | cure)
 
 
 def test_numbers_in_a_grid_are_categories_and_large_ones_share_the_last():

@@ -48,7 +48,7 @@ def test_a_small_board_is_standardised_when_a_cnn_reads_it(high, dtype):
 
 def test_a_run_fits_them_first_and_its_export_has_them(tmp_path):
     make = functools.partial(Noise, box(8, 8, 3, low=0, high=255, dtype=np.uint8), TWO)
-    agent = tiny(make, normalize_images=True).learn(16)
+    agent = tiny(make, network="cnn", normalize_images=True).learn(16)
     normalizer = agent.policy.experts[0].preprocessors["observation"].normalizer
     assert normalizer.sums.numpy()[0].min() == 32  # The warm-up and the update.
     assert agent.history[0]["loss/approxkl"] < 1e-10

@@ -140,11 +140,6 @@ def test_dropout_and_batch_normalisation_do_not_disturb_acting(layer):
     assert_same(first, second)
 
 
-def test_ignored_losses_warn():
-    with pytest.warns(UserWarning, match="activity regularisers"):
-        tiny(FLAT, layers.Dense(4, activity_regularizer="l2"))
-
-
 def two_outputs():
     x = keras.Input((3,))
     return keras.Model(x, [layers.Dense(3)(x), layers.Dense(1)(x)])

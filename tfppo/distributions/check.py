@@ -13,18 +13,16 @@ from tfppo.errors import UsageError, brief
 _ROWS = 3
 
 
-def check_distribution(kind: object, low: np.ndarray, high: np.ndarray) -> type[Distribution]:
+def check_distribution(kind: object, low: np.ndarray, high: np.ndarray) -> None:
     name = f"The distribution {label(kind)}"
     if not (inspect.isclass(kind) and issubclass(kind, Distribution)):
         raise UsageError(f"{name} must be a subclass of tfppo.Distribution. Pass the class itself.")
     if missing := sorted(kind.__abstractmethods__):
         raise UsageError(f"{name} lacks {', '.join(missing)}. Each returns [rows, controls].")
     if not len(low):
-        return kind
+        return
     if kind.bounded and not (np.abs([low, high]) < 1e30).all():
-        raise UsageError(
-            f"{name} needs finite bounds on every control. Use --distribution=gaussian."
-        )
+        raise UsageError(f"{name} needs finite bounds. Use `distribution='gaussian'`.")
 
     shape = (_ROWS, len(low))
     distribution = kind(low, high, **dict.fromkeys(kind.parameters, tf.zeros(shape)))
@@ -42,7 +40,6 @@ def check_distribution(kind: object, low: np.ndarray, high: np.ndarray) -> type[
             f"{name} draws random numbers of its own in sample(), so no run could repeat. Take "
             "them from noise.normal() and noise.uniform()."
         )
-    return kind
 
 
 def _require(name: str, method: str, result: tf.Tensor, shape: tuple[int, int]) -> None:

@@ -1,35 +1,34 @@
 """Loops over tensors that hold the memory of one pass at a time, and run in any mode."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
-from tfppo.aliases import Nest
+Nest = Any
 
 
-def loop(
-    condition: Callable[..., Nest], body: Callable[..., Nest], start: tuple[Nest, ...]
-) -> Nest:
+def loop(condition: Callable[..., Any], body: Callable[..., Any], start: tuple[Any, ...]) -> Any:
     start = tf.nest.map_structure(tf.convert_to_tensor, start)
     return tf.while_loop(condition, body, start, parallel_iterations=1)
 
 
 def scan(
-    step: Callable[[Nest, Nest], tuple[Nest, Nest]],
-    carry: Nest,
-    inputs: Nest,
-    dtypes: Nest = tf.float32,
+    step: Callable[[Any, Any], tuple[Any, Any]],
+    carry: Any,
+    inputs: Any,
+    dtypes: Any = tf.float32,
     *,
     reverse: bool = False,
-) -> tuple[Nest, Nest]:
+) -> tuple[Any, Any]:
     """Runs `carry, result = step(carry, inputs[t])` along axis 0 of a nest of tensors.
 
     Returns the last carry and the stacked results, which are a nest like `dtypes`.
     """
     steps = tf.nest.flatten(inputs)[0].shape[0]
-    results: list[Nest] = []
+    results: list[Any] = []
 
-    def body(i: tf.Tensor, carry: Nest, arrays: Nest) -> tuple[tf.Tensor, Nest, Nest]:
+    def body(i: tf.Tensor, carry: Any, arrays: Any) -> tuple[tf.Tensor, Any, Any]:
         t = steps - 1 - i if reverse else i
         carry, result = step(carry, tf.nest.map_structure(lambda x: x[t], inputs))
         results[:] = [result]  # For its shapes.
@@ -46,8 +45,8 @@ def scan(
 
 
 def in_pieces(
-    function: Callable[[tf.Tensor], Nest], count: int, size: int, dtypes: Nest = tf.float32
-) -> Nest:
+    function: Callable[[tf.Tensor], Any], count: int, size: int, dtypes: Any = tf.float32
+) -> Any:
     """`function(tf.range(count))`, computed for at most `size` indices at a time."""
     pieces = -(-count // size)
     if pieces == 1:

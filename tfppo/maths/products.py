@@ -4,10 +4,8 @@ Its fast kernels do not take a transposed left operand, which every weight's gra
 fallback is three times slower. So the transpose is made explicit.
 """
 
-import contextlib
 from collections.abc import Callable
 
-import keras
 import tensorflow as tf
 
 from tfppo.backend import graphs, private
@@ -31,21 +29,6 @@ def outer_sum(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
         return tf.transpose(outer_sum(b, a))
     # Without the spare row, XLA would fold the transpose back into the product.
     return (tf.pad(tf.transpose(a), [[0, 1], [0, 0]]) @ b)[:-1]
-
-
-def in_keras_layers() -> contextlib.AbstractContextManager[None]:
-    """Inside this block, Keras' own layers get `matmul` for the operands that it takes."""
-
-    def product(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor | None:
-        kernel = kernel.value if isinstance(kernel, keras.Variable) else kernel
-        return matmul(x, kernel) if _is_matrix(x) and _is_matrix(kernel) else None
-
-    return private.multiplying_by(product) if _in_xla_on_a_cpu() else contextlib.nullcontext()
-
-
-def _is_matrix(x: tf.Tensor) -> bool:
-    is_dense = isinstance(x, tf.Tensor | tf.Variable)
-    return is_dense and x.dtype == tf.float32 and x.shape.rank == 2 and x.shape.is_fully_defined()
 
 
 def _in_xla_on_a_cpu() -> bool:

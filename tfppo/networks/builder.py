@@ -4,6 +4,8 @@ import dataclasses
 import functools
 import itertools
 import math
+import warnings
+from collections.abc import Iterable
 
 import keras
 
@@ -11,20 +13,25 @@ from tfppo import distributions
 from tfppo.backend import private
 from tfppo.config import Config
 from tfppo.config.imports import load
+from tfppo.config.settings import SETTINGS
 from tfppo.distributions.check import check_distribution
 from tfppo.envs.spaces import categories, is_large, shape_of, vocabulary
 from tfppo.envs.spec import Spec
-from tfppo.networks.actor_critic import ActorCritic
+from tfppo.errors import UsageError
+from tfppo.networks import checks
+from tfppo.networks.actor_critic import ActorCritic, Trunk
 from tfppo.networks.encoders import Encoder
-from tfppo.networks.inputs.integers import connect
-from tfppo.networks.inputs.preprocessor import Preprocessor
-from tfppo.networks.layer import copies
+from tfppo.networks.heads import PolicyHead, ValueHead, parameter_sizes
+from tfppo.networks.inputs import usage
+from tfppo.networks.inputs.preprocessor import Preprocessor, integers_for
+from tfppo.networks.inputs.sets import find_slots
+from tfppo.networks.integer_inputs import connect
+from tfppo.networks.layer import Layer, copies
 from tfppo.networks.memory.cells import CELLS
 from tfppo.networks.memory.recurrent import CellLike, make_cell
 from tfppo.networks.memory.transformer import Transformer
 from tfppo.networks.settings import NetworkSettings
-from tfppo.networks.trunk import Trunk
-from tfppo.networks.user_network import NetworkLike, UserNetwork, make_network
+from tfppo.networks.user_network import NetworkLike, UserNetwork
 from tfppo.resources import require_memory
 
 #: Float32 copies of each weight: itself, its gradient, two moments, and those kept for an undo.
@@ -61,7 +68,9 @@ class NetworkBuilder:
         if distribution is None:
             name = config.distribution
             distribution = distributions.BY_NAME.get(name) or load(name, "distribution")
-        self.distribution = check_distribution(distribution, spec.actions.low, spec.actions.high)
+        self.distribution = distribution
+        if distribution is not distributions.Gaussian:
+            check_distribution(distribution, spec.actions.low, spec.actions.high)
         self._networks = {"actor": copies(network), "critic": copies(critic)}
         self._cells, self._has_memory = copies(memory), memory is not None
         self._own_critic, self._actor_is_own = critic is not None, network is not None
@@ -71,14 +80,44 @@ class NetworkBuilder:
         self._require_room(has_mlp=network is None and not config.convolves)
 
     def expert(self, index: int) -> ActorCritic:
-        parts = self._trunk, self.distribution, self.separate_critic
-        return ActorCritic(self._spec, self._settings, *parts, name=f"expert_{index}")
+        spec, settings = self._spec, self._settings
+        preprocessors = {key: Preprocessor(spec, key, settings) for key in spec.inputs}
+        actor = self._trunk(preprocessors, spec.actor_inputs, "actor")
+        critic = None
+        if self.separate_critic:
+            critic = self._trunk(preprocessors, spec.critic_inputs, "critic")
+        sizes = parameter_sizes(spec.actions, self.distribution)
+        known = sizes | {"value": 1}
+        self._check(actor, known if critic is None else sizes, known)
+        if critic is not None:
+            self._check(critic, {"value": 1}, known)
 
-    def _trunk(self, inputs: dict[str, Preprocessor], role: str) -> Trunk:
+        acting = actor.example()
+        valuing = acting if critic is None else critic.example()
+        policy_head = PolicyHead(spec.actions, self.distribution, settings, given=acting.keys())
+        value_head = ValueHead(settings, given="value" in valuing)
+        policy_head(acting)
+        value_head(valuing)
+        return ActorCritic(preprocessors, actor, critic, policy_head, value_head, f"expert_{index}")
+
+    def _trunk(
+        self, preprocessors: dict[str, Preprocessor], keys: Iterable[str], role: str
+    ) -> Trunk:
+        """Replaces those of the `preprocessors` whose inputs the user's network reads as sets."""
+        settings, inputs = self._settings, {key: preprocessors[key] for key in keys}
         encoder = self._encoder(inputs, role)
-        layers = range(self._settings.memory_layers if self._has_memory else 0)
-        cells = (make_cell(next(self._cells), self._settings.nlstm) for _ in layers)
-        return Trunk(inputs, encoder, cells, role, self._settings.exact_layers)
+        inputs = integers_for(encoder.integer_keys, inputs)
+        if isinstance(encoder, UserNetwork) and not settings.legacy_networks:
+            readers = usage.readers(encoder, {key: each.blank() for key, each in inputs.items()})
+            for key, each in inputs.items():
+                decided = role == "critic" and key in self._spec.actor_inputs
+                if each.normalizer and each.axes is None and not (each.exempt or decided):
+                    slots = find_slots(self._spec, key, readers.get(key, ()))
+                    inputs[key] = Preprocessor(self._spec, key, settings, slots=slots)
+                    preprocessors[key] = inputs[key]
+        layers = range(settings.memory_layers if self._has_memory else 0)
+        cells = (make_cell(next(self._cells), settings.nlstm) for _ in layers)
+        return Trunk(inputs, encoder, cells, role)
 
     def _encoder(self, inputs: dict[str, Preprocessor], role: str) -> keras.Layer:
         """A critic with no network of its own copies the actor's, if it reads the same inputs."""
@@ -94,9 +133,21 @@ class NetworkBuilder:
             network = next(self._networks["actor"])
         if network is None:
             return Encoder(inputs, settings, convolve)
-        if self._settings.integer_inputs:
-            return connect(inputs, network)
-        return UserNetwork(inputs, network, make_network(network, inputs), ())
+        return connect(inputs, network, settings)
+
+    def _check(self, trunk: Trunk, heads: dict[str, int], known: dict[str, int]) -> None:
+        """Tries the user's parts. A stored run goes on as it was, whatever they do."""
+        if trunk.is_own:
+            checks.check_heads(trunk, heads, known)
+        if self._settings.legacy_networks:
+            return
+        if trunk.is_own:
+            checks.check_nothing_is_ignored(trunk, heads)
+        own_cells = [cell for cell in trunk.memory if not isinstance(cell, Layer)]
+        for cell in own_cells:
+            checks.check_cell(cell)
+        if self._settings.exact_layers and (trunk.is_own or own_cells):
+            checks.check_exact(trunk)
 
     def _require_room(self, has_mlp: bool) -> None:
         """Refuses built-in layers that cannot fit, by a low estimate, before any is made."""
@@ -125,10 +176,37 @@ class NetworkBuilder:
             "The model",
             _BYTES_PER_WEIGHT * weights,
             f"{weights:,} weights, with their gradients and the optimiser's state",
-            "Lower --num_hidden, --hidden_sizes, --critic_sizes, --impala_width, --nlstm or "
-            "--num_experts, or shrink the spaces.",
+            "Lower `num_hidden`, `hidden_sizes`, `critic_sizes`, `impala_width`, `nlstm` or "
+            "`num_experts`, or shrink the spaces.",
         )
 
 
 def _mlp_weights(*widths: int) -> int:
     return sum(a * b for a, b in itertools.pairwise(widths))
+
+
+def check_unused_settings(experts: Iterable[ActorCritic], user: Config, preset: Config) -> None:
+    """Refuses settings that shaped none of the built-in networks among the `experts`.
+
+    If the user's network replaces those, it only warns. A preset's value or a default passes.
+    """
+    trunks = [trunk for expert in experts for trunk in filter(None, (expert.actor, expert.critic))]
+    built_in = [trunk for trunk in trunks if not trunk.is_own]
+    mlps = {trunk.name for trunk in built_in if trunk.encoder.hidden}
+    sized = mlps - {"critic"} if user.critic_sizes else mlps
+    no_mlp = "a lone picture's CNN has no MLP unless you set `hidden_sizes`"
+    no_mlp = "`num_layers=0` leaves no MLP" if user.num_layers == 0 else no_mlp
+    unused = dict.fromkeys(() if mlps else ("activation", "layer_norm"), no_mlp)
+    if not sized:
+        unused |= dict.fromkeys(("num_hidden", "hidden_sizes"), no_mlp)
+        unused |= {"num_layers": no_mlp} if user.num_layers or trunks[0].is_own else {}
+    elif user.hidden_sizes:
+        unused |= dict.fromkeys(("num_layers", "num_hidden"), "`hidden_sizes` replaces it")
+    if not any(trunk.encoder.categories for trunk in built_in):
+        unused["one_hot_size"] = "no built-in network reads a grid of integers from `raw_inputs`"
+    for name, reason in unused.items():
+        if getattr(user, name) in (SETTINGS[name].default, getattr(preset, name)):
+            continue
+        if reason != no_mlp or not trunks[0].is_own:
+            raise UsageError(f"`{name}` would have no effect: {reason}.")
+        warnings.warn(f"`{name}` has no effect: your network replaces the MLP.", stacklevel=2)

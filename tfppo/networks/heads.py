@@ -12,15 +12,13 @@ import tensorflow as tf
 from tfppo.distributions import Distribution
 from tfppo.envs.actions import ActionLayout
 from tfppo.networks.inputs.normalizer import Normalizer
-from tfppo.networks.layer import Layer, dense
+from tfppo.networks.layer import Layer, Tensors, dense
 from tfppo.networks.settings import NetworkSettings
 
 #: An entropy bonus would raise `log_std` for ever, and a sure reward would lower it.
 LOG_STD_RANGE = (-20.0, 2.0)
 #: Bounds further apart than this stand for "no limit", and do not set the scale of actions.
 _WIDEST = 1e4
-
-Tensors = dict[str, tf.Tensor]
 
 
 def parameter_sizes(actions: ActionLayout, distribution: type[Distribution]) -> dict[str, int]:

@@ -4,16 +4,18 @@ import contextlib
 import itertools
 import random
 from collections.abc import Iterator
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfppo.aliases import UserValue
 from tfppo.backend import private
 from tfppo.envs.random_streams import GLOBAL_GENERATORS
 from tfppo.errors import UsageError
 from tfppo.maths.products import matmul
+
+Tensors = dict[str, tf.Tensor]
 
 
 class Layer(keras.layers.Layer):
@@ -70,7 +72,7 @@ def seeded(seeds: np.random.SeedSequence) -> Iterator[None]:
             random.setstate(state)
 
 
-def copies(part: UserValue) -> Iterator[UserValue]:
+def copies(part: Any) -> Iterator[Any]:
     """The user's part, then as many more as are needed, with any weights that it came with.
 
     What is not a Keras layer has no weights, and serves any number of times as it is.

@@ -2,16 +2,14 @@
 
 import functools
 import itertools
-import warnings
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from tfppo.aliases import Nest, SpaceValue, UserValue
 from tfppo.backend import graphs, private
 from tfppo.config import Config, checks
 from tfppo.config.imports import name_of
@@ -23,18 +21,16 @@ from tfppo.envs.spaces import MASK
 from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError
 from tfppo.maths.loops import where_rows
+from tfppo.networks.actor_critic import RESERVED, Trunk
 from tfppo.networks.builder import NetworkBuilder
 from tfppo.networks.inputs.normalizer import Normalizer
 from tfppo.networks.inputs.preprocessor import PROBE_ROWS
-from tfppo.networks.layer import flatten, seeded
+from tfppo.networks.layer import Tensors, flatten, seeded
 from tfppo.networks.memory.recurrent import CellLike, State
 from tfppo.networks.precision import Precision
 from tfppo.networks.row_noise import DROPOUT_SEED, draw_seeds
-from tfppo.networks.trunk import RESERVED, Trunk
 from tfppo.networks.user_network import NetworkLike
 from tfppo.resources import Layout
-
-Tensors = dict[str, tf.Tensor]
 
 
 class Prediction(NamedTuple):
@@ -76,7 +72,7 @@ class LossTerms:
     """The terms that were made for one policy, each beside what it was made from."""
 
     def __init__(self) -> None:
-        self.made: list[tuple[object, UserValue]] = []
+        self.made: list[tuple[object, Any]] = []
 
 
 class Policy(keras.Model):
@@ -100,9 +96,9 @@ class Policy(keras.Model):
     ) -> None:
         super().__init__(name=name, autocast=False, dtype="float32")
         checks.require_within_limits(config)
-        if type(self).call is not Policy.call:
+        if type(self).call is not Policy.call and not config.legacy_networks:
             problem = f"Training and acting do not use {type(self).__name__}.call."
-            warnings.warn(f"{problem} Override forward or distribution instead.", stacklevel=2)
+            raise UsageError(f"{problem} Override forward or distribution instead.")
         self.spec, self.config = spec, with_parts(config, network, critic, memory, distribution)
         if config.convolves and network is not None:
             self.config = self.config.replace(grids_as_images=True)
@@ -113,7 +109,9 @@ class Policy(keras.Model):
         self.precision = Precision(trunks, config.precision)
         self.config = self.config.replace(precision=self.precision.name)
         #: Whether rows carry a seed for their dropout, as the input `DROPOUT_SEED`.
-        self.has_dropout = any(trunk.rowwise.draws for trunk in trunks)
+        self.has_dropout = any(trunk.draws for trunk in trunks)
+        #: The batch normalisations whose moments may follow the data, between updates.
+        self.batch_norms = [norm for trunk in trunks for norm in trunk.batch_norms]
         self.reward_normalizer = Normalizer(name="rewards") if config.normalize_rewards else None
         #: The loss terms that have weights, which are trained and saved with the policy.
         self.loss_layers: list[keras.Layer] = []
@@ -130,7 +128,7 @@ class Policy(keras.Model):
         self.ratio_groups = spec.actions.groups(config.ratio_groups)
         self.built = True
 
-    def call(self, observation: SpaceValue, state: Sequence[tf.Tensor] | None = None) -> Prediction:
+    def call(self, observation: Any, state: Sequence[tf.Tensor] | None = None) -> Prediction:
         """One step for a batch, nested like the space or by input name. No state means zeros.
 
         A critic with inputs of its own runs only if they are there.
@@ -205,9 +203,18 @@ class Policy(keras.Model):
 
     def prepare(self, observation: Mapping[str, tf.Tensor]) -> Tensors:
         """The actor's inputs as its network gets them, by name. With experts, as the first does."""
-        return {
-            key: prepare(observation[key]) for key, prepare in self.experts[0].actor.inputs.items()
-        }
+        return self.experts[0].actor.prepare(observation)
+
+    def batch_sums(
+        self, observation: Mapping[str, tf.Tensor], acting: tf.Tensor, valued: tf.Tensor
+    ) -> list[tf.Tensor]:
+        """What each of the `batch_norms` measures on some rows.
+
+        `acting` and `valued` are the rows' weights [rows, experts] for actors and for critics.
+        """
+        trunks = [(e.actor, acting[:, i]) for i, e in enumerate(self.experts)]
+        trunks += [(e.critic, valued[:, i]) for i, e in enumerate(self.experts) if e.critic]
+        return [x for t, w in trunks if t.batch_norms for x in t.batch_sums(observation, w)]
 
     def distribution(
         self, parameters: Mapping[str, tf.Tensor], mask: tf.Tensor | None = None
@@ -307,7 +314,7 @@ class Policy(keras.Model):
     def set_log_std(self, value: float) -> None:
         weights = [x for each in self.experts if (x := each.policy_head.log_std) is not None]
         if self.spec.actions.size and not weights:
-            raise UsageError("--initial_log_std cannot apply: this policy has no log_std weight.")
+            raise UsageError("`initial_log_std` cannot apply: this policy has no log_std weight.")
         for log_std in weights:
             log_std.assign(np.full(log_std.shape, value, np.float32))
 
@@ -372,7 +379,7 @@ def _without(outputs: Tensors, names: Collection[str]) -> Tensors:
     return {name: x for name, x in outputs.items() if name not in names}
 
 
-def _select(task: tf.Tensor | None, candidates: list[Nest]) -> Nest:
+def _select(task: tf.Tensor | None, candidates: list[Any]) -> Any:
     """For each row, the entry of its own expert's nest of tensors."""
 
     def choose(*options: tf.Tensor) -> tf.Tensor:

@@ -7,8 +7,8 @@ import keras
 
 from tfppo.backend import private
 from tfppo.errors import UsageError
+from tfppo.networks.actor_critic import Trunk
 from tfppo.networks.layer import Dense, Layer
-from tfppo.networks.trunk import Trunk
 from tfppo.networks.user_network import cause_of
 
 _MIXED = "mixed_bfloat16"
@@ -61,7 +61,7 @@ def _is_globally_mixed() -> bool:
     if name in ("float16", "mixed_float16", "bfloat16"):
         raise UsageError(
             f"Keras' global policy is {name}, but tfppo needs weights in float32 and does no loss "
-            f"scaling. Use {_MIXED}, or --precision=bfloat16."
+            f"scaling. Use {_MIXED}, or `precision='bfloat16'`."
         )
     return name == _MIXED
 
@@ -72,7 +72,7 @@ def _try_out(trunk: Trunk) -> None:
     except Exception as error:
         raise UsageError(
             "The network fails in bfloat16. Cast its own tensors to the layer's compute_dtype, or "
-            f"use --precision=float32. {cause_of(error)}"
+            f"use `precision='float32'`. {cause_of(error)}"
         ) from error
 
 

@@ -1,67 +1,64 @@
-"""Calls a network so that each row's output depends on that row alone, or warns that it cannot."""
+"""Refuses a part whose result for a row would depend on chance or on the other rows."""
 
-import warnings
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Callable, Iterable, Mapping
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfppo.backend import private
-from tfppo.networks.row_noise import RowNoise, draw_seeds
+from tfppo.backend import graphs
+from tfppo.errors import UsageError
 
-Tensors = Mapping[str, tf.Tensor]
+#: `require_exact` picks among this many made-up rows.
+ROWS = 7
+_RANDOM_OPS = ("Random", "Rng", "Multinomial", "TruncatedNormal")
+
+#: From the indices of some rows to the part's named results for them, as in training.
+Run = Callable[[np.ndarray], Mapping[str, tf.Tensor]]
 
 
-class Rowwise:
-    """If `exact`, dropout follows the rows' seeds, and batch normalisation its stored moments."""
-
-    def __init__(self, encoder: keras.Layer, name: str, exact: bool) -> None:
-        self._encoder, self._name, self._exact = encoder, name, exact
-        layers = private.sublayers(encoder)
-        self._batch_norms = [x for x in layers if isinstance(x, keras.layers.BatchNormalization)]
-        #: Whether the network has dropout or noise, and so needs the rows' seeds.
-        self.draws = False
-
-    def __call__(self, inputs: Tensors, seeds: tf.Tensor | None, training: bool) -> Tensors:
-        if not self._exact:
-            return self._encoder(inputs, training=training)
-        if self.draws and seeds is not None:
-            return self._call(inputs, RowNoise(seeds, self._name), True)
-        return self._call(inputs, None, training and not self.draws)
-
-    def probe(self, blank: Tensors, label: str) -> None:
-        """Finds out whether the network `draws`, and whether a row's output is its own."""
-        rng, rows = np.random.default_rng(0), 5
-        seeds, inputs = tf.constant(draw_seeds(rng, rows)), {}
-        for key, x in blank.items():
-            values = rng.uniform(0, 1 if x.dtype.is_floating else 2, (rows, *x.shape[1:]))
-            inputs[key] = tf.constant(values.astype(x.dtype.as_numpy_dtype))
-        state = [(each, each.numpy()) for each in self._encoder.non_trainable_variables]
-        if self._exact:
-            whole = self._call(inputs, noise := RowNoise(seeds, self._name), True)
-            self.draws = noise.draws > 0
-        else:
-            whole = self(inputs, None, True)
-        some = self({key: x[2:] for key, x in inputs.items()}, seeds[2:], True)
-        for variable, value in state:
+def require_exact(label: str, run: Run, layers: Iterable[keras.Layer]) -> None:
+    """Tries a part, whose `layers` are left as they were, on some rows in different company."""
+    variables = [variable for layer in layers for variable in layer.variables]
+    before, rng = [variable.numpy() for variable in variables], np.random.default_rng(0)
+    try:
+        for variable, value in zip(variables, before, strict=True):
+            if variable.trainable and not value.any():  # A gate that starts shut would hide it.
+                variable.assign(rng.uniform(0, 0.1, value.shape))
+        exact = _is_rowwise(run) and not _is_random(run)
+    finally:
+        for variable, value in zip(variables, before, strict=True):
             variable.assign(value)
-        by_row = (name for name, x in whole.items() if x.shape[:1] != some[name].shape[:1])
-        if not all(_close(whole[name][2:], some[name]) for name in by_row):
-            warnings.warn(
-                f"In training, a row's output from the network {label} depends on chance or on "
-                "other rows. The update then varies with microbatch_size, and the probability "
-                "ratio does not start at 1. "
-                + ("Use Keras' own dropout and noise." if self._exact else "See --exact_layers."),
-                stacklevel=2,
-            )
-
-    def _call(self, inputs: Tensors, noise: RowNoise | None, training: bool) -> Tensors:
-        with private.stored_moments(self._batch_norms), private.drawing_from(noise):
-            return self._encoder(inputs, training=training)
+    if not exact:
+        raise UsageError(
+            f"{label} gives a row a result that depends on chance or on other rows, as with "
+            "tf.nn.dropout or a mean over the batch. The update would vary with `microbatch_size`. "
+            "Use Keras' own dropout, noise and normalisation layers, or accept that with "
+            "`exact_layers=False`."
+        )
 
 
-def _close(a: tf.Tensor, b: tf.Tensor) -> bool:
-    """To the rounding of bfloat16."""
-    a, b = (np.nan_to_num(x.numpy().astype(float)) for x in (a, b))
-    return bool(np.linalg.norm(a - b) <= 0.01 * np.linalg.norm(a))
+def _is_rowwise(run: Run) -> bool:
+    first, second, fewer = (run(np.array(x)) for x in ([0, 1, 2, 3, 4], [5, 6, 2, 3, 4], [2, 3, 4]))
+    # A batch of another size may take other kernels, and so round differently.
+    return all(
+        _close(x, second[name], 1e-5)
+        if x.shape == fewer[name].shape
+        else _close(x[2:], second[name][2:], 1e-5) and _close(x[2:], fewer[name], 0.02)
+        for name, x in first.items()
+        if x.shape[:1] == [5] or x.shape == fewer[name].shape
+    )
+
+
+def _is_random(run: Run) -> bool:
+    """Finds a rare draw too, which a few rows would miss."""
+    with contextlib.suppress(Exception):  # The part may work only with `eager`.
+        graph = graphs.trace(lambda: run(np.arange(ROWS))).graph
+        return any(op.type.startswith(_RANDOM_OPS) for op in graphs.operations(graph))
+    return False
+
+
+def _close(a: tf.Tensor, b: tf.Tensor, tolerance: float) -> bool:
+    a, b = (np.nan_to_num(np.asarray(x, float), posinf=0, neginf=0) for x in (a, b))
+    return bool(np.linalg.norm(a - b) <= tolerance * np.linalg.norm(a) + 1e-6)

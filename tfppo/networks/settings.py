@@ -38,6 +38,7 @@ class NetworkSettings:
     one_hot_size: int | None
     integer_inputs: bool
     exact_layers: bool
+    legacy_networks: bool
     precision: str | None
     num_experts: int
     expert_key: int | str

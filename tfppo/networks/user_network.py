@@ -2,25 +2,24 @@
 
 import inspect
 import re
-import warnings
 from collections.abc import Callable, Collection, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
 
-from tfppo.aliases import Nest
 from tfppo.backend import private
 from tfppo.config.imports import label, required_parameters
 from tfppo.errors import UsageError, brief
-from tfppo.maths import products
+from tfppo.networks import batch_norm
 from tfppo.networks.inputs.preprocessor import Preprocessor
-from tfppo.networks.layer import Layer, flatten
+from tfppo.networks.layer import Layer, Tensors, flatten
+from tfppo.networks.row_noise import RowNoise
+from tfppo.networks.settings import NetworkSettings
 
 #: A Keras model or layer, or a function that makes one from nothing or from the `keras.Input`s.
 NetworkLike: TypeAlias = keras.Layer | Callable[..., object]
 Inputs = Mapping[str, Preprocessor]
-Tensors = dict[str, tf.Tensor]
 
 
 class UserNetwork(Layer):
@@ -35,9 +34,11 @@ class UserNetwork(Layer):
         source: NetworkLike,
         network: keras.Layer,
         integer_keys: Collection[str],
+        settings: NetworkSettings,
     ) -> None:
         super().__init__(name="encoder", autocast=False)
         self.label, self.network, self.integer_keys = label(source), network, tuple(integer_keys)
+        self.is_exact, self.is_legacy = settings.exact_layers, settings.legacy_networks
         self._arrange = _wire(self.network, inputs)
         try:
             self.call({key: preprocessor.blank() for key, preprocessor in inputs.items()})
@@ -49,16 +50,11 @@ class UserNetwork(Layer):
             ) from error
         self.built = True
 
-    def call(self, inputs: Tensors, training: bool = False) -> Tensors:
-        with products.in_keras_layers():
-            return self._named(self.network(self._arrange(inputs), training=training))
-
-    def after_memory(self, outputs: Tensors) -> Tensors:
-        """The network's method of this name, if any, sees the memory's output as `features`."""
-        method = getattr(self.network, "after_memory", None)
-        return outputs | self._named(method(dict(outputs))) if method else outputs
-
-    def _named(self, result: object) -> Tensors:
+    def call(self, inputs: Tensors, training: bool = False, late: bool = False) -> Tensors:
+        if late:
+            result = self.network.after_memory(dict(inputs))
+        else:
+            result = self.network(self._arrange(inputs), training=training)
         outputs = dict(result) if isinstance(result, Mapping) else {"features": result}
         if not all(map(tf.is_tensor, outputs.values())):
             raise UsageError(
@@ -67,13 +63,25 @@ class UserNetwork(Layer):
             )
         return {name: _as_output(name, x) for name, x in outputs.items()}
 
-    def warn_of_added_losses(self) -> None:
-        if any(map(private.has_added_losses, private.sublayers(self.network))):
-            warnings.warn(
-                "The network's activity regularisers and add_loss terms are ignored. Return what "
-                "they need as an output, and pass a loss term in losses=.",
-                stacklevel=2,
-            )
+    def run(
+        self,
+        inputs: Tensors,
+        noise: RowNoise | None,
+        training: bool,
+        late: bool = False,
+        calls: batch_norm.Calls | None = None,
+    ) -> Tensors:
+        """If exact, dropout draws from `noise`, and batch normalisation uses its stored moments."""
+        if not self.is_exact:  # Then only a check brings noise, and it must move no moments.
+            return self(inputs, training=training and noise is None, late=late)
+        with batch_norm.stored_moments(self, calls), private.drawing_from(noise):
+            return self(inputs, training=training, late=late)
+
+    def after_memory(self, outputs: Tensors, noise: RowNoise | None, training: bool) -> Tensors:
+        """What the network's method of this name, if any, makes of the memory's `features`."""
+        if not hasattr(self.network, "after_memory"):
+            return {}
+        return self.run(outputs, noise, training and not self.is_legacy, late=True)
 
 
 def cause_of(error: Exception) -> str:
@@ -113,7 +121,7 @@ def make_network(function: NetworkLike, inputs: Inputs) -> keras.Layer:
     return network
 
 
-def _wire(network: keras.Layer, inputs: Inputs) -> Callable[[Tensors], Nest]:
+def _wire(network: keras.Layer, inputs: Inputs) -> Callable[[Tensors], Any]:
     """The function from our inputs, by name, to what `network` is called with.
 
     A Functional model gets those that it names, in full or by their key. One with a single unnamed

@@ -4,8 +4,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfppo.aliases import Nest
-from tfppo.maths.loops import scan
+from tfppo.maths.loops import merge_axes, scan
 from tfppo.maths.moments import mean_and_variance, power_sums
 from tfppo.networks.layer import Layer
 
@@ -61,20 +60,26 @@ class Normalizer(Layer):
 
     def measure(self, x: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
         """What `absorb` takes, for `x` [time, lane, ...] with rows weighted by `weight`."""
-        weight = tf.reshape(weight, [*weight.shape, *[1] * len(self.shift.shape)])
         if x.shape.num_elements() <= _AT_ONCE:
-            return power_sums(x, weight, axis=[0, 1])
-
-        def add(sums: tf.Tensor, step: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, Nest]:
-            return sums + power_sums(*step, axis=0), ()
-
-        return scan(add, tf.zeros_like(self.sums.value), (x, weight), ())[0]
+            return self._sums(merge_axes(x), merge_axes(weight))
+        start = tf.zeros_like(self.sums.value)
+        return scan(lambda sums, step: (sums + self._sums(*step), ()), start, (x, weight), ())[0]
 
     def absorb(self, sums: tf.Tensor) -> None:
         sums = tf.where(sums[0] > 0, self.memory * self.sums.value + sums, self.sums.value)
-        mean, variance = mean_and_variance(sums)
-        constant = variance <= 1e-13 * mean * mean  # Down to the rounding of the sums.
-        scale = tf.cast(tf.math.rsqrt(variance + self.epsilon), tf.float32)
+        shift, scale = self._shift_and_scale(sums)
         self.sums.assign(sums)
-        self.shift.assign(tf.where(self.exempt, 0.0, tf.cast(mean, tf.float32)))
-        self.scale.assign(tf.where(constant | self.exempt, 1 / self.unit, scale))
+        self.shift.assign(tf.where(self.exempt, 0.0, tf.cast(shift, tf.float32)))
+        self.scale.assign(tf.where(self.exempt, 1 / self.unit, tf.cast(scale, tf.float32)))
+
+    def _sums(self, x: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+        return power_sums(x, tf.reshape(weight, [-1, *[1] * len(self.shift.shape)]), axis=0)
+
+    def _shift_and_scale(self, sums: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        mean, variance = mean_and_variance(sums)
+        scale = tf.math.rsqrt(variance + self.epsilon)
+        return mean, tf.where(self._is_constant(mean, variance), np.float64(1 / self.unit), scale)
+
+    @staticmethod
+    def _is_constant(mean: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
+        return variance <= 1e-13 * mean * mean  # Down to the rounding of the sums.

@@ -1,6 +1,7 @@
 """Turns a raw input into the numbers that a network reads."""
 
 import functools
+import math
 from collections.abc import Collection, Mapping
 
 import numpy as np
@@ -11,6 +12,7 @@ from tfppo.envs.spaces import categories, is_image, is_large, picture_axes, stor
 from tfppo.envs.spec import MAX_CATEGORIES, Spec
 from tfppo.errors import UsageError
 from tfppo.networks.inputs.normalizer import CLIP, Normalizer
+from tfppo.networks.inputs.sets import SetNormalizer, Slots
 from tfppo.networks.layer import Layer
 from tfppo.networks.settings import NetworkSettings
 
@@ -23,18 +25,23 @@ class Preprocessor(Layer):
 
     Discrete and MultiDiscrete become one-hot. Pictures and uint8 arrays are divided by their
     largest bound. If the settings ask for it, pictures are standardised, and so are other Boxes
-    except for the flat indices in `exempt`. Pictures come out as [rows, height, width, channels].
-    A raw input stays as it is.
+    but for the element that chooses an expert, or as a set with those `slots`. Pictures come out
+    as [rows, height, width, channels]. A raw input stays as it is.
     """
 
     def __init__(
-        self, spec: Spec, name: str, settings: NetworkSettings, exempt: list[int], raw: bool = False
+        self,
+        spec: Spec,
+        name: str,
+        settings: NetworkSettings,
+        raw: bool = False,
+        slots: Slots | None = None,
     ) -> None:
         super().__init__(autocast=False, name=name)
         self.space = space = spec.inputs[name]
         self.raw = raw or name in spec.raw_inputs
         #: Makes the preprocessor that leaves this input as it is.
-        self.as_it_is = functools.partial(Preprocessor, spec, name, settings, [], raw=True)
+        self.as_it_is = functools.partial(Preprocessor, spec, name, settings, raw=True)
         paths = ["_".join(map(str, leaf.path)) for leaf in spec.leaves if leaf.name == name]
         #: Shorter names by which a user's network may ask for it.
         self.aliases = (name.partition("_")[2], *paths)
@@ -49,8 +56,14 @@ class Preprocessor(Layer):
         if self.axes is not None:
             sizes = [self.prepared_shape[axis] for axis in self.axes]
             self.picture_shape = (*sizes[:2], int(np.prod(sizes[2:])))
+        #: The flat indices of the element that chooses an expert, in every stacked frame.
+        self.exempt: tuple[int, ...] = ()
+        if settings.num_experts > 1 and (task := spec.locate(settings.expert_key))[0] == name:
+            size = math.prod(self.prepared_shape)
+            stride = size // spec.frame_stack
+            self.exempt = tuple(range(task[1] % stride, size, stride))
         if not self.raw:
-            self._choose_scaling(space, settings, exempt)
+            self._choose_scaling(space, settings, slots)
         self.built = True
 
     @property
@@ -75,7 +88,7 @@ class Preprocessor(Layer):
         return self.is_large if self.one_hot else self.is_integer and self.space.dtype != np.uint8
 
     def _choose_scaling(
-        self, space: spaces.Space, settings: NetworkSettings, exempt: list[int]
+        self, space: spaces.Space, settings: NetworkSettings, slots: Slots | None
     ) -> None:
         if self.one_hot:
             self.prepared_shape = (sum(map(int, categories(space)[0])),)
@@ -89,11 +102,13 @@ class Preprocessor(Layer):
                 )
             elif is_bounded:
                 self.factor = 1 / bound
+            elif slots:
+                self.normalizer = SetNormalizer(slots, name="normalizer")
             elif settings.normalize_observations or by_pixel:
-                marked = np.isin(np.arange(space.low.size), exempt).reshape(space.shape)
+                marked = np.isin(np.arange(space.low.size), self.exempt).reshape(space.shape)
                 self.normalizer = Normalizer(space.shape, exempt=marked, name="normalizer")
                 unlimited = np.finfo(np.float32).max
-                self.limit = np.where(marked, unlimited, np.float32(CLIP)) if exempt else CLIP
+                self.limit = np.where(marked, unlimited, np.float32(CLIP)) if self.exempt else CLIP
         if self.axes is not None:
             self.prepared_shape = self.picture_shape
 
@@ -132,6 +147,6 @@ def integers_for(
         if each.one_hot and (size := each.prepared_shape[0]) > MAX_CATEGORIES:
             raise UsageError(
                 f"{key} would be a one-hot input of {size:,} entries, beyond the limit of "
-                f"{MAX_CATEGORIES:,}. Set --embedding_size, or give your network an Embedding."
+                f"{MAX_CATEGORIES:,}. Set `embedding_size`, or give your network an Embedding."
             )
     return chosen

@@ -5,11 +5,10 @@ else is done for the whole sequence at once.
 """
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from tfppo.aliases import Nest
 from tfppo.maths.loops import merge_axes, scan
 from tfppo.maths.products import matmul, outer_sum
 from tfppo.networks.layer import Layer
@@ -66,8 +65,8 @@ class GatedCell(Layer):
         flags = {"reset": reset} | ({} if advance is None else {"advance": advance})
 
         @tf.custom_gradient
-        def sequence(outer: Tensor, kernel: Tensor, start: Tensor) -> Nest:
-            def forward(state: Tensor, now: dict[str, Tensor]) -> Nest:
+        def sequence(outer: Tensor, kernel: Tensor, start: Tensor) -> Any:
+            def forward(state: Tensor, now: dict[str, Tensor]) -> Any:
                 state = tf.where(now["reset"], 0.0, state)
                 inner = state[:, :units] @ kernel
                 state = self._step(now["outer"], inner, state, advance=now.get("advance"))
@@ -75,12 +74,12 @@ class GatedCell(Layer):
 
             _, after = scan(forward, start, flags | {"outer": outer})
 
-            def gradient(d_after: Tensor) -> Nest:
+            def gradient(d_after: Tensor) -> Any:
                 before = tf.where(reset, 0.0, tf.concat([start[None], after[:-1]], axis=0))
                 output = tf.reshape(before[..., :units], (-1, units))
                 inner, transposed = tf.reshape(output @ kernel, outer.shape), tf.transpose(kernel)
 
-                def backward(d_state: Tensor, now: dict[str, Nest]) -> Nest:
+                def backward(d_state: Tensor, now: dict[str, Any]) -> Any:
                     with tf.GradientTape() as tape:
                         tape.watch(now["sources"])
                         state = self._step(*now["sources"], advance=now.get("advance"))

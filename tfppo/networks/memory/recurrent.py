@@ -5,14 +5,12 @@ Keras' own `RNN` layer cannot reset in mid-sequence.
 
 import inspect
 import math
-import warnings
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
 
-from tfppo.aliases import Nest
 from tfppo.backend import private
 from tfppo.config.imports import label, required_parameters
 from tfppo.errors import UsageError
@@ -95,9 +93,6 @@ class RecurrentCore:
                 f"{name} has a window of {self.window}, so it must have one state, whose size is a "
                 f"multiple of that. Its sizes are {self.state_sizes}."
             )
-        if any(map(_has_dropout, private.sublayers(cell))):
-            problem = f"{name} has dropout, which is never applied inside a memory cell."
-            warnings.warn(f"{problem} Put it in the network.", stacklevel=2)
 
     def __call__(
         self, x: tf.Tensor, state: State, first: tf.Tensor | None, advance: tf.Tensor | None
@@ -137,7 +132,7 @@ class RecurrentCore:
     def _unroll(
         self, x: tf.Tensor, state: State, first: tf.Tensor, advance: tf.Tensor | None
     ) -> tuple[tf.Tensor, State]:
-        def step(state: State, now: dict[str, tf.Tensor]) -> tuple[State, Nest]:
+        def step(state: State, now: dict[str, tf.Tensor]) -> tuple[State, Any]:
             state = [tf.where(now["first"][:, None], 0.0, part) for part in state]
             output, after = self._step(now["x"], state, now.get("advance"))
             return after, (output, after)
@@ -145,27 +140,19 @@ class RecurrentCore:
         inputs = {"x": x, "first": first} | ({} if advance is None else {"advance": advance})
         return scan(step, list(state), inputs, (tf.float32, [tf.float32] * len(state)))[1]
 
-    def _initial(self, rows: int | tf.Tensor) -> Nest:
+    def _initial(self, rows: int | tf.Tensor) -> Any:
         if self._has_initial:
             return _in_float32(self.cell.get_initial_state(rows))
         return _zeros(self.cell.state_size, rows, top=True)
 
 
-def _has_dropout(layer: keras.Layer) -> bool:
-    names = (
-        ("rate",) if isinstance(layer, keras.layers.Dropout) else ("dropout", "recurrent_dropout")
-    )
-    rates = (getattr(layer, name, 0.0) for name in names)
-    return any(isinstance(rate, float) and rate > 0 for rate in rates)
-
-
-def _in_float32(tensors: Nest) -> Nest:
+def _in_float32(tensors: Any) -> Any:
     return tf.nest.map_structure(lambda x: tf.cast(x, tf.float32), tensors)
 
 
 def _zeros(
     size: int | Sequence[int] | tf.TensorShape, rows: int | tf.Tensor, top: bool = False
-) -> Nest:
+) -> Any:
     """As in Keras, a list has one entry per state. An entry is a size or a shape."""
     if isinstance(size, Sequence) and not isinstance(size, tf.TensorShape) and top:
         return [_zeros(each, rows) for each in size]

@@ -29,7 +29,7 @@ class Transformer(Layer):
     def __init__(self, units: int, window: int = 64, heads: int = 4) -> None:
         super().__init__()
         if units % heads:
-            raise UsageError(f"--nlstm={units} must be a multiple of --memory_heads={heads}.")
+            raise UsageError(f"`nlstm={units}` must be a multiple of `memory_heads={heads}`.")
         self.units = self.output_size = units
         self.window, self.heads, self.state_size = window, heads, window * (units + 1)
 
