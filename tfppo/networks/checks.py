@@ -42,9 +42,9 @@ def check_nothing_is_ignored(trunk: Trunk, heads: Collection[str]) -> None:
     """Looks for misspelt heads, heads that bypass the memory, and losses that Keras collects."""
     network, noise = trunk.encoder, RowNoise(tf.range(PROBE_ROWS), trunk.name)
     early = network.run(trunk.blank(), noise, training=True)
-    _refuse_added_losses(trunk.label, network)
+    refuse_added_losses(trunk.label, network)
     outputs = trunk.example(noise)
-    _refuse_added_losses(trunk.label, network)
+    refuse_added_losses(trunk.label, network)
     for head in {*heads} - outputs.keys():
         for name in (name for name in outputs if _stem(name) == _stem(head)):
             raise UsageError(
@@ -61,7 +61,7 @@ def check_nothing_is_ignored(trunk: Trunk, heads: Collection[str]) -> None:
 
 def check_cell(cell: keras.Layer) -> None:
     """A cell that has been called must have no layer that only works outside the memory."""
-    _refuse_added_losses(f"The memory {label(cell)}", cell)
+    refuse_added_losses(f"The memory {label(cell)}", cell)
     for layer in private.sublayers(cell):
         names = ("rate",) if "Dropout" in type(layer).__name__ else ("dropout", "recurrent_dropout")
         if any(isinstance(rate := getattr(layer, x, 0), float) and rate > 0 for x in names):
@@ -93,7 +93,8 @@ def check_exact(trunk: Trunk) -> None:
     rowwise.require_exact(name, run, [trunk])
 
 
-def _refuse_added_losses(name: str, layer: keras.Layer) -> None:
+def refuse_added_losses(name: str, layer: keras.Layer) -> None:
+    """For a layer that has just been called."""
     if len(layer.losses) > sum(x.regularizer is not None for x in layer.trainable_weights):
         raise UsageError(
             f"{name} uses add_loss or an activity regulariser. Those give one number per batch, "
