@@ -18,6 +18,8 @@ import functools
 import itertools
 import json
 import os
+import re
+import subprocess
 import sys
 import tempfile
 import threading
@@ -25,8 +27,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tfppo.cli.command import command
-from tfppo.compare import destinations, layout
-from tfppo.compare.processes import Process
 from tfppo.config import Config, flagfile, presets
 from tfppo.envs.make import make_envs
 from tfppo.errors import UsageError
@@ -35,6 +35,7 @@ from tools.benchmark import matching, peers
 from tools.benchmark.recipe import Recipe
 
 LOG = "sb3.log"  # Also marks a directory as this tool's own.
+SETTINGS, METADATA = "config.flags", "metadata.json"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,28 +46,29 @@ class Run:
 
     def is_finished(self) -> bool:
         """Refuses a directory that holds some other run."""
-        destinations.check_directory(self.directory, writable=False)
         if not (self.directory / LOG).exists() and any(self.directory.glob("*")):
             raise UsageError(f"{self.directory} holds another run. Choose another --variant.")
-        if not layout.read_json(self.directory / layout.METADATA).get("finished"):
+        metadata = self.directory / METADATA
+        if not (metadata.exists() and json.loads(metadata.read_bytes()).get("finished")):
             return False
-        if matching.to_recipe(flagfile.read(self.directory / layout.SETTINGS)) != self.recipe:
+        if matching.to_recipe(flagfile.read(self.directory / SETTINGS)) != self.recipe:
             raise UsageError(f"{self.directory} had other settings. Choose another --variant.")
         return True
 
     def train(self, python: Path, stopping: threading.Event) -> bool:
-        self.directory.mkdir(parents=True, exist_ok=True)
+        with files.storing(self.directory):
+            self.directory.mkdir(parents=True, exist_ok=True)
         for stale in self.directory.glob("*.monitor.csv"):
             stale.unlink()
         settings = presets.repeatable(matching.as_followed(self.config))
         recipe = json.dumps(dataclasses.asdict(self.recipe))
         with (self.directory / LOG).open("wb") as log:
-            files.write_text(self.directory / layout.SETTINGS, settings)
-            files.write_text(self.directory / layout.METADATA, json.dumps({"finished": False}))
+            files.write_text(self.directory / SETTINGS, settings)
+            files.write_text(self.directory / METADATA, json.dumps({"finished": False}))
             agent = [str(python), "-m", "tools.benchmark.sb3_agent"]
             command = [*agent, str(self.directory.absolute()), recipe]
-            process = Process(command, log, stop_seconds=0, cwd=peers.CHECKOUT)
-            while (status := process.status()) is None:
+            process = subprocess.Popen(command, stdout=log, stderr=log, cwd=peers.CHECKOUT)
+            while (status := process.poll()) is None:
                 if stopping.wait(0.1):
                     process.kill()
         print(f"{self.directory}: {f'FAILED, see its {LOG}' if status else 'finished'}", flush=True)
@@ -121,7 +123,7 @@ def resolve(config: Config) -> Config:
 
 
 def plan(options: argparse.Namespace) -> list[Run]:
-    paths = [path / layout.SETTINGS if path.is_dir() else path for path in options.like]
+    paths = [path / SETTINGS if path.is_dir() else path for path in options.like]
     bases = [flagfile.read(path) for path in paths] or [Config()]
     given = read_flags(options.flags).given
     envs = [{"env": env} for env in options.envs.split(",")] if options.envs else [{}]
@@ -130,7 +132,8 @@ def plan(options: argparse.Namespace) -> list[Run]:
     runs: dict[Path, Run] = {}
     for seed, env, base in itertools.product(seeds, envs, bases):
         config = resolve(base.replace(**given | env | seed))
-        directory = options.out / layout.safe_name(config.env) / f"{options.variant}-{config.seed}"
+        folder = re.sub(r"^\.|[^\w.-]", "_", config.env)  # As a grid names it.
+        directory = options.out / folder / f"{options.variant}-{config.seed}"
         run = Run(directory, config, matching.to_recipe(config))
         if runs.setdefault(directory, run).recipe != run.recipe:
             raise UsageError(f"Two unlike runs would go to {directory}. Match one variant.")

@@ -52,10 +52,10 @@ def write(
     for name, problem in manifest.obstacles(out, contents.keys() - options.essential_files).items():
         warnings.append(printable(problem))
         del contents[name]
+    manifest.write(out, contents)
     earlier = manifest.read(out).keys() - {"best.flags", "tuning.html", "trials.csv"}
     if stale := sorted(name for name in earlier - contents.keys() if (out / name).exists()):
         warnings.append(f"Left from an earlier report, and not updated: {', '.join(stale)}.")
-    manifest.write(out, contents)
     warnings += [printable(f"{Path(path).name} failed: {why}") for path, why in failed.items()]
     doubts = "\n".join(f"warning: {warning}" for warning in warnings)
     return page.terminal(*sections, doubts, printable(f"Wrote {', '.join(contents)} to {out}"))

@@ -8,8 +8,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tfppo.compare.runs import read_runs
 from tfppo.errors import UsageError
+from tfppo.report import Options
+from tfppo.report.comparison import Comparison
 
 QUICK = settings(max_examples=100, deadline=5000)
 MONITOR = b'#{"t_start": 1, "env_id": "E"}\nr,l,t\n1,10,1\n'
@@ -50,10 +51,10 @@ def is_sound_or_refused(contents, score="training"):
         for name, content in contents.items():
             Path(folder, name).write_bytes(content)
         try:
-            (run,), _ = read_runs([Path(folder)], score)
+            ((run,),) = Comparison([Path(folder)], Options(score)).groups.values()
         except UsageError as error:
-            return folder in str(error) or "flagfile" in str(error)
-    curve = np.array([run.curve.steps, run.curve.seconds, run.curve.returns])
+            return Path(folder).name in str(error)
+    curve = np.array([run.curve.steps, run.curve.seconds, run.curve.values])
     in_order = (np.diff(run.curve.steps) >= 0).all()
     return np.isfinite(curve).all() and np.isfinite(run.score) and in_order
 

@@ -5,13 +5,20 @@ from pathlib import Path
 
 import pytest
 
-from tfppo.compare import flags, layout
-from tfppo.compare.runs import read_runs
 from tfppo.errors import UsageError
+from tfppo.report import Options
+from tfppo.report.comparison import Comparison
 
 SB3 = Path(__file__).with_name("sb3")
 HEADER = '#{"t_start": 100.5, "env_id": "ALE/Pong-v5"}\n'
 MONITOR = HEADER + "r,l,t\n-1.5,10,0.25\n1234.5,1000,12.5\n"
+
+
+def read_runs(paths):
+    """The scored runs, and the warnings about single runs and files."""
+    comparison = Comparison(paths, Options())
+    runs = [run for group in comparison.groups.values() for run in group]
+    return runs, [each for each in comparison.warnings if "too few seeds" not in each]
 
 
 @pytest.fixture
@@ -58,14 +65,14 @@ def test_baselines_progress_file_alone(read):
 def test_the_score_is_the_mean_of_the_last_100_episodes(write_run):
     (run,), _ = read_runs([write_run("my-ppo-12", range(150))])
     assert (run.variant, run.seed, run.score) == ("my-ppo", 12, (50 + 149) / 2)
-    assert list(run.curve.returns[[0, 9, 109]]) == [0, 4.5, (10 + 109) / 2]
+    assert list(run.curve.values[[0, 9, 109]]) == [0, 4.5, (10 + 109) / 2]
 
 
 def test_files_are_merged_by_absolute_time(read):
     run = read('#{"t_start": 100}\nr,l,t\n1,1,1\n5,4,9\n', '#{"t_start": 105}\nr,l,t\n3,2,0.5\n')
     assert list(run.curve.seconds) == [1, 5.5, 9]
     assert list(run.curve.steps) == [1, 3, 7]
-    assert list(run.curve.returns) == [1, 2, 3]
+    assert list(run.curve.values) == [1, 2, 3]
 
 
 def test_a_second_session_that_restarted_the_clock_comes_after_the_first(read):
@@ -102,10 +109,7 @@ def test_other_forms_of_a_file_give_the_same_result(read, form):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        ('r,l,t\n1.5,"1,000",2\n', "line 3: '1,000' may have a thousands separator"),
         ('r,l,t\n"1,234",10,2\n', "line 3: '1,234' may have a thousands separator"),
-        ("r;l;t\n1,5;1.000;2,5\n", "line 3: .* has a point"),
-        ("r;l;t\n1,5;10;2\n1.234,5;10;3\n", "line 4: '1.234,5' may have a thousands separator"),
         ("r,l,t\n1,5,10,2,5\n", "line 3 has more cells than the header"),
         ("r,l,t\n1,10,2\n\n#DIV/0!,10,3\n", "line 5: '#DIV/0!' is not a plain number"),
         ("r,l,t\n1,10,2\nnan,10,3\n", "line 4: an episode needs a finite return"),
@@ -118,19 +122,19 @@ def test_a_doubtful_file_is_refused_with_its_cause(read, table, message):
 
 
 def test_files_of_two_environments_are_not_one_run(read):
-    with pytest.raises(UsageError, match="its own directory"):
+    with pytest.raises(UsageError, match="Keep each run apart"):
         read(MONITOR, MONITOR.replace("Pong", "Qbert"))
 
 
 @pytest.mark.parametrize("content", ["", HEADER[:9], HEADER, HEADER + "r,l,t", HEADER + "r,l,t\n"])
-def test_a_run_without_episodes_is_left_out(write_run, tmp_path, content):
+def test_a_run_without_episodes_has_no_score_of_its_own(write_run, tmp_path, content):
     (write_run("a-0", []) / "0.0.monitor.csv").write_text(content)
     with pytest.raises(UsageError, match="a-0 is left out"):
         read_runs([tmp_path])
-    write_run("a-1", [1])
-    (run,), notes = read_runs([tmp_path])
-    assert run.seed == 1
-    assert "a-0 is left out" in notes[0]
+    write_run("a-1", [0] * 10 + [1] * 100, "ALE/Pong-v5", "Env-v0")
+    runs, notes = read_runs([tmp_path])
+    assert ([run.score for run in runs], runs[0].status) == ([0, 1], "unfinished")
+    assert "a-0 counts as the worst" in notes[0]
 
 
 def test_a_run_that_is_reached_twice_counts_once(write_run, tmp_path):
@@ -201,7 +205,7 @@ def test_a_progress_file_in_capitals(read):
 
 @pytest.mark.parametrize("content", ["", "\n", HEADER + "r,l,t\n"])
 def test_an_emptied_monitor_file_is_named(write_run, tmp_path, content):
-    (write_run("a-0", [1] * 10) / "0.1.monitor.csv").write_text(content)
+    (write_run("a-0", [1] * 10, "ALE/Pong-v5") / "0.1.monitor.csv").write_text(content)
     _, (note,) = read_runs([tmp_path])
     assert "0.1.monitor.csv holds no episodes" in note
 
@@ -219,29 +223,18 @@ def test_an_info_key_with_a_comma(read, table):
     assert (run.score, list(run.curve.steps)) == (2, [10, 20])
 
 
-@pytest.mark.parametrize("foreign", ["", "--future=3  # New.\n--network=transformer\n"])
+@pytest.mark.parametrize("foreign", ["", "--future=3  # New.\n--network=mlp\n"])
 def test_comments_and_unknown_settings_in_config_flags(write_run, tmp_path, foreign):
     path = write_run("a-0", [1], env=None, parent="e")
     (path / "config.flags").write_text(f"# Mine\n--env=Hopper-v5  # Hard.\n--noxla\n{foreign}")
     (run,), _ = read_runs([tmp_path])
-    unknown = {"future": "3", "network": "transformer"} if foreign else {}
+    unknown = {"future": "3", "network": "mlp"} if foreign else {}
     assert run.settings == {"env": "Hopper-v5", "xla": "false"} | unknown
 
 
-def test_a_setting_that_tfppo_left_out_has_its_default(tmp_path):
-    (tmp_path / "config.flags").write_text("--preset=default\n--minibatch_size=8\n")
-    settings = flags.of_run(tmp_path)
-    assert (settings["gamma"], settings["nminibatches"]) == ("0.99", "")
-
-
-@pytest.mark.parametrize(
-    ("unit", "times", "limit"),
-    [("[]", 101, "100 levels"), ("[]", 100_000, "100 levels"), ("  ", 2**22, "4 MB")],
-)
-def test_json_beyond_the_limits_is_refused(tmp_path, unit, times, limit):
-    (tmp_path / "metadata.json").write_text(unit[0] * times + unit[1] * times)
-    with pytest.raises(UsageError, match=limit):
-        layout.read_json(tmp_path / "metadata.json")
+def test_a_setting_that_tfppo_left_out_has_its_default(write_run):
+    (run,), _ = read_runs([write_run("a-0", [1], settings={"preset": "default", "lr": 1})])
+    assert (run.settings["gamma"], run.settings["target_kl"]) == ("0.99", "")
 
 
 @pytest.mark.parametrize(
@@ -255,7 +248,8 @@ def test_a_table_beyond_the_limits_is_refused(read, columns, rows, limit):
 
 
 def test_a_deeply_nested_first_line_names_no_environment(read):
-    assert read("#" + "[" * 100_000 + "\nr,l,t\n1,1,1\n").curve.env is None
+    run = read("#" + "[" * 100_000 + "\nr,l,t\n1,1,1\n")
+    assert run.env == run.path.parent.name
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")

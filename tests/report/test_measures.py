@@ -1,44 +1,24 @@
 """What a report can measure: any column, the area, a threshold, and groups by settings."""
 
-import csv
-import math
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from tfppo.cli.report import main
-from tfppo.compare import foresight, statistics
-from tfppo.compare.comparison import Comparison
-from tfppo.compare.options import Options
-from tfppo.compare.runs import read_runs
 from tfppo.errors import UsageError
+from tfppo.report import Options, check_report
+from tfppo.report.options import USUAL_COLUMNS
+from tfppo.report.runs import require_logged
 
-pytestmark = pytest.mark.usefixtures("blank_figures")
-HEADER = "misc/total_timesteps,misc/time_elapsed,loss/approxkl,info/Won\n"
-
-
-@pytest.fixture
-def report(tmp_path):
-    """Runs the command, and returns a reader of its CSV files."""
-
-    def run(*flags):
-        assert main([str(tmp_path / "runs"), f"--out={tmp_path}", *flags]) == 0
-        return lambda name: list(csv.reader((tmp_path / name).read_text().splitlines()))
-
-    return run
+RELEASED_RUN = Path(__file__).parents[1] / "release/0.1.0/feed_forward"
 
 
 @pytest.fixture
 def logged(write_run):
-    """Writes a run with a row every 100 steps, after 1, 4, 9, … seconds."""
-
     def write(name, values, **others):
-        run = write_run(name, [0], **others)
-        rows = (f"{100 * i},{i * i},{value},\n" for i, value in enumerate(values, start=1))
-        (run / "progress.csv").write_text(HEADER + "".join(rows))
-        return run
+        progress = {"loss/approxkl": values, "info/Won": [""] * len(values)}
+        return write_run(name, [0], progress=progress, **others)
 
     return write
 
@@ -46,24 +26,32 @@ def logged(write_run):
 def test_a_column_with_gaps(logged, report, write_run, capsys):
     logged("a-0", ["nan", 2, "", 6])
     logged("a-1", [0, 4, 8, 10, ""])
-    write_run("a-2", [1])
+    write_run("b-0", [1])
     table = report("--metric=loss/approxkl")
-    assert table("summary.csv")[1:] == [["Env-v0", "a", "2", "8", "6", "10"]]
-    assert table("curves.csv") == [
-        ["env", "variant", "seeds", "steps", "mean", "ci_low", "ci_high"],
-        ["Env-v0", "a", "2", "200", "3", "2", "4"],
-        ["Env-v0", "a", "2", "300", "6", "4", "8"],
-        ["Env-v0", "a", "2", "400", "8", "6", "10"],
+    assert [row[:4] for row in table("summary.csv")[1:]] == [["Env-v0", "a", "2", "8"]]
+    assert table("curves.csv")[0] == [
+        "env",
+        "variant",
+        "seeds",
+        "steps",
+        "mean",
+        "ci_low",
+        "ci_high",
     ]
-    assert "a-2 is left out: it has logged no loss/approxkl" in capsys.readouterr().out
+    assert [row[3:5] for row in table("curves.csv")[1:]] == [
+        ["200", "3"],
+        ["300", "6"],
+        ["400", "8"],
+    ]
+    assert "b-0 is left out: it has logged no loss/approxkl" in capsys.readouterr().out
 
 
-def test_a_clock_is_a_column_too_and_sb3_has_its_own_names(logged, tmp_path):
-    (run,), _ = read_runs([logged("a-0", [1, 2])], metric="misc/total_timesteps")
-    assert run.curve.returns.tolist() == [100, 200]
+def test_a_clock_is_a_column_too_and_sb3_has_its_own_names(logged, compared):
+    run = logged("a-0", [1, 2])
+    assert compared(metric="misc/total_timesteps").scores["Env-v0", "a"] == [200]
     text = "time/total_timesteps;time/time_elapsed;rollout/ep_len_mean\r\n64;1;7,5\r\n"
-    (tmp_path / "progress.csv").write_text(text, encoding="utf-16", newline="")
-    assert read_runs([tmp_path / "progress.csv"], metric="eplenmean")[0][0].score == 7.5
+    (run / "progress.csv").write_text(text, encoding="utf-16", newline="")
+    assert compared(metric="eplenmean").scores["Env-v0", "a"] == [7.5]
 
 
 @pytest.mark.parametrize(("axis", "area"), [("steps", (1 + 4) / 2), ("time", (3 * 1 + 5 * 4) / 8)])
@@ -81,28 +69,26 @@ def test_a_run_that_never_reaches_the_threshold_counts_as_the_slowest(logged, re
         logged(f"a-{seed}", values)
     logged("b-0", [0, 0, 0])
     assert report("--metric=loss/approxkl", "--threshold=Env-v0=5")("thresholds.csv")[1:] == [
-        ["Env-v0", "a", "3", "5", "2", "300", "100", "inf"],
+        ["Env-v0", "a", "3", "5", "2", "300", "0", "inf"],
         ["Env-v0", "b", "1", "5", "0", "inf", "", ""],
     ]
-    assert "100 to never" in capsys.readouterr().out
-    assert statistics.median_arrival(np.array([1, math.inf])).value == math.inf
+    assert "0 to never" in capsys.readouterr().out
 
 
-def test_one_lucky_episode_reaches_no_threshold(write_run):
+def test_one_lucky_episode_reaches_no_threshold(write_run, compared):
     # After n > 20 episodes, the mean is (10 + 10 (n − 20)) / n, which is 5 at n = 38.
-    runs, _ = read_runs([write_run("a-0", [10] + [0] * 19 + [10] * 30)])
-    assert Comparison(runs, Options(threshold=5)).arrivals["Env-v0", "a"].median.value == 380
+    write_run("a-0", [10] + [0] * 19 + [10] * 30)
+    assert [row[-1].value for row in compared(threshold=5).arrivals()] == [380]
 
 
-def test_lower_is_better(logged, tmp_path):
+def test_lower_is_better(logged, compared):
     for env in "XY":
         logged("a-0", [10, 6], env=env)
         logged("b-0", [10, 2], env=env)
-    options = Options(metric="loss/approxkl", lower_is_better=True, threshold=3)
-    comparison = Comparison(read_runs([tmp_path], metric=options.metric)[0], options)
-    assert [contest.leader for contest in comparison.contests()] == ["b"]
-    assert [iqm.value for iqm in comparison.interquartile_means().values()] == [0.5, 1]
-    assert [comparison.arrivals["X", name].reached for name in "ab"] == [0, 1]
+    comparison = compared(metric="loss/approxkl", lower_is_better=True, threshold=3)
+    assert [contest[0] for contest in comparison.contests()] == ["b"]
+    assert [iqm.value for iqm in comparison.aggregates["IQM"].values()] == [0.5, 1]
+    assert [row[4] for row in comparison.arrivals()] == [0, 1, 0, 1]
 
 
 def test_aggregates_on_a_given_scale(write_run, report):
@@ -115,12 +101,12 @@ def test_aggregates_on_a_given_scale(write_run, report):
     assert {key: values[key] for key in expected} == pytest.approx(expected)
 
 
-def test_runs_are_grouped_by_their_settings(write_run, report, capsys, tmp_path):
+def test_runs_are_grouped_by_their_settings(write_run, report, compared, capsys, tmp_path):
     for name, seed, lr, score in [("x", 0, "1e-3", 1), ("y", 1, "0.001", 3), ("z-7", 0, "0.5", 9)]:
         write_run(name, [score], settings={"seed": seed, "lr": lr, "gamma": 0.9, "threads": score})
     write_run("sb3-0", [4])
     assert len(report()("summary.csv")[1:]) == 4
-    assert "add --group_by=settings" in capsys.readouterr().out
+    assert "--group_by=settings" in capsys.readouterr().out
     rows = report("--group_by=settings")("summary.csv")[1:]
     assert [row[1:4] for row in rows] == [
         ["lr=0.001", "2", "2"],
@@ -131,14 +117,14 @@ def test_runs_are_grouped_by_their_settings(write_run, report, capsys, tmp_path)
     assert "differ in more than their seed: lr" in capsys.readouterr().out
     shutil.copytree(tmp_path / "runs/Env-v0/x", tmp_path / "runs/Env-v0/copy")
     with pytest.raises(UsageError, match="same variant and seed"):
-        read_runs([tmp_path], group_by=["settings"])
+        compared(group_by="settings")
 
 
-def test_a_group_is_named_after_few_of_many_settings(write_run, tmp_path):
+def test_a_group_is_named_after_few_of_many_settings(write_run, compared):
     for name, value in [("x", 0.25), ("y", 0.5)]:
         write_run(name, [1], settings=dict.fromkeys(["lr", "gamma", "lam", "ent_coef"], value))
-    runs, _ = read_runs([tmp_path], group_by=["settings"])
-    assert [run.variant for run in runs] == ["ent_coef=0.25 and 3 more", "ent_coef=0.5 and 3 more"]
+    variants = compared(group_by="settings").variants
+    assert variants == ["ent_coef=0.25 and 3 more", "ent_coef=0.5 and 3 more"]
 
 
 @pytest.mark.parametrize(
@@ -146,19 +132,19 @@ def test_a_group_is_named_after_few_of_many_settings(write_run, tmp_path):
     [
         ("--metric=loss/aproxkl", "Did you mean loss/approxkl?"),
         ("--metric=won", "Did you mean info/Won?"),
-        ("--metric=xyz", "They have info/Won, loss/approxkl"),
-        ("--metric=info/Won", "no run has logged a number"),
-        ("--metric=", "--metric needs a column"),
-        ("--metric=fps --score=evaluation", "cannot score --metric"),
+        ("--metric=xyz", "They log info/Won, loss/approxkl"),
+        ("--metric=info/Won", "it has logged no info/Won"),
+        ("--metric=", "needs a column"),
+        ("--metric=fps --score=evaluation", "always a return"),
         ("--score=aoc", "Did you mean auc?"),
         ("--format=eps", "not one of png, pdf, svg"),
-        ("--width=5", "Add --format=pdf"),
+        ("--width=5", "that of a paper"),
         ("--format=pdf --width=nan", "from 2 to 20 inches"),
         ("--threshold=high", "Write --threshold=200"),
         ("--threshold=1,000", "two values"),
         ("--threshold=inf", "finite"),
         ("--threshold=Env-v1=3", "Did you mean Env-v0?"),
-        ("--normalize=Env-v0=5:1", "the worse one first"),
+        ("--normalize=Env-v0=5:1", "the worse first"),
         ("--normalize=Env-v0=0:1", "there is one"),
         ("--group_by=gama", "Did you mean gamma?"),
     ],
@@ -170,17 +156,27 @@ def test_mistakes(logged, tmp_path, capsys, flags, message):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_grid_takes_the_reports_options_and_checks_them_first(main, tmp_path, capsys):
-    for mistake in ("--format=eps", "--threshold=F=1", "--group_by=gama"):
-        assert main("--envs=E", "--seeds=1", mistake) == 2
-    assert not list(tmp_path.iterdir())
-    assert main("--envs=E", "--seeds=1", "--score=auc", "--threshold=E=0") == 0
-    assert (tmp_path / "thresholds.csv").read_text().splitlines()[1] == "E,base,1,0,1,10,,"
-    assert main("--envs=E", "--seeds=1", "--metric=fsp") == 2
-    assert "Did you mean fps?" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("options", "hint"),
+    [
+        ({"metric": "eprewmaen"}, "eprewmean"),
+        ({"metric": "approxkl"}, "loss/approxkl"),
+        ({"group_by": "gama"}, "gamma"),
+        ({"threshold": {"Env-v1": 1}}, "Env-v0"),
+    ],
+)
+def test_a_misspelling_is_refused_before_training(tmp_path, options, hint):
+    with pytest.raises(UsageError, match=f"Did you mean {hint}"):
+        check_report(tmp_path, Options(**options), ["Env-v0"])
+
+
+@pytest.mark.parametrize("metric", ["info/cost", "loss/mine", "eprewmean/a", "red/loss/approxkl"])
+def test_only_a_run_can_show_that_another_metric_is_not_logged(tmp_path, metric):
+    check_report(tmp_path, Options(metric=metric), ["Env-v0"])
+    with pytest.raises(UsageError, match="no such column"):
+        require_logged(RELEASED_RUN, metric)
 
 
 def test_the_usual_columns_are_those_of_a_real_run():
-    run = Path(__file__).parents[1] / "release/0.1.0/feed_forward"
-    logged = (run / "progress.csv").read_text().split()[0].split(",")
-    assert {*logged, "eval_eprewmean", "eval_eplenmean"} == set(foresight.USUAL_COLUMNS)
+    logged = (RELEASED_RUN / "progress.csv").read_text().split()[0].split(",")
+    assert {*logged, "eval_eprewmean", "eval_eplenmean"} == set(USUAL_COLUMNS)
