@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -124,12 +125,12 @@ def test_a_task_that_nobody_solved_is_no_self_play(write_run, compared):
     assert scores(compared()) == {"a": [0]}
 
 
-@pytest.mark.parametrize("call", ["open", "stat", "iterdir"])
-def test_no_read_error_changes_a_result(write_run, tmp_path, monkeypatch, call):
+@pytest.mark.parametrize(("owner", "call"), [(Path, "open"), (Path, "stat"), (os, "listdir")])
+def test_no_read_error_changes_a_result(write_run, tmp_path, monkeypatch, owner, call):
     for name in ("a-0", "a-1"):
         about = {"metadata": DONE, "evaluation": {"mean_return": 5}, "progress": {"m": [1]}}
         write_run(name, [1], settings={"lr": 1}, **about)
-    real, calls, refused = getattr(Path, call), [], 0
+    real, calls, refused = getattr(owner, call), [], 0
 
     def flaky(path, *arguments, **keywords):
         calls.append(path)
@@ -137,7 +138,7 @@ def test_no_read_error_changes_a_result(write_run, tmp_path, monkeypatch, call):
             raise OSError(errno.EIO, "Input/output error", str(path))
         return real(path, *arguments, **keywords)
 
-    monkeypatch.setattr(Path, call, flaky)
+    monkeypatch.setattr(owner, call, flaky)
     for turn in range(1, 1000):
         calls.clear()
         try:

@@ -39,7 +39,8 @@ def main(arguments: list[str]) -> None:
     if not paths:
         raise UsageError("Name the directories that hold the runs: tfppo-report DIR... --out=DIR")
     options, out = report_flags.options(values), Path(values.out).expanduser()
-    print(with_flags(write_report(map(Path, paths), out, options=options), values), flush=True)
+    summary = write_report(map(Path, paths), out, options=options)
+    print(with_flags(summary, list(values)), flush=True)
 
 
 if __name__ == "__main__":

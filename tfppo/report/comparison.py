@@ -158,7 +158,7 @@ class Comparison:
         untrained = np.mean([x.untrained for name in variants for x in self.curves(env, name)])
         scores = np.concatenate([self.scores[env, name] for name in variants])
         worst, best = (max, min) if self.options.lower_is_better else (min, max)
-        return self.options.normalize.get(env, (worst(untrained, *scores), best(scores)))
+        return self.options.normalize.get(env) or (float(worst(untrained, *scores)), best(scores))
 
     def _doubts(self) -> Iterator[str]:
         shared, auc = self.shared_envs(self.variants), self.options.score == "auc"

@@ -121,9 +121,14 @@ def from_progress(path: Path, metric: str) -> Curve | None:
 
 def progress_columns(path: Path) -> list[str]:
     """The header of a progress file. Empty unless it has the steps and the time."""
-    lines: list[list[str]] = []
-    read_table(path, lambda cells: bool(lines.append(cells)))  # type: ignore[func-returns-value]
-    return next((cells for cells in lines if _has(cells, _CLOCKS)), [])
+    header: list[str] = []
+
+    def note(cells: list[str]) -> bool:
+        header.extend(cells if not header and _has(cells, _CLOCKS) else ())
+        return False  # So that no row is parsed.
+
+    read_table(path, note)
+    return header
 
 
 def _has(header: list[str], wanted: Sequence[Sequence[str]]) -> bool:

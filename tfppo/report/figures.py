@@ -114,7 +114,7 @@ class Figures:
         self._draw_bands(axes, {x: comparison.mean_curve(env, x, axis) for x in variants}, axis)
         for variant in variants if single_runs else ():
             for curve in comparison.curves(env, variant):
-                x = np.linspace(*curve.along(axis)[[0, -1]], 200)
+                x = np.linspace(curve.along(axis)[0], curve.along(axis)[-1], 200)
                 axes.plot(
                     x, curve.at(axis, x), color=self.looks[variant]["color"], lw=0.5, alpha=0.35
                 )

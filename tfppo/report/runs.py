@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tfppo.config import Config, flagfile, stored
-from tfppo.errors import StorageError, UsageError
+from tfppo.errors import UsageError
 from tfppo.report import curves
 from tfppo.report.options import require_metric
+from tfppo.storage.files import listing, reading
 from tfppo.storage.text import read_text
 
 _MONITOR = re.compile(r"monitor(\W.*)?\.csv\Z", re.IGNORECASE)
@@ -56,14 +57,11 @@ def read_runs(
 ) -> list[Run]:
     """The runs under `paths` and the `failed` ones. Warnings are added to `notes`."""
     failed = {Path(os.path.abspath(path)) for path in failed}
-    try:
-        found = _find(path for path in map(os.path.abspath, paths) if Path(path) not in failed)
-        runs = [_read(path, found[path], metric, notes) for path in found if path not in failed]
-        for path in sorted(failed):
-            runs.append(_read(path, list(_logs_under(path, set())), metric, notes))
-            runs[-1].status = "failed"
-    except OSError as error:
-        raise StorageError(f"Cannot read {error.filename}: {error.strerror or error}.") from None
+    found = _find(path for path in map(os.path.abspath, paths) if Path(path) not in failed)
+    found |= {path: list(_logs_under(path, set())) for path in sorted(failed)}
+    runs = [_read(path, files, metric, notes) for path, files in found.items()]
+    for run in (run for run in runs if run.path in failed):
+        run.status = "failed"
     if metric and not any(run.curve for run in runs):
         if not (columns := [name for run in runs for name in run.columns]):
             raise UsageError("`metric` needs a progress.csv with columns for steps and time.")
@@ -112,7 +110,7 @@ def _logs_under(directory: Path, visited: set[Path]) -> Iterator[Path]:
     if _kind(directory) != stat.S_IFDIR or directory.resolve() in visited:
         return
     visited.add(directory.resolve())
-    for path in sorted(path for path in directory.iterdir() if not _SKIPPED.match(path.name)):
+    for path in (path for path in listing(directory) if not _SKIPPED.match(path.name)):
         if _MONITOR.search(path.name) or path.name.lower() == "progress.csv":
             if _kind(path) != stat.S_IFREG:
                 raise UsageError(f"Cannot read {path}: it is a broken link, a pipe or a device.")
@@ -130,10 +128,9 @@ def _has_begun(run: Path) -> bool:
 
 def _kind(path: Path) -> int:
     """The type of a file, or 0 if it is absent. Any other error is raised."""
-    try:
+    with reading(path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
         return stat.S_IFMT(path.stat().st_mode)
-    except (FileNotFoundError, NotADirectoryError):
-        return 0
+    return 0
 
 
 def _read(path: Path, files: list[Path], metric: str | None, notes: list[str]) -> Run:

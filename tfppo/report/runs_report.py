@@ -1,8 +1,8 @@
 """The report on a set of runs: its tables and its files."""
 
-import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tfppo.report import manifest, page, statistics
@@ -46,8 +46,8 @@ def write(
             width = options.width or COLUMN_WIDTH
             contents[f"{name}.{suffix}"] = figures.for_print(name, suffix, width)
     contents.update(_csv_files(comparison))
-    in_print = {"header": scores.header[:-1], "rows": [row[:-1] for row in scores.rows]}
-    contents["summary.tex"] = page.latex(dataclasses.replace(scores, **in_print))  # type: ignore[arg-type]
+    means = [row[:-1] for row in scores.rows]  # A paper has no room for each seed.
+    contents["summary.tex"] = page.latex(replace(scores, header=scores.header[:-1], rows=means))
     contents["summary.md"] = page.markdown(sections, warnings)
     for name, problem in manifest.obstacles(out, contents.keys() - options.essential_files).items():
         warnings.append(printable(problem))

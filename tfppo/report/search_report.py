@@ -73,7 +73,7 @@ def importances(results: SearchResults) -> dict[str, float]:
     order = sorted(set(ranks))
     if len(usable) < _ENOUGH_TRIALS or len(order) < 2:
         return {}
-    forms = {
+    forms: dict[str, optuna.distributions.BaseDistribution] = {
         name: optuna.distributions.CategoricalDistribution(each.choices)
         if each.choices
         else optuna.distributions.FloatDistribution(each.low, each.high, each.log)
