@@ -9,14 +9,13 @@ EXTRAS = {
     "box2d": ["gymnasium[box2d]"],
     "compare": [
         "matplotlib>=3.8",
-        "pandas>=2.1",
         "scipy>=1.11",
         "jinja2>=3.1",
         "tabulate[widechars]>=0.9",
     ],
-    "dm_control": ["shimmy[dm-control]>=2"],
-    "envpool": ["envpool>=1.2"],
-    "gpu": ["tensorflow[and-cuda]>=2.22"],
+    "dm_control": ["shimmy[dm-control]>=2; python_version < '3.13'"],  # labmaze has no later build.
+    "envpool": ["envpool>=1.2; python_version >= '3.11'"],
+    "gpu": ["tensorflow[and-cuda]"],
     "highway": ["highway-env>=1.10"],
     "minari": ["minari[hdf5]>=0.5"],
     "minatar": ["MinAtar>=1.0.15"],  # Under the GPL, so it is only ever imported.
@@ -28,14 +27,27 @@ EXTRAS = {
     "video": ["gymnasium[classic-control]", "imageio[ffmpeg]"],
     "wandb": ["wandb>=0.32"],
 }
+EXTRAS["docs"] = ["mkdocs>=1.6,<2", "mkdocs-material", "mkdocstrings[python]"]
 EXTRAS["tune"] = [*EXTRAS["compare"], "optuna>=5"]
 EXTRAS["test"] = [
-    *(package for extra in EXTRAS if extra not in ("box2d", "gpu") for package in EXTRAS[extra]),
-    *("pytest", "pytest-xdist", "hypothesis", "onnxruntime", "tf2onnx"),
+    *(
+        package
+        for extra in EXTRAS
+        if extra not in ("box2d", "docs", "gpu")
+        for package in EXTRAS[extra]
+    ),
+    *("pytest", "pytest-xdist", "hypothesis", "pandas", "onnxruntime", "tf2onnx"),
     "psycopg[binary]",  # For a search that is shared through PostgreSQL.
     "tensorflow-serving-api",  # For the schema of the warm-up file.
 ]
-EXTRAS["dev"] = [*EXTRAS["test"], "import-linter", "mypy", "ruff", "types-tabulate"]
+EXTRAS["dev"] = [
+    *EXTRAS["test"],
+    *EXTRAS["docs"],
+    "import-linter",
+    "mypy",
+    "ruff",
+    "types-tabulate",
+]
 
 setup(
     name="tfppo",
@@ -61,10 +73,8 @@ setup(
         "numpy>=1.26",
         "platformdirs>=4",
         "psutil>=5.9",
-        "setuptools; python_version >= '3.12'",  # TensorFlow Probability imports distutils.
         "tensorboard",
         "tensorflow>=2.22,<2.23",
-        "tensorflow-probability[tf]>=0.25",
         "tqdm",
     ],
     extras_require=EXTRAS,

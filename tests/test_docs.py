@@ -4,11 +4,13 @@ from pathlib import Path
 import pytest
 
 import tfppo
-from tests.training.playground import tiny
+from tests import programs
+from tests.release.test_programs import PROGRAMS as RELEASED
 from tools import settings_page
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"]
+PAGES += [*sorted(ROOT.glob("docs/*.md"))]
 
 
 def text(path):
@@ -20,9 +22,9 @@ def test_the_settings_page_is_up_to_date():
 
 
 def test_every_public_name_exists_and_is_in_the_reference():
-    for name in tfppo.__all__:
-        assert getattr(tfppo, name) is not None
-        assert f"`{name}" in text(ROOT / "docs/python.md")
+    shown = re.findall(r"(?m)^::: .*\.(\w+)$", text(ROOT / "docs/api.md"))
+    assert sorted(shown) == sorted(tfppo.__all__)
+    assert all(getattr(tfppo, name).__doc__ for name in shown)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -33,21 +35,23 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page for page in PAGES[1:] if page.name not in text(ROOT / "README.md")] == []
+    assert [
+        page
+        for page in PAGES[1:]
+        if page.stem != "index" and page.name not in text(ROOT / "README.md")
+    ] == []
 
 
-EXAMPLES = re.findall(r"(?s)```python\n(.*?)```", text(ROOT / "docs/extending.md"))
+#: The programs that train an agent, unless tests/release already runs the same text.
+EXAMPLES = {
+    f"{page.stem}-{number}": code
+    for page in PAGES
+    for number, code in enumerate(re.findall(r"(?s)```python\n(.*?)```", text(page)))
+    if "PPO(" in code and code not in RELEASED
+}
 
 
-@pytest.mark.parametrize("number", range(len(EXAMPLES)))
-def test_an_example_of_a_part_learns_for_an_update(number, monkeypatch):
-    learn, rows = tfppo.PPO.learn, []
-
-    def once(agent, steps):
-        rows.extend(learn(agent, 1).history)
-        return agent
-
-    monkeypatch.setattr("tfppo.config.presets.load", lambda name: tiny(nsteps=4, nminibatches=1))
-    monkeypatch.setattr(tfppo.PPO, "learn", once)
-    exec(EXAMPLES[number], {"__name__": "__main__"})
-    assert rows[-1]["loss/grad_norm"] > 0
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_example_learns_for_an_update(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert programs.run(EXAMPLES[name], monkeypatch)[-1]["loss/grad_norm"] > 0

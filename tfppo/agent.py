@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import math
 import sys
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,11 +12,11 @@ from typing import Any, TypeVar
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from tfppo import launch
+from tfppo import launch, snapshots
 from tfppo.build import Training, build_policies, build_training
-from tfppo.callbacks import standard
 from tfppo.callbacks.base import Callback, Callbacks
-from tfppo.callbacks.user import UserCallbacks, listed
+from tfppo.callbacks.standard import Standard
+from tfppo.callbacks.user import listed
 from tfppo.checkpoint import store, weights
 from tfppo.checkpoint.state import TrainState, WorkerState
 from tfppo.config import Config, checks, stored, values
@@ -40,7 +39,7 @@ from tfppo.networks.memory.recurrent import CellLike
 from tfppo.networks.policy import Policy
 from tfppo.networks.user_network import NetworkLike
 from tfppo.opponents.loading import OpponentLike, evaluation_opponent
-from tfppo.parts import Parts, joined
+from tfppo.parts import Parts
 from tfppo.ppo.learner import Learner
 from tfppo.ppo.optimizer import OptimizerLike
 from tfppo.ppo.terms import LossTerm
@@ -126,7 +125,8 @@ class PPO:
         self._prepare_to_learn(num_timesteps, callbacks)
         collector, counters, config = self.collector, self.counters, self.config
         steps = config.nsteps and config.nsteps * config.num_env
-        with self._signals, self._running(self._standard.around(self._callbacks.active)) as hooks:
+        hooks = self._standard.around(self._training.callbacks.active)
+        with self._signals, self._running(hooks):
             while not (self.finishing or self._interrupted):
                 if not counters.warm:
                     self._warm_up.run()
@@ -134,6 +134,7 @@ class PPO:
                 remaining = counters.remaining(self.config.num_timesteps or 0)
                 with self._saving_from_here():
                     collector.collect(steps, config.nepisodes, estimate=False)
+                    counters.spend(collector.seconds)
                     for hook in hooks:
                         hook.on_rollout(self)
                 with counters.timing("update"):
@@ -238,7 +239,8 @@ class PPO:
         if isinstance(opponent, PPO):
             rival = TrainedPlayer.of(opponent.policies, opponent.config)
         else:
-            rival = evaluation_opponent(opponent, self.policies, self.config, self._shared_state())
+            parts = self._loaded.parts if self._loaded else snapshots.shared_state(self._training)
+            rival = evaluation_opponent(opponent, self.policies, self.config, parts)
         with self._evaluation_envs(env, config) as envs:
             return evaluate(envs, self.player, config.eval_episodes, deterministic, rival, record)
 
@@ -264,7 +266,7 @@ class PPO:
                 self._loaded, settings=settings, initial_settings=initial, logs={}
             )
             return weights.updated(state, policies)
-        own, shared = self._before_rollout or (self._worker_state(), self._shared_state())
+        own, shared = self._before_rollout or self._snapshot()
         return TrainState(
             settings=settings,
             initial_settings=initial,
@@ -272,14 +274,12 @@ class PPO:
             optimizers={name: each.state() for name, each in self.learners.items()},
             workers=self.cluster.gather(own),
             counters=self.counters.state(),
-            parts=shared,
+            parts=shared | ({"cloning": self._cloning} if self._cloning else {}),
         )
 
     def close(self) -> None:
         """Closes the environments, and ends their worker processes and any tracker's."""
-        if self._loaded is None:
-            self._standard.close()
-            self.envs.close()
+        self._closing.close()
 
     def __enter__(self) -> "PPO":
         return self
@@ -362,12 +362,12 @@ class PPO:
 
     @property
     def _training(self) -> Training:
-        if isinstance(self._training_or_reason, Exception):
+        if self._built is None:
             raise UsageError(
-                f"This agent has no environment. {self._training_or_reason} To go on learning, "
+                f"This agent has no environment. {self._launch.envs} To go on learning, "
                 "load it with its environment: load(path, env). To score it: evaluate(env=...)."
             )
-        return self._training_or_reason
+        return self._built
 
     # Setting up.
 
@@ -378,7 +378,10 @@ class PPO:
         return agent
 
     def _set_up(self, start: Launch, parts: Parts) -> None:
-        self.cluster, resumed = start.cluster, start.resumed
+        self._launch, self.cluster, resumed = start, start.cluster, start.resumed
+        self._closing = contextlib.ExitStack()
+        if isinstance(start.envs, VecEnv):
+            self._closing.callback(start.envs.close)
         self._signals, self._interrupted = Signals(self._interrupt), False
         initial = resumed.initial_settings if resumed else {}
         #: The first values of the settings that `configure` has changed.
@@ -398,33 +401,20 @@ class PPO:
                 if self.config.demonstrations and not resumed:
                     self.imitate(self.config.demonstrations)
         except BaseException:
-            start.close()
+            self.close()
             raise
 
     def _build(self, start: Launch, parts: Parts) -> None:
         self.policies, self._config = build_policies(start, parts)
-        config, resumed = self._config, start.resumed
         agents = (agent for policy in self.policies.values() for agent in policy.spec.agents)
-        self.counters = Counters(config.info_keys, agents, config.num_env)
-        self._training_or_reason: Training | Exception
-        if isinstance(start.envs, VecEnv):
-            self._callbacks = UserCallbacks(joined(config.callbacks, start.request.callbacks or ()))
-            config = config.replace(callbacks=self._callbacks.importable)
-            self._training_or_reason = training = build_training(
-                start.envs,
-                self.policies,
-                config,
-                parts,
-                self.cluster,
-                resumed.parts if resumed else {},
-            )
-            self._use(training.collector.config)
-            self._standard = standard.Standard(start, training.opponents, self._signals.receive)
-        else:
-            self._training_or_reason = start.envs
+        self.counters = Counters(self._config.info_keys, agents, self._config.num_env)
+        self._built: Training | None = None
+        if self._loaded is None:
+            self._built = build_training(start, self.policies, self._config, parts)
+            self._use(self._built.collector.config)
         self._as_built = {name: weights.trainable(each) for name, each in self.policies.items()}
-        if resumed:
-            self._restore(resumed, start.request)
+        if start.resumed:
+            self._resume(start.resumed, start.request)
         elif start.weights:
             self._start_from(start.weights)
 
@@ -452,85 +442,43 @@ class PPO:
             changes = f", with these differences:{lines}" if lines else "."
             print(f"Starting from the weights of {config.load_path}{changes}", file=sys.stderr)
 
-    # Saving and restoring.
-
-    def _worker_state(self) -> WorkerState:
-        references, learners = self._training.references, self.learners
-        return WorkerState(
-            collector=self.collector.state(),
-            minibatches={name: each.rng.bit_generator.state for name, each in learners.items()},
-            rate_factors={name: each.rate_factor for name, each in learners.items()},
-            references=references.memory() if references else {},
-            callbacks=self._callbacks.state(),
-        )
-
-    def _shared_state(self) -> dict[str, Any]:
-        if self._loaded is not None:
-            return self._loaded.parts
-        references, opponents = self._training.references, self._training.opponents
-        state = {
-            "references": references and references.state(),
-            "opponents": opponents and opponents.get_state(),
-            "cloning": self._cloning,
-        }
-        return {name: part for name, part in state.items() if part}
-
-    def _restore(self, state: TrainState, request: Request) -> None:
-        """A rank that the run did not have starts new episodes."""
+    def _resume(self, state: TrainState, request: Request) -> None:
         weights.load(self.policies, state, "the checkpoint")
-        saved = state.config
         self.counters.restore(state.counters)
-        if saved.num_timesteps != self.config.num_timesteps:
-            self.counters.change_total(saved.num_timesteps, self.config.num_timesteps or 0)
-        if self._loaded is not None:
-            return
-        rank, same_copies = self.cluster.rank, saved.num_env == self.envs.num_env
-        own, training = state.workers[rank % len(state.workers)], self._training
-        if bool(training.opponents) != ("opponents" in state.parts):
-            raise UsageError("`opponent` cannot be set or unset on resuming. Use `load_path`.")
-        if training.opponents:
-            training.opponents.set_state(state.parts["opponents"])
-        if training.references:
-            memory = own["references"] if same_copies else {}
-            training.references.restore(state.parts["references"], memory)
-        for name, learner in self.learners.items():
-            weights.restore_trainable(learner.policy, weights.entry_of(state, name))
-            learner.restore(state.optimizers[name])
-            learner.rate_factor = own["rate_factors"][name]
-            if rank < len(state.workers):
-                learner.rng.bit_generator.state = own["minibatches"][name]
-        named = request.config.given.get("callbacks")
-        dropped = request.callbacks == [] or named == () or named not in (None, saved.callbacks)
-        self._callbacks.restore(own["callbacks"], may_lack=dropped)
-        if rank < len(state.workers):
-            self._restore_episodes(own, same_copies)
+        if (total := state.config.num_timesteps) != self.config.num_timesteps:
+            self.counters.change_total(total, self.config.num_timesteps or 0)
+        if self._loaded is None:
+            snapshots.restore(self._training, state, self.cluster.rank, request)
 
-    def _restore_episodes(self, own: WorkerState, same_copies: bool) -> None:
-        if not (same_copies and self.collector.restore(own["collector"])):
-            warnings.warn(
-                "The environments could not be restored in mid-episode, so they start fresh "
-                "episodes. The run will differ from an uninterrupted one.",
-                stacklevel=2,
-            )
+    # Learning.
+
+    @functools.cached_property
+    def _standard(self) -> Standard:
+        standard = Standard(self._launch, self._training.opponents, self._signals.receive)
+        self._closing.callback(standard.close)
+        self._launch = dataclasses.replace(self._launch, resumed=None, weights=None)
+        return standard
+
+    def _snapshot(self) -> tuple[WorkerState, dict[str, Any]]:
+        return snapshots.worker_state(self._training), snapshots.shared_state(self._training)
 
     @contextlib.contextmanager
     def _saving_from_here(self) -> Iterator[None]:
         """A state that is saved in `on_rollout` is that from before the rollout, and repeats it."""
-        if any(type(x).on_rollout is not Callback.on_rollout for x in self._callbacks.active):
-            self._before_rollout = self._worker_state(), self._shared_state()
+        if any(
+            type(x).on_rollout is not Callback.on_rollout for x in self._training.callbacks.active
+        ):
+            self._before_rollout = self._snapshot()
         try:
             yield
         finally:
             self._before_rollout = None
-        self.counters.spend(self.collector.seconds)
-
-    # Learning.
 
     def _prepare_to_learn(self, num_timesteps: float | None, callbacks: Callbacks) -> None:
         config, counters = self.collector.config, self.counters
         if num_timesteps is None and config.num_timesteps is None:
             raise UsageError("Say how long to learn: learn(100_000), or Config(num_timesteps=...).")
-        self._callbacks.begin(listed(callbacks))
+        self._training.callbacks.begin(listed(callbacks))
         if self.cluster.broadcast(self._cloning is not None):
             if not config.demonstrations:
                 raise UsageError("This agent was stopped while it was cloning. Call imitate again.")
@@ -540,12 +488,12 @@ class PPO:
         per_update = (config.nsteps or 0) * config.num_env * self.cluster.size
         total = counters.aim(steps, config.num_timesteps, per_update or 1)
         if not self.finishing:
-            self._callbacks.require_all()
+            self._training.callbacks.require_all()
         self._use(config.replace(num_timesteps=total))
         self._interrupted = False
 
     @contextlib.contextmanager
-    def _running(self, hooks: Sequence[Callback]) -> Iterator[Sequence[Callback]]:
+    def _running(self, hooks: Sequence[Callback]) -> Iterator[None]:
         """Holds the run directory, and calls the hooks of the start and the end."""
         cluster = self.cluster
         with cluster.sharing_failures(), contextlib.ExitStack() as exits:
@@ -556,7 +504,7 @@ class PPO:
                 hook.on_start(self)
             self.counters.start_clock()
             try:
-                yield hooks
+                yield
             except BaseException as error:
                 # A scheduler's SIGTERM may have ended the environments' processes too.
                 if not (self._interrupted and isinstance(error, Interrupted | EnvError)):

@@ -5,10 +5,11 @@ import math
 import sys
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import cast
 
 from tfppo import resources
 from tfppo.backend import graphs, startup
+from tfppo.callbacks.user import UserCallbacks
 from tfppo.checkpoint import weights
 from tfppo.config import Config, presets
 from tfppo.envs.spec import Spec
@@ -16,11 +17,10 @@ from tfppo.envs.vec_env import VecEnv
 from tfppo.imitation.reference import References
 from tfppo.launch import Launch
 from tfppo.networks.policy import Policy
-from tfppo.networks.unused import warn_of_unused
+from tfppo.networks.builder import check_unused_settings
 from tfppo.opponents.training import Opponents
-from tfppo.parts import Parts, losses_by_policy
+from tfppo.parts import Parts, joined, losses_by_policy
 from tfppo.ppo import memory_budget
-from tfppo.ppo.cluster import Cluster
 from tfppo.ppo.learner import Learner
 from tfppo.rollouts.collector import Collector
 from tfppo.rollouts.tensor_collector import make_collector
@@ -38,6 +38,7 @@ class Training:
     learners: dict[str, Learner]
     references: References | None
     opponents: Opponents | None
+    callbacks: UserCallbacks
 
 
 def build_policies(launch: Launch, parts: Parts) -> tuple[dict[str, Policy], Config]:
@@ -49,21 +50,21 @@ def build_policies(launch: Launch, parts: Parts) -> tuple[dict[str, Policy], Con
     if source:
         specs = weights.as_trained(specs, source, config.load_path or "the checkpoint")
     policies = parts.policies(specs, config)
-    if not launch.resumed and launch.cluster.rank == 0:
-        warn_of_unused(policies.values(), user, presets.load(str(config.preset)))
+    if not (launch.resumed or config.legacy_networks):
+        experts = [expert for policy in policies.values() for expert in policy.experts]
+        check_unused_settings(experts, user, presets.load(str(config.preset)))
     precision = next(iter(policies.values())).config.precision
     return policies, config.replace(threads=threads, precision=precision)
 
 
 def build_training(
-    envs: VecEnv,
-    policies: Mapping[str, Policy],
-    config: Config,
-    parts: Parts,
-    cluster: Cluster,
-    saved: Mapping[str, Any],
+    launch: Launch, policies: Mapping[str, Policy], config: Config, parts: Parts
 ) -> Training:
-    """`saved` is a resumed state's `parts`. The collector's `config` has any measured choices."""
+    """The collector's `config` records what was chosen or measured for these parts."""
+    envs, cluster = cast("VecEnv", launch.envs), launch.cluster
+    saved = launch.resumed.parts if launch.resumed else {}
+    callbacks = UserCallbacks(joined(config.callbacks, launch.request.callbacks or ()))
+    config = config.replace(callbacks=callbacks.importable)
     losses = losses_by_policy(policies, config)
     prefers_xla = (each.workload.prefers_xla(config.rows_per_pass) for each in policies.values())
     if config.xla is None and not config.eager and not any(prefers_xla):
@@ -88,7 +89,7 @@ def build_training(
         name: Learner(collector, name=name, cluster=cluster, losses=losses[name])
         for name in policies
     }
-    return Training(envs, collector, learners, references, opponents)
+    return Training(envs, collector, learners, references, opponents, callbacks)
 
 
 def _start_tensorflow(config: Config, specs: Mapping[str, Spec], insists: bool) -> int | None:

@@ -17,8 +17,31 @@ INTRODUCTION = """\
 Each setting is a flag of `tfppo-train`, a line of a flagfile and a field of `tfppo.Config`, under
 one name. Later sources win: the defaults below, the preset, each `--flagfile`, then flags.
 Switches are turned off as `--noclip_value` or `--clip_value=false`, and an empty value unsets a
-setting: `--max_grad_norm=`. Those marked † may change when a run is resumed, and those marked ‡
-in a live agent, by `configure`.
+setting: `--max_grad_norm=`. In the full tables, those marked † may change when a run is resumed,
+and those marked ‡ in a live agent, by `configure`.
+
+## The settings that matter
+
+The preset for your environment gives good values to nearly all of them. These are the ones that
+people change.
+
+| Setting | Change it when |
+|---|---|
+| `env`, `env_kwargs` | Always: an id or `module:NAME`, and its arguments as JSON |
+| `num_timesteps` | Always. Rates decay over it, so plan the whole run |
+| `log_path` | You want to name the run directory, to evaluate or `--resume` it |
+| `seed` | You compare runs. Otherwise one is drawn and recorded |
+| `max_episode_steps` | Your environment has no time limit of its own |
+| `num_env`, `nsteps` | Learning is noisy. Their product is the steps per update |
+| `lr` | `loss/approxkl` is far above or below 0.01 |
+| `gamma` | Rewards come much later than 1 / (1 − `gamma`) steps after their cause |
+| `ent_coef` | The policy settles before it has found the rewards |
+| `network` | The observation does not show all that matters (`lstm`), or you have your own |
+| `hidden_sizes` | The task is too complex for the preset's network |
+| `microbatch_size` | A minibatch does not fit in memory. The update stays the same |
+| `eval_interval` | You want scores during training, and `best.ckpt` |
+
+## Alternatives and schedules
 
 `nsteps` and `nepisodes` are alternatives, as are `nminibatches` and `minibatch_size`. Choosing one
 displaces the other from an earlier source; giving both in one place is an error.

@@ -11,7 +11,8 @@ import tensorflow as tf
 import tfppo
 from tests import hurry
 from tests.backend.compiling import compilations
-from tests.large.test_layers import TOKENS, embedding, seeing
+from tests.networks.tasks import seeing
+from tests.networks.test_integer_inputs import TOKENS, embedding
 from tests.parts import own
 from tests.training.playground import STEPS, Tasks, Walk, bare, column, rows, tiny, weights
 from tfppo.distributed.topology import Topology

@@ -15,14 +15,22 @@ import tfppo
 from tests.release import record
 from tfppo.cli import evaluate, train
 
-FOLDER = Path(__file__).with_name("0.1.0")
-RUNS = json.loads((FOLDER / "expected.json").read_text())["runs"]
+FOLDER = Path(__file__).parent
+RUNS = {
+    f"{path.parent.name}/{name}": expected
+    for path in sorted(FOLDER.glob("*/expected.json"))
+    for name, expected in json.loads(path.read_text())["runs"].items()
+}
+#: Of the runs that both releases wrote alike, the slower tests take each from one of them.
+QUICK = [f"0.1.0/{name}" for name in ("feed_forward", "recurrent_masked", "mappo")]
+QUICK += [f"0.2.0/{name}" for name in ("experts", "own_network", "transformer", "pool")]
 
 
 def assert_ends_as_the_release_did(agent, name):
     np.testing.assert_allclose(record.weights(agent), RUNS[name]["final_weights"], 1e-4, 1e-4)
 
 
+@pytest.mark.quick(*QUICK)
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_acts_and_exports_as_it_did(name, tmp_path):
     agent = tfppo.PPO.load(FOLDER / name)
@@ -48,6 +56,7 @@ def test_a_run_resumes_to_the_weights_that_the_release_reached(name, tmp_path):
 
 
 @pytest.mark.usefixtures("empty_exports")
+@pytest.mark.quick(*QUICK)
 @pytest.mark.parametrize("name", RUNS)
 def test_config_flags_repeats_a_run_whatever_the_preset_has_become(name, tmp_path, monkeypatch):
     changed = tfppo.Config(hidden_sizes="3", optimizer="sgd", target_kl=1e-9, distribution="beta")
@@ -57,8 +66,9 @@ def test_config_flags_repeats_a_run_whatever_the_preset_has_become(name, tmp_pat
     assert_ends_as_the_release_did(tfppo.PPO.load(tmp_path), name)
 
 
-def test_an_export_of_the_release_scores_like_its_checkpoint(capsys):
-    run = FOLDER / "recurrent_masked"
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_an_export_of_the_release_scores_like_its_checkpoint(release, capsys):
+    run = FOLDER / release / "recurrent_masked"
     for path in (run, run / "export"):
         assert evaluate.main([f"--load_path={path}", "--episodes=3", "--seed=0"]) == 0
     first, second = map(json.loads, capsys.readouterr().out.splitlines())
@@ -66,10 +76,10 @@ def test_an_export_of_the_release_scores_like_its_checkpoint(capsys):
 
 
 def test_a_saved_agent_acts_as_it_did_and_goes_on_learning():
-    expected = json.loads((FOLDER / "cartpole/expected.json").read_text())
+    expected = json.loads((FOLDER / "0.1.0/cartpole/expected.json").read_text())
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The environments could not")  # Gymnasium may change.
-        agent = tfppo.PPO.load(FOLDER / "cartpole/agent.ckpt")
+        agent = tfppo.PPO.load(FOLDER / "0.1.0/cartpole/agent.ckpt")
     assert (agent.updates, agent.timesteps) == (2, 48)
     seen = np.array(expected["observations"], np.float32)
     actions, state = agent.act(seen)

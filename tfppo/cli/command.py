@@ -20,6 +20,8 @@ from tfppo.config.settings import SETTINGS
 from tfppo.errors import Error, UsageError, brief, with_flags
 
 _COMMANDS = Path(__file__).parent
+#: The names that messages spell as flags: the settings, and those of the running command.
+_flags = set(SETTINGS)
 
 
 def command(run: Callable[[list[str]], int | None]) -> Callable[..., int]:
@@ -51,7 +53,7 @@ def command(run: Callable[[list[str]], int | None]) -> Callable[..., int]:
 
 
 def _respelt(message: object) -> str:
-    return with_flags(str(message), SETTINGS)
+    return with_flags(str(message), _flags)
 
 
 def say(message: str) -> None:
@@ -75,6 +77,7 @@ def asks_for_help(arguments: Sequence[str]) -> bool:
 
 def parse(values: flags.FlagValues, arguments: Sequence[str], usage: str) -> list[str]:
     """Fills `values` from `arguments` and returns the positional ones. Answers --help itself."""
+    _flags.update(values)
     if asks_for_help(arguments):
         print(usage.strip(), end="\n\n")
         for name in values:

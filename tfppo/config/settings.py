@@ -222,17 +222,17 @@ class Config:
 
     mpi_rank_weight: dataclasses.InitVar[object] = None  # baselines' name for rank_weight.
 
-    def __new__(cls, **arguments: Any) -> "Config":
-        given = {}
-        for name, value in arguments.items():
+    def __new__(cls, **given: Any) -> "Config":
+        chosen: dict[str, Any] = {}
+        for name, value in given.items():
             if name == "_given":  # `dataclasses.replace` passes its changes, and then every field.
-                given = _merged(value or {}, given)
+                chosen = _merged(value or {}, chosen)
                 break
             if (name := ALIASES.get(name, name)) not in SETTINGS:
                 raise UsageError(f"There is no setting {name}.{nearest_setting(name, SETTINGS)}")
-            given[name] = value
+            chosen[name] = value
         config = super().__new__(cls)
-        vars(config)["_given"] = given
+        vars(config)["_given"] = chosen
         return config
 
     def __post_init__(self, *_: object) -> None:

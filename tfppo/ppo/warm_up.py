@@ -42,7 +42,7 @@ class WarmUp:
         self.protect()
         normalizes = config.normalize_observations or config.normalize_images
         policies = (learner.policy for learner in self._learners.values())
-        if normalizes or config.normalize_rewards or any(getattr(x, "batch_norms", ()) for x in policies):
+        if normalizes or config.normalize_rewards or any(x.batch_norms for x in policies):
             room = min(buffer.capacity for buffer in collector.buffers.values())
             length = min(room, max(_LENGTH, _STEPS // config.num_env))
             collector.warm_up(length * config.num_env)

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-_TURN_SECONDS, _WARMUP = 1.5, 8  # Until then, workers also time their sums.
+_TURN_SECONDS, _WARMUP = 1.5, 8
 _PHASES = ("environment", "acting", "update", "logging")
 
 

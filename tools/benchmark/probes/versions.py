@@ -4,7 +4,7 @@ import platform
 from importlib import metadata
 
 PACKAGES = (
-    *("tfppo", "tensorflow", "keras", "tensorflow-probability"),
+    *("tfppo", "tensorflow", "keras"),
     *("stable-baselines3", "sb3-contrib", "torch", "sbx-rl", "rejax", "jax", "gymnax"),
     *("numpy", "gymnasium", "mujoco", "ale-py", "pettingzoo", "mpe2"),
 )

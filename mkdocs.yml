@@ -1,0 +1,61 @@
+site_name: tfppo
+site_description: PPO for TensorFlow 2 and Keras 3, with exact microbatching
+site_dir: build/site
+strict: true
+use_directory_urls: false # So that the pages also open as files.
+validation:
+  anchors: warn
+  omitted_files: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections, navigation.footer]
+
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: { permalink: true }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            merge_init_into_class: true
+            members_order: source
+            filters: ["!^_"]
+
+nav:
+  - index.md
+  - tutorial.md
+  - Training:
+      - runs.md
+      - environments.md
+      - policies.md
+      - multiagent.md
+      - warm_starts.md
+      - large_models.md
+      - tensor.md
+      - distributed.md
+  - Results:
+      - serving.md
+      - grids.md
+      - comparing.md
+      - tuning.md
+      - tracking.md
+  - Programming:
+      - python.md
+      - extending.md
+      - architecture.md
+  - Reference:
+      - settings.md
+      - api.md
+      - migrating.md
+      - speed.md
+      - scores.md
+      - machines.md
