@@ -28,7 +28,7 @@ _TINY = {
     "progress": False,
 }
 FLAGS = [f"--{name}={value}" for name, value in _TINY.items()]
-_BARE = _TINY | {
+_BARE = {name: value for name, value in _TINY.items() if name != "num_hidden"} | {
     "nminibatches": 1,
     "num_layers": 0,
     "value_network": "shared",
