@@ -92,6 +92,11 @@ def test_every_reader_refuses_by_default(tmp_path, capsys):
         tfppo.PPO.load("run")
 
 
+def test_a_file_cannot_say_where_compiled_programs_come_from():
+    with pytest.raises(tfppo.UsageError, match="compile_cache=run/cache"):
+        vet_code(tfppo.Config(compile_cache="run/cache"), ["compile_cache"], "run", None)
+
+
 def test_an_installed_wrapper_loads_once_it_is_given_again():
     wrappers = "gymnasium.wrappers:FlattenObservation"
     tfppo.PPO("CartPole-v1", bare(wrappers=wrappers)).save("agent")

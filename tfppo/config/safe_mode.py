@@ -35,6 +35,8 @@ def vet_code(
         if about.names_code and name in names
         if any(safe_mode or not _is_trusted(code, origin) for code in _code_in(text[name]))
     ]
+    if "compile_cache" in names and config.compile_cache not in ("auto", ""):
+        refused.append(f"`compile_cache={brief(config.compile_cache)}`")  # It holds machine code.
     if refused:
         why = "which safe_mode does not run" if safe_mode else "which is not your own"
         raise UsageError(
