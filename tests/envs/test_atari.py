@@ -64,3 +64,15 @@ def test_envpool_follows_the_seed_and_counts_no_reset_step():
     played = episodes(0)
     assert played == episodes(0) != episodes(1)
     assert all(episode.reward == episode.length for episode in played)
+
+
+def test_games_go_on_exactly_from_a_saved_state():
+    config = Config(seed=0, num_env=2, env_workers=1)
+    original, copy = (make_envs("ALE/Breakout-v5", config) for _ in range(2))
+    with closing(original), closing(copy):
+        original.reset()
+        assert original.config.vectorizer == "native"
+        assert play(original, 230)[1]
+        assert len(set(original.lengths)) == 2
+        assert copy.restore(original.state())
+        assert play(copy, 150, seed=1) == play(original, 150, seed=1)

@@ -54,7 +54,7 @@ def test_a_raw_input_arrives_as_it_is_and_a_dropped_one_may_be_anything():
     env = functools.partial(Noise, seen, box(1))
     agent = tiny(env, network, raw_inputs="ids", drop_inputs="mission").learn(16)
     assert agent.act([[1, 2, 49]])[0].shape == (1, 1)
-    with pytest.raises(tfppo.UsageError, match="--drop_inputs=mission"):
+    with pytest.raises(tfppo.UsageError, match="`drop_inputs='mission'`"):
         tiny(env)
 
 
@@ -110,12 +110,6 @@ def test_an_agent_acts_and_exports_where_its_id_is_unknown(tmp_path, monkeypatch
     loaded.export(tmp_path / "1")
     with pytest.raises(tfppo.UsageError, match=r"no environment.*Gone-v0"):
         loaded.learn(1)
-
-
-def test_an_export_names_the_action_wrapper_that_it_lacks(tmp_path):
-    agent = tiny(lambda: gymnasium.wrappers.RescaleAction(Noise(box(2), box(1)), 0, 1))
-    with pytest.warns(UserWarning, match="RescaleAction"):
-        agent.export(tmp_path / "1")
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 
 from tests.envs.toys import Counter, Doubled, play
 from tfppo import Config, UsageError, make_envs
+from tfppo.config import presets
 
 TOYS = "tests.envs.toys"
 
@@ -24,9 +25,9 @@ def test_a_module_in_the_working_directory_may_register_or_make(tmp_path, monkey
         envs = make_envs(f"my_envs:{name}", Config(num_env=1, env_kwargs=kwargs))
         envs.reset()
         assert play(envs, 6)[1][0].length == length
-    with pytest.raises(UsageError, match="needs 'length' in --env_kwargs"):
+    with pytest.raises(UsageError, match="needs 'length' in `env_kwargs`"):
         make_envs("my_envs:make")
-    with pytest.raises(UsageError, match=r"Use --env=my_envs:Mine-v0\."):
+    with pytest.raises(UsageError, match=r"Use `env='my_envs:Mine-v0'`\."):
         make_envs("my_envs:Mine-v1")
 
 
@@ -40,13 +41,13 @@ def test_wrappers_apply_innermost_first():
     ("env", "settings", "message"),
     [
         ("CartPol-v1", {}, "no environment CartPol-v1. Did you mean CartPole-v1"),
-        ("CartPole", {}, "has no version. Use --env=CartPole-v1"),
-        ("HalfCheetah-v2", {}, "retired.*--env=HalfCheetah-v5"),
-        ("Pendulum-v0", {}, "--env=Pendulum-v1"),
-        ("LunarLander-v2", {}, "--env=LunarLander-v3"),
-        ("PongDeterministic-v4", {}, "--env=ALE/Pong-v5"),
-        ("mpe/simple_spread-v3", {}, "--env=mpe/simple_spread-v4"),
-        ("tictactoe_v3", {}, "--env=classic/tictactoe-v3"),
+        ("CartPole", {}, "has no version. Use `env='CartPole-v1'`"),
+        ("HalfCheetah-v2", {}, "retired.*`env='HalfCheetah-v5'`"),
+        ("Pendulum-v0", {}, "`env='Pendulum-v1'`"),
+        ("LunarLander-v2", {}, "`env='LunarLander-v3'`"),
+        ("PongDeterministic-v4", {}, "`env='ALE/Pong-v5'`"),
+        ("mpe/simple_spread-v3", {}, "`env='mpe/simple_spread-v4'`"),
+        ("tictactoe_v3", {}, "`env='classic/tictactoe-v3'`"),
         ("nowhere:Env", {}, "no module nowhere"),
         ("envs/mine.py:Env", {}, "Write folder.file"),
         (f"{TOYS}:Countr", {}, "Did you mean Counter"),
@@ -54,16 +55,16 @@ def test_wrappers_apply_innermost_first():
         ("builtins:dict", {}, "not dict"),
         (Counter(), {}, "pass the function that made it"),
         (None, {}, "Name an environment"),
-        ("CartPole-v1", {"env_kwargs": {"size": 5}}, "no argument size. Check --env_kwargs"),
+        ("CartPole-v1", {"env_kwargs": {"size": 5}}, "no argument size. Check `env_kwargs`"),
         ("classic/rps-v2", {"env_kwargs": {"size": 5}}, "no argument size"),
         (Counter, {"wrappers": [print]}, "from the wrapper print, not NoneType"),
-        (Counter, {"wrappers": f"{TOYS}:Dubled"}, "--wrappers=.*Did you mean Doubled"),
+        (Counter, {"wrappers": f"{TOYS}:Dubled"}, "wrappers=.*Did you mean Doubled"),
         (Counter, {"extra_keys": "reward"}, "duplicate a key"),
         (Counter, {"extra_keys": "cost:two"}, r"not key\[:shape"),
         (Counter, {"input_keys": "cost"}, "not in the info that reset"),
         (Counter, {"vectorizer": "native"}, "needs a Gymnasium id"),
         ("Acrobot-v1", {"vectorizer": "native"}, "no vector environment of its own"),
-        (Counter, {"network": "cnn_gru"}, "needs a picture.*--network=gru"),
+        (Counter, {"network": "cnn_gru"}, "needs a picture.*`network='gru'`"),
         (gymnasium.Env, {}, "must set its observation_space"),
     ],
 )
@@ -92,7 +93,7 @@ def test_a_missing_package_names_its_extra():
 @pytest.mark.parametrize("settings", [{"nsteps": 1e11}, {"num_env": 1e9}, {"nepisodes": 1e12}])
 def test_a_rollout_too_large_is_refused_with_its_size_after_one_copy(settings):
     made = []
-    with pytest.raises(UsageError, match=r"needs at least [\d,.]+ GB.*Lower --nsteps"):
+    with pytest.raises(UsageError, match=r"needs at least [\d,.]+ GB.*Lower .*nsteps"):
         make_envs(lambda: made.append(0) or Counter(), Config(**settings))
     assert len(made) == 1
 
@@ -138,3 +139,14 @@ def test_the_trace_decay_follows_the_time_that_a_step_takes(env, settings, lam):
 def test_a_trace_in_seconds_is_refused_where_steps_have_no_duration():
     with pytest.raises(UsageError, match="attribute dt"):
         make_envs("CartPole-v1", Config(trace_seconds=1))
+
+
+@pytest.mark.parametrize(
+    ("env", "preset"), [("CartPole-v1", "mujoco"), ("MiniGrid-Empty-5x5-v0", "minigrid")]
+)
+def test_a_presets_flagfile_acts_as_the_preset(env, preset):
+    by_file, by_name = (
+        make_envs(env, config.replace(num_env=1, seed=0)).config
+        for config in (presets.load(preset), Config(preset=preset))
+    )
+    assert by_file.as_text() == by_name.as_text()

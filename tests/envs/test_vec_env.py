@@ -1,10 +1,9 @@
-"""A envs's checks, seeds and replay."""
+"""The checks and seeds of a `VecEnv`."""
 
-import numpy as np
 import pytest
 
-from tests.envs.games import Duel, ParallelChaos, TurnChaos
-from tests.envs.toys import Counter, Faulty, Masked, Walk, play
+from tests.envs.games import Duel
+from tests.envs.toys import Faulty, Masked, Walk, play
 from tfppo import Config, EnvError, make_envs
 
 SYNC = Config(seed=0, num_env=3, vectorizer="sync")
@@ -65,31 +64,3 @@ def test_neighbouring_seeds_ranks_and_copies_share_no_episode():
     every = [x for seed in range(3) for rank in range(2) for x in starts(seed, rank)]
     assert len(set(every)) == len(every) == 90
     assert list(starts(0, 0)) == every[:15]
-
-
-@pytest.mark.parametrize(
-    ("env", "settings"),
-    [
-        (Walk, {"frame_stack": 3}),
-        (lambda: Counter(1500, "truncated"), {"num_env": 1}),
-        ("Pendulum-v1", {}),
-        (ParallelChaos, {"team_reward": True}),
-        (TurnChaos, {"frame_stack": 2}),
-        ("classic/tictactoe-v3", {}),
-    ],
-)
-def test_a_new_vec_env_goes_on_exactly_from_a_saved_state(env, settings):
-    original, copy = started(env, **settings), make_envs(env, SYNC.replace(**settings))
-    play(original, 1100 if settings.get("num_env") else 37)
-    assert copy.restore(original.state())
-    assert copy.state()["actions"].size == original.state()["actions"].size
-    assert play(copy, 210, seed=1) == play(original, 210, seed=1)
-
-
-def test_an_episode_that_goes_differently_is_not_taken_for_restored():
-    original, copy = (started(lambda: Walk(remembers=True)) for _ in range(2))
-    play(original, 37)
-    state = original.state()
-    assert not copy.restore(state)
-    copy.reset()
-    np.testing.assert_array_equal(copy.state()["episodes"], state["episodes"] + 1)

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from tests.envs import levels
 from tests.envs.games import TurnChaos
 from tests.envs.toys import Faulty, Walk, play
 from tfppo import Config, EnvError, UsageError, make_envs
@@ -62,7 +63,7 @@ def test_a_lambda_trains_the_same_after_tensorflow_has_run_and_workers_do_withou
         ("raises", r"(?s)raised an error.*toys\.py.*ZeroDivisionError: the simulator broke"),
         ("exits", "exited with status 7"),
         ("is killed", "died of signal 9"),
-        ("stalls", "stalled.*--env_timeout"),
+        ("stalls", "stalled.*`env_timeout`"),
     ],
 )
 def test_a_failure_has_an_index_and_a_cause_and_leaves_no_process(fault, cause):
@@ -148,7 +149,32 @@ def test_auto_stays_in_process_where_workers_would_differ_or_fail():
         assert os.getpid() == here
         return Walk(delay=0.002)
 
-    for env in (numbered, locked, only_here):
+    for env in (numbered, locked, only_here, levels.Counted):
         assert run(env, 1, vectorizer="auto")[0] == "sync"
-    with pytest.raises(UsageError, match=r"cannot be sent.*--vectorizer=sync"):
+    with pytest.raises(UsageError, match=r"cannot be sent.*`vectorizer='sync'`"):
         run(locked)
+
+
+@pytest.mark.parametrize("vectorizer", ["auto", "process"])
+def test_workers_see_the_variables_of_modules_classes_and_closures(vectorizer, monkeypatch):
+    tip = 0
+
+    class Tipped(levels.Levelled):
+        def step(self, action):
+            observation, reward, *rest = super().step(action)
+            return observation, reward + tip, *rest
+
+    def rewards():
+        with envs.playing():
+            envs.step()
+        return envs.time_steps["policy"].reward.tolist()
+
+    monkeypatch.setattr(levels, "LEVEL", 1)
+    with closing(make_envs(Tipped, CONFIG.replace(vectorizer=vectorizer))) as envs:
+        envs.reset()
+        assert (envs.config.vectorizer, rewards()) == ("process", [1] * 3)
+        monkeypatch.setattr(levels, "LEVEL", 2)
+        monkeypatch.setattr(levels.Levelled, "scale", 3)
+        monkeypatch.setitem(levels.BONUS, "step", 10)
+        tip = 100
+        assert rewards() == [3 * 2 + 10 + 100] * 3

@@ -2,11 +2,11 @@
 
 import itertools
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from tfppo.aliases import SpaceValue
 from tfppo.envs.spaces import categories, leaves
 from tfppo.errors import UsageError, brief
 
@@ -122,7 +122,7 @@ class ActionLayout:
         return actions
 
 
-def flatten_mask(mask: SpaceValue, space: Space | None = None) -> np.ndarray:
+def flatten_mask(mask: Any, space: Space | None = None) -> np.ndarray:
     """One mask as a flat array, from an array, one array per head, or the action's own nesting."""
     if isinstance(mask, np.ndarray) and mask.dtype != object:
         return mask.ravel()

@@ -3,16 +3,15 @@
 import collections
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from tfppo.aliases import Info, Tensor, UserValue
 from tfppo.config.values import REDUCTIONS
 
 #: Stands for the time limit where there is none. It fits the int32 that counts steps in tensors.
 NO_LIMIT = 2**31 - 1
 
 #: A bool, or an array or tensor of them.
-Flag = TypeVar("Flag", bound=Tensor)
+Flag = TypeVar("Flag", bound=Any)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Episode:
     info: dict[str, float] = dataclasses.field(default_factory=dict)
 
 
-def episode_ends(terminated: Flag, truncated: Flag, length: Tensor, time_limit: int) -> Flag:
+def episode_ends(terminated: Flag, truncated: Flag, length: Any, time_limit: int) -> Flag:
     """Whether an episode is over after `length` steps, for one copy or for a batch of them.
 
     An episode that is over but not `terminated` bootstraps from its final observation.
@@ -53,7 +52,7 @@ def info_columns(info_keys: Sequence[str]) -> dict[str, tuple[str, str]]:
     return {key if uses[key] == 1 else entry: (key, how) for entry, (key, how) in split.items()}
 
 
-def info_entry(info: object, key: str) -> UserValue:
+def info_entry(info: object, key: str) -> Any:
     """`info[key]`, where `a/b` may also reach into a nested `info`. None if it is absent."""
     if not isinstance(info, Mapping):
         return None
@@ -75,7 +74,7 @@ class InfoTracker:
         self.unseen = {*self.keys, *extra_keys}
         self.seen: set[str] = set()
 
-    def notice(self, info: Info) -> None:
+    def notice(self, info: Mapping[str, Any]) -> None:
         if self.unseen:
             self.seen.update(_paths(info))
             self.unseen -= self.seen
@@ -95,7 +94,7 @@ class InfoTracker:
         return values
 
 
-def _paths(info: Info, levels: int = 4) -> Iterator[str]:
+def _paths(info: Mapping[str, Any], levels: int = 4) -> Iterator[str]:
     for key, value in info.items():
         yield str(key)
         if levels and isinstance(value, Mapping):

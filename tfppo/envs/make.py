@@ -3,24 +3,26 @@
 import contextlib
 import functools
 import math
+import numbers
 import secrets
 import warnings
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from tfppo import resources
-from tfppo.config import Config, checks, presets
+from tfppo.config import Config, checks, presets, resolve
 from tfppo.config.imports import PYTHON_OBJECT
 from tfppo.envs import spaces as nest
-from tfppo.envs.adapters import atari, kinds
+from tfppo.envs import wrappers
+from tfppo.envs.adapters import atari, kinds, ready_vector, suites
 from tfppo.envs.adapters.base import EpisodeSettings
 from tfppo.envs.adapters.discovery import InputSettings, discover, foresee
 from tfppo.envs.adapters.kinds import Env
 from tfppo.envs.adapters.ready_vector import GymnasiumVectorizer
-from tfppo.envs.adapters.suites import family_by_actions, family_of
 from tfppo.envs.recipe import Copies, EnvLike, EnvRecipe, RecipeSettings, SecondCopyError, open_copy
 from tfppo.envs.spec import Spec
 from tfppo.envs.time_step import TimeStep
@@ -37,7 +39,7 @@ _STEPPED_BY_OTHERS = ("native", "envpool")
 
 
 def make_envs(env: EnvLike | None, config: Config | None = None, *, rank: int = 0) -> VecEnv:
-    """Copies of `env`: an id, a `module:NAME`, a factory or a Gymnasium vector environment.
+    """Opens copies of `env`: an id, a `module:NAME`, a factory or a Gymnasium vector environment.
 
     The result's `config` is `config` laid over the preset for the environment's family.
     """
@@ -46,7 +48,7 @@ def make_envs(env: EnvLike | None, config: Config | None = None, *, rank: int = 
     if env is None:
         env = user.env or (user.preset and presets.load(user.preset).env)
     if not isinstance(env, VectorEnv) and not env:
-        raise UsageError("Name an environment, such as --env=CartPole-v1.")
+        raise UsageError("Name an environment, such as `env='CartPole-v1'`.")
     envs = _adopt(env, user, rank) if isinstance(env, VectorEnv) else _create(env, user, rank)
     try:
         agents = max(len(spec.agents) for spec in envs.specs.values())
@@ -54,8 +56,8 @@ def make_envs(env: EnvLike | None, config: Config | None = None, *, rank: int = 
         has_controls = any(spec.actions.size for spec in envs.specs.values())
         if user.distribution != "gaussian" and not has_controls:
             raise UsageError(
-                f"--distribution={user.distribution} is for Box actions, and this environment has "
-                "none. Drop it."
+                f"`distribution={user.distribution!r}` is for Box actions, and this environment "
+                "has none. Drop it."
             )
     except UsageError:
         envs.close()
@@ -70,14 +72,15 @@ def preset_for(config: Config) -> str:
         with contextlib.closing(
             EnvRecipe.find(config.env, config.select(RecipeSettings)).make()
         ) as env:
-            family = family_of(env)
-    return str(presets.resolve(config, family).preset)
+            family = suites.family_of(env)
+    return str(resolve(config, family).preset)
 
 
 def open_for_evaluation(env: EnvRecipe | VectorEnv, config: Config) -> VecEnv:
     """Copies for an actor alone, with settings that are resolved already and seeds of their own."""
     seeds = config.seeds("evaluation")
     if isinstance(env, VectorEnv):
+        _without_normalizers(env, config)
         return _wrap(env, config.replace(num_env=env.num_envs), seeds, actor_only=True)
     copies = _copies(env, config, seeds, actor_only=True)
     first = None if config.vectorizer in _STEPPED_BY_OTHERS else copies.open([0])[0]
@@ -85,12 +88,12 @@ def open_for_evaluation(env: EnvRecipe | VectorEnv, config: Config) -> VecEnv:
 
 
 def _create(env: EnvLike, user: Config, rank: int) -> VecEnv:
-    known = presets.resolve(user, "default") if user.preset else user
-    recipe = EnvRecipe.find(env, known.select(RecipeSettings))  # type: ignore[arg-type]
-    seeds, before = user.seeds("envs", rank), auto.snapshot(recipe)
+    recipe = EnvRecipe.find(env, user.select(RecipeSettings))  # type: ignore[arg-type]
+    seeds = user.seeds("envs", rank)
+    before = auto.snapshot(recipe)
     first = open_copy(recipe, _first_seed(seeds), 0)
     try:
-        config = _fitting(presets.resolve(user, family_of(first)), user, recipe, first)
+        config = _fitting(user, recipe, first)
         _require_room(first, config)
         checks.require_within_limits(config)
     except UsageError:
@@ -102,54 +105,57 @@ def _create(env: EnvLike, user: Config, rank: int) -> VecEnv:
         if "num_env" in user.given:
             raise
         warnings.warn(f"{error} This run has one copy.", stacklevel=3)
-    config = _on_one_copy(config, user)
+    config = config.replace(**_one_copy(config, user))
     copies = _copies(recipe, config, seeds)
     return _open(copies, config, seeds, copies.open([0])[0], None)
 
 
-def _fitting(config: Config, user: Config, recipe: EnvRecipe, first: Env) -> Config:
+def _fitting(user: Config, recipe: EnvRecipe, first: Env) -> Config:
     """The resolved settings, less the preset's choices that this environment rules out."""
-    config = config.replace(**_present_inputs(config, user, kinds.spaces_of(first)[0][0]))
-    config = _with_trace_decay(config, user, first).replace(env=recipe.name)
+    config = resolve(user, suites.family_of(first))
+    changes = _suited(config, user, kinds.spaces_of(first)[0][0], first) | {"env": recipe.name}
+    if recipe.replaces_normalizers:
+        changes |= wrappers.replace_normalizers(kinds.layers(first)[1:])
     plain = not (recipe.wrappers or recipe.kwargs.keys() - atari.COMMON_KWARGS or recipe.time_limit)
-    plain_atari = plain and atari.is_game(recipe.registered)
-    if config.vectorizer == "native" and "vectorizer" not in user.given and not plain_atari:
-        config = config.replace(vectorizer="auto")
+    if config.vectorizer == "native" and "vectorizer" not in user.given:
+        changes["vectorizer"] = "native" if plain and atari.is_game(recipe.registered) else "auto"
     if config.single_instance and config.num_env > 1:
         if "num_env" in user.given:
-            raise UsageError("--single_instance allows one copy. Drop it, or set --num_env=1.")
-        return _on_one_copy(config, user)
-    return config
+            raise UsageError("`single_instance` allows one copy. Drop it, or set `num_env=1`.")
+        changes |= _one_copy(config, user)
+    return config.replace(**changes)
 
 
-def _with_trace_decay(config: Config, user: Config, env: Env | None) -> Config:
-    if not config.trace_seconds or "lam" in user.given:
-        return config
-    if dt := kinds.seconds_per_step(env):
-        return config.replace(lam=round(math.exp(-dt / config.trace_seconds), 3))
-    if "trace_seconds" in user.given:
-        raise UsageError("--trace_seconds needs an environment with the attribute dt. Give --lam.")
-    return config.replace(trace_seconds=None)
+def _suited(config: Config, user: Config, space: Space, env: Env | None) -> dict[str, Any]:
+    """The changes that fit the inputs and the trace decay to an environment."""
+
+    def is_presets(name: str) -> bool:
+        """A preset's flagfile gives its values as the user's own."""
+        own = name in user.given
+        return not own or getattr(presets.load(str(config.preset)), name) == getattr(config, name)
+
+    keys, changes = nest.keys(space), dict[str, Any]()
+    if config.raw_inputs and is_presets("raw_inputs"):  # The user's wrappers may have taken them.
+        grids = {key for key, x in (keys or {"observation": space}).items() if not nest.is_image(x)}
+        changes["raw_inputs"] = [key for key in config.raw_inputs if key in grids]
+    if "drop_inputs" not in user.given and suites.has_one_mission(keys.get("mission"), env):
+        changes["drop_inputs"] = ["mission"]
+    if config.trace_seconds and "lam" not in user.given:
+        dt = None if env is None else getattr(env.unwrapped, "dt", None)
+        if isinstance(dt, numbers.Real) and float(dt) > 0:
+            changes["lam"] = round(math.exp(-dt / config.trace_seconds), 3)
+        elif is_presets("trace_seconds"):
+            changes["trace_seconds"] = None
+        else:
+            raise UsageError("`trace_seconds` needs the environment's attribute dt. Give `lam`.")
+    return changes
 
 
-def _present_inputs(config: Config, user: Config, space: Space) -> dict[str, list[str]]:
-    """The preset's `drop_inputs` and `raw_inputs`, as far as the user's wrappers have left them."""
-    keys = nest.keys(space)
-    grids = {
-        key for key, part in (keys or {"observation": space}).items() if not nest.is_image(part)
-    }
-    present = {
-        "drop_inputs": [key for key in config.drop_inputs if key in keys],
-        "raw_inputs": [key for key in config.raw_inputs if key in grids],
-    }
-    return {name: value for name, value in present.items() if name not in user.given}
-
-
-def _on_one_copy(config: Config, user: Config) -> Config:
-    """A preset's rollout keeps its number of rows."""
+def _one_copy(config: Config, user: Config) -> dict[str, Any]:
+    """The changes for a single copy. A preset's rollout keeps its number of rows."""
     longer = config.nsteps and "nsteps" not in user.given
     steps = {"nsteps": config.num_env * (config.nsteps or 0)} if longer else {}
-    return config.replace(num_env=1, single_instance=True, **steps)
+    return {"num_env": 1, "single_instance": True, **steps}
 
 
 def _first_seed(seeds: np.random.SeedSequence) -> int:
@@ -200,15 +206,20 @@ def _open(
             serial = made(_serial(envs, specs, copies.episodes), "sync")
             serial.discover_later = functools.partial(copies.discover, first) if foreseen else None
             return serial
+        classes = list(map(type, kinds.layers(first)))
         faster = probed and auto.workers_pay(
             first, specs, copies, workers, bool(config.env_workers)
         )
 
     if name == "process":
-        return made(ProcessVectorizer(copies, specs, workers, config.env_timeout, False), name)
+        return made(
+            ProcessVectorizer(copies, specs, classes, workers, config.env_timeout, False), name
+        )
     if faster and auto.snapshot(recipe) == before:
         with contextlib.suppress(UsageError, EnvError):  # It may work only in this process.
-            vectorizer = ProcessVectorizer(copies, specs, workers, config.env_timeout, True)
+            vectorizer = ProcessVectorizer(
+                copies, specs, classes, workers, config.env_timeout, True
+            )
             return made(vectorizer, "process")
     envs = copies.open([*range(1, copies.count), 0])  # The steps that were timed leave no trace.
     copies.discover(envs[0])
@@ -225,20 +236,25 @@ def _serial(
 def _adopt(env: VectorEnv, user: Config, rank: int) -> VecEnv:
     if user.wrappers or user.env_kwargs or user.eval_env_kwargs:
         raise UsageError(
-            "wrappers, env_kwargs and eval_env_kwargs cannot be applied to a ready vector "
+            "`wrappers`, `env_kwargs` and `eval_env_kwargs` cannot be applied to a ready vector "
             "environment. Pass an id or a factory."
         )
     inner = env.unwrapped
     where = f"{type(inner).__module__} {getattr(inner.spec, 'entry_point', '')}"
-    plain = family_by_actions(env.single_action_space)
+    plain = suites.family_by_actions(env.single_action_space)
     family = "atari" if "ale_py" in where else "mujoco" if "mujoco" in where else plain
     first = inner.envs[0] if isinstance(inner, SyncVectorEnv) else None
-    family = family if first is None else family_of(first)
-    config = presets.resolve(user, family).replace(env=PYTHON_OBJECT, num_env=env.num_envs)
-    config = _with_trace_decay(config, user, first)
-    config = config.replace(**_present_inputs(config, user, env.single_observation_space))
+    config = resolve(user, family if first is None else suites.family_of(first))
+    changes = _suited(config, user, env.single_observation_space, first)
+    changes |= _without_normalizers(env, config)
+    config = config.replace(env=PYTHON_OBJECT, num_env=env.num_envs, **changes)
     checks.require_within_limits(config)
     return _wrap(env, config, config.seeds("envs", rank))
+
+
+def _without_normalizers(env: VectorEnv, config: Config) -> dict[str, bool]:
+    replaces = config.select(RecipeSettings).replace_normalizers
+    return ready_vector.replace_normalizers(env) if replaces else {}
 
 
 def _wrap(
@@ -253,7 +269,7 @@ def _wrap(
         return VecEnv(vectorizer, None, config, seeds, config.max_episode_steps or limit)
     if config.max_episode_steps:
         raise UsageError(
-            f"--max_episode_steps cannot end episodes inside a {type(env).__name__}. Wrap its "
+            f"`max_episode_steps` cannot end episodes inside a {type(env).__name__}. Wrap its "
             "copies in gymnasium.wrappers.TimeLimit, or pass an id or a factory."
         )
     if isinstance(env.unwrapped, SyncVectorEnv):
@@ -276,9 +292,9 @@ def _with_network(envs: VecEnv, user: Config) -> Config:
         return config.replace(network=config.network[4:] or "mlp") if blind else config
     if blind:
         raise UsageError(
-            f"--network={config.network} needs a picture or a board to look at, but the "
+            f"`network={config.network!r}` needs a picture or a board to look at, but the "
             f"observation has the shape {brief(inputs[0].shape)}. Use "
-            f"--network={config.cell or 'mlp'}."
+            f"`network={config.cell or 'mlp'!r}`."
         )
     return config
 

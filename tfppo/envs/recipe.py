@@ -2,16 +2,17 @@
 
 import contextlib
 import dataclasses
+import functools
 import re
+import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from tfppo.aliases import UserValue
 from tfppo.config.imports import EXTRAS, label, load, name_of
 from tfppo.envs.adapters.base import EpisodeSettings
 from tfppo.envs.adapters.discovery import InputSettings, discover
@@ -20,6 +21,7 @@ from tfppo.envs.episodes import episode_seed
 from tfppo.envs.random_streams import RandomStreams
 from tfppo.envs.registry import look_up
 from tfppo.envs.spec import Spec
+from tfppo.envs.wrappers import replace_normalizers
 from tfppo.errors import EnvError, NotFoundError, UsageError, brief, missing_extra
 
 #: What names an environment: an id, a `module:NAME`, a factory or a ready vector environment.
@@ -32,25 +34,27 @@ class SecondCopyError(EnvError):
 
 @dataclasses.dataclass(frozen=True)
 class RecipeSettings:
-    env_kwargs: Mapping[str, UserValue]
+    env_kwargs: Mapping[str, Any]
     wrappers: tuple[str | Callable[[Env], Env], ...]
     max_episode_steps: int | None
+    replace_normalizers: bool
 
 
 @dataclasses.dataclass(frozen=True)
 class EnvRecipe:
     """Makes copies of one environment. It can be sent to another process."""
 
-    #: What `--env` would have to be, and the id for logs.
+    #: What the setting `env` would have to be, and the id for logs.
     name: str
     label: str
     factory: Callable[..., Env]
-    kwargs: Mapping[str, UserValue]
+    kwargs: Mapping[str, Any]
     wrappers: tuple[Callable[[Env], Env], ...]
     #: The adapters end episodes after this many steps, so the id's own limit is taken off.
     time_limit: int | None = None
     #: The entry in Gymnasium's registry, if there is one.
     registered: EnvSpec | None = None
+    replaces_normalizers: bool = True
 
     @classmethod
     def find(cls, env: str | Callable[..., Env], settings: RecipeSettings) -> "EnvRecipe":
@@ -69,7 +73,17 @@ class EnvRecipe:
             load(w, "wrappers") if isinstance(w, str) else w for w in settings.wrappers
         )
         kwargs, limit = settings.env_kwargs, settings.max_episode_steps
-        return cls(name_of(env), shown, factory, kwargs, wrappers, limit, registered)
+        replaces = settings.replace_normalizers
+        return cls(name_of(env), shown, factory, kwargs, wrappers, limit, registered, replaces)
+
+    @property
+    def code(self) -> list[object]:
+        """All that runs to make a copy, with its arguments."""
+        entry = getattr(self.registered, "entry_point", None)
+        if isinstance(entry, str):
+            module, _, name = entry.partition(":")
+            entry = getattr(sys.modules.get(module), name, None)
+        return [functools.partial(self.factory, **self.kwargs), entry, *self.wrappers]
 
     def with_kwargs(self, **changes: object) -> "EnvRecipe":
         return dataclasses.replace(self, kwargs={**self.kwargs, **changes})
@@ -87,16 +101,18 @@ class EnvRecipe:
                 raise missing_extra(f"{self.name} ({error.__cause__})", "multiagent") from None
             found = re.search(r"unexpected keyword argument '(\w+)'", str(error))
             if found and found[1] in self.kwargs:
-                fix = "It cannot be shown" if found[1] == "render_mode" else "Check --env_kwargs"
+                fix = "It cannot be shown" if found[1] == "render_mode" else "Check `env_kwargs`"
                 raise UsageError(f"{self.label} takes no argument {found[1]}. {fix}.") from None
             found = re.search(r"missing \d+ required [\w-]+ arguments?: (.*)", str(error))
             if found and len(traceback.extract_tb(error.__traceback__)) == 1:  # At our own call.
-                raise UsageError(f"{self.label} needs {found[1]} in --env_kwargs.") from None
+                raise UsageError(f"{self.label} needs {found[1]} in `env_kwargs`.") from None
             raise
         kind_of(env)
         for wrapper in self.wrappers:
             env = wrapper(env)
             kind_of(env, f" from the wrapper {getattr(wrapper, '__name__', wrapper)}")
+        if self.replaces_normalizers:
+            replace_normalizers(layers(env)[1:])
         self._unite_time_limits(env)
         return env
 
@@ -146,8 +162,8 @@ class Copies:
             raise SecondCopyError(
                 f"One copy of {self.recipe.label} could be opened, but not another "
                 f"({type(error).__name__}: {brief(error)}). If it can be open only once, set "
-                "--num_env=1, or give each copy a process: --vectorizer=process --env_workers="
-                f"{self.count}."
+                "`num_env=1`, or give each copy a process: `vectorizer='process'` with "
+                f"`env_workers={self.count}`."
             ) from error
         return envs
 

@@ -76,10 +76,10 @@ def _unknown(name: str, module: ModuleType | None) -> NotFoundError:
     if versions:
         newest = max(versions, key=versions.__getitem__)
         problem = "has no version" if stem == env_id else "is retired or does not exist"
-        fix = f"--env={module_name}{colon}{newest}"
+        fix = f"`env='{module_name}{colon}{newest}'`"
         return NotFoundError(f"The environment {env_id} {problem}. Use {fix}.")
     hint = did_you_mean(env_id, [*known, *(dir(module) if module else [])])
-    own = "" if module else " For your own, write --env=module:NAME."
+    own = "" if module else " For your own, write `env='module:NAME'`."
     return NotFoundError(f"There is no environment {name}.{hint}{own}")
 
 

@@ -3,12 +3,13 @@
 import dataclasses
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from tfppo.aliases import SpaceValue, StoredDict
 from tfppo.config.values import MAX_DEPTH
+from tfppo.envs import missions
 from tfppo.errors import UsageError, brief
 
 MASK = "action_mask"
@@ -22,6 +23,10 @@ _INSTEAD = {
     spaces.Sequence: "Pad it to a fixed length in a wrapper, as a Box with a MultiBinary mask",
     spaces.OneOf: "Turn it into a Tuple of a Discrete choice and every option in a wrapper",
 }
+
+
+class Mission(spaces.MultiBinary):
+    """Stands for MiniGrid's space of sentences. Its values are what `missions.encode` gives."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,10 +47,10 @@ class Leaf:
         steps = list(map(str, self.path))
         return {self.name, *("/".join(steps[: end + 1]) for end in range(len(steps)))}
 
-    def pick(self, value: SpaceValue) -> SpaceValue:
+    def pick(self, value: Any) -> Any:
         for key in self.path:
             value = value[key]
-        return value
+        return missions.encode(value) if type(self.space) is Mission else value
 
 
 def leaves(space: Space, root: str, without: str | None = None) -> list[Leaf]:
@@ -84,7 +89,7 @@ def _walk(
             type(space), "Convert it to Gymnasium's Box or Discrete in a wrapper"
         )
         named = brief("/".join(map(str, path)))
-        drop = f", or leave it out with --drop_inputs={named}" * bool(path and root != "action")
+        drop = f", or leave it out with `drop_inputs='{named}'`" * bool(path and root != "action")
         raise UsageError(
             f"{where} is a {type(space).__name__} space, unsupported. {instead}{drop}."
         )
@@ -115,11 +120,13 @@ def keys(space: Space, path: Path = ()) -> dict[str, Space]:
 
 
 def without(space: Space, dropped: Collection[str], path: Path = ()) -> Space:
-    """`space` with an empty Box, which has no leaf, in place of each part that is `dropped`."""
+    """`space` as a policy reads it: each `dropped` part is an empty Box, which has no leaf."""
     _require_shallow(path)
     if path and "/".join(map(str, path)) in dropped:
         return spaces.Box(0, 0, (0,))
-    if not (dropped and _children(space)):
+    if any(kind.__name__ == "MissionSpace" for kind in type(space).__mro__):
+        return Mission(missions.BITS)
+    if not _children(space):
         return space
     kept = [(key, without(child, dropped, (*path, key))) for key, child in _children(space).items()]
     if isinstance(space, spaces.Dict):
@@ -127,7 +134,7 @@ def without(space: Space, dropped: Collection[str], path: Path = ()) -> Space:
     return spaces.Tuple(child for _, child in kept)
 
 
-def map_leaves(space: Space, take: Callable[[Path, Space], object], path: Path = ()) -> SpaceValue:
+def map_leaves(space: Space, take: Callable[[Path, Space], object], path: Path = ()) -> Any:
     """A value with the space's nesting, whose leaves come from `take(path, space)`."""
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         return take(path, space)
@@ -135,13 +142,13 @@ def map_leaves(space: Space, take: Callable[[Path, Space], object], path: Path =
     return values if isinstance(space, spaces.Dict) else tuple(values.values())
 
 
-def assemble(space: Space, values: Iterable[object]) -> SpaceValue:
+def assemble(space: Space, values: Iterable[object]) -> Any:
     """The `values`, one per leaf and in order, nested like the space."""
     remaining = iter(values)
     return map_leaves(space, lambda *_: next(remaining))
 
 
-def space_like(value: SpaceValue) -> Space:
+def space_like(value: Any) -> Space:
     """An unbounded space for a value that comes with none, such as an entry of `info`."""
     if isinstance(value, Mapping):
         return spaces.Dict([(key, space_like(child)) for key, child in value.items()])
@@ -212,7 +219,7 @@ def picture_axes(
     return (*plane, *(axis for axis in range(rank) if axis not in plane))
 
 
-def to_json(space: Space) -> StoredDict:
+def to_json(space: Space) -> dict[str, Any]:
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "spaces": [[k, to_json(v)] for k, v in space.spaces.items()]}
     if isinstance(space, spaces.Tuple):
@@ -221,20 +228,20 @@ def to_json(space: Space) -> StoredDict:
     if isinstance(space, spaces.Box):
         return {"type": "Box", **about, "low": _bound(space.low), "high": _bound(space.high)}
     if isinstance(space, spaces.MultiBinary):
-        return {"type": "MultiBinary", **about}
+        return {"type": "Mission" if isinstance(space, Mission) else "MultiBinary", **about}
     counts, starts = categories(space)
     kind = "Discrete" if isinstance(space, spaces.Discrete) else "MultiDiscrete"
     return {"type": kind, **about, "counts": counts.tolist(), "starts": starts.tolist()}
 
 
-def from_json(about: StoredDict) -> Space:
+def from_json(about: dict[str, Any]) -> Space:
     if about["type"] == "Dict":
         return spaces.Dict([(key, from_json(child)) for key, child in about["spaces"]])
     if about["type"] == "Tuple":
         return spaces.Tuple([from_json(child) for child in about["spaces"]])
     shape, dtype = tuple(about["shape"]), about["dtype"]
-    if about["type"] == "MultiBinary":
-        return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+    if bits := {"MultiBinary": spaces.MultiBinary, "Mission": Mission}.get(about["type"]):
+        return bits(shape[0] if len(shape) == 1 else shape)
     if about["type"] == "Discrete":
         return spaces.Discrete(about["counts"][0], start=about["starts"][0], dtype=dtype)
 

@@ -2,13 +2,12 @@
 
 import dataclasses
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 
-from tfppo.aliases import StoredDict
 from tfppo.envs import spaces as nest
 from tfppo.envs.actions import ActionLayout
 from tfppo.envs.spaces import MASK
@@ -50,7 +49,7 @@ class Spec:
     dropped_keys: tuple[str, ...] = ()
     #: Settings took inputs from the actor, so a lone remaining leaf is called `observation`.
     trimmed: bool = False
-    #: Wrappers that change actions or observations, which an export does not contain.
+    #: The wrappers that an export's caller must apply, innermost first.
     wrappers: tuple[str, ...] = ()
 
     @cached_property
@@ -173,7 +172,7 @@ class Spec:
             if size > MAX_CATEGORIES and leaf.name not in self.raw_inputs:
                 raise UsageError(
                     f"{leaf.name} has {size:,} categories, beyond the limit of {MAX_CATEGORIES:,}. "
-                    "Name it in --raw_inputs, for a network of your own."
+                    "Name it in `raw_inputs`, for a network of your own."
                 )
 
     def locate(self, key: int | str) -> tuple[str, int]:
@@ -191,16 +190,16 @@ class Spec:
                 index -= size
         keys = "".join(f", or {path}" for path, name in paths.items() if path and sizes[name] == 1)
         raise UsageError(
-            f"--expert_key={key} is not one element of the observation. "
+            f"`expert_key={key!r}` is not one element of the observation. "
             f"Give an index below {total}{brief(keys) if keys else ''}."
         )
 
-    def to_json(self) -> StoredDict:
+    def to_json(self) -> dict[str, Any]:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return fields | {k: nest.to_json(fields[k]) for k in _SPACES if fields[k] is not None}
 
     @classmethod
-    def from_json(cls, about: StoredDict) -> "Spec":
+    def from_json(cls, about: dict[str, Any]) -> "Spec":
         about = about | {key: nest.from_json(about[key]) for key in _SPACES if about[key]}
         extras = tuple((key, tuple(shape), dtype) for key, shape, dtype in about["extras"])
         about = {key: tuple(x) if isinstance(x, list) else x for key, x in about.items()}

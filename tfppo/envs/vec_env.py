@@ -4,11 +4,10 @@ import contextlib
 import warnings
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from tfppo.aliases import StoredDict, UserValue
 from tfppo.config import Config
 from tfppo.envs.attributes import PAST, AttributeLog
 from tfppo.envs.checks import TimeStepChecker
@@ -38,10 +37,11 @@ class Vectorizer(Protocol):
     def step(self, running: np.ndarray | None) -> list[Episode]:
         """Steps the `running` copies, or all, and returns the episodes that ended."""
 
-    def each(
-        self, method: str, arguments: Mapping[int, tuple[UserValue, ...]]
-    ) -> dict[int, UserValue]:
+    def each(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
         """Calls a method of `EnvAdapter` for some copies. Arguments and results go by index."""
+
+    def share_variables(self) -> None:
+        """Shows copies in other processes what has changed in this one's modules and classes."""
 
     def close(self) -> None: ...
 
@@ -80,6 +80,10 @@ class VecEnv:
         self._began = np.zeros(self.num_env, np.int64)
         self._episodes = np.full(self.num_env, -1)
         self._closed = False
+        #: By copy: what its episode began with, as last asked.
+        self._carried: dict[int, Any] = {}
+        #: A state whose replay waits for the attributes that are missing.
+        self._postponed: dict[str, Any] | None = None
         #: Where the specs are only foreseen: what finds the real ones.
         self.discover_later: Callable[[], dict[str, Spec]] | None = None
 
@@ -101,15 +105,19 @@ class VecEnv:
         """Steps so far in each copy's episode."""
         return self.clock - self._began
 
-    def call(self, name: str, *args: UserValue, **kwargs: UserValue) -> tuple[UserValue, ...]:
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Calls a method of every copy, through its wrappers, and returns the results."""
-        return self._each("call", name, args, kwargs)
+        results, changed = zip(*self._each("call", name, args, kwargs), strict=True)
+        for path in sorted(set().union(*changed)):
+            values = [each.get(path) for each in changed]
+            self.attributes.add(self.clock, path, values, int(self._began.min()))
+        return results
 
-    def get_attr(self, name: str) -> tuple[UserValue, ...]:
+    def get_attr(self, name: str) -> tuple[Any, ...]:
         """An attribute of every copy. As in Gymnasium, a method is called."""
         return self.call(name)
 
-    def set_attr(self, name: str, values: UserValue, *, evaluation: bool = False) -> None:
+    def set_attr(self, name: str, values: Any, *, evaluation: bool = False) -> None:
         """Sets an attribute of every copy. A list or a tuple gives each copy a value of its own.
 
         Checkpoints keep the change. With `evaluation`, the copies made for evaluations get it too.
@@ -122,17 +130,18 @@ class VecEnv:
                 f"{len(values)}. To give every copy that list, pass [values] * {self.num_env}."
             )
         oldest = int(self._began.min())
-        if name not in self.attributes:
-            try:
+        if name not in self.attributes and name not in self.attributes.missing:
+            if all(problems := self._each("lacks", name)):
+                raise UsageError(f"{problems[0]} set_attr only changes those that it has.")
+            # Only a replay needs the old value, which may be absent or unable to leave its process.
+            with contextlib.suppress(AttributeError, EnvError):
                 self.attributes.add(PAST, name, self._each("get", name), oldest)
-            except AttributeError as error:
-                warnings.warn(f"{error} set_attr makes a new one.", stacklevel=2)
-            except EnvError:
-                pass  # The old value cannot leave its process. Only a replay would need it.
         self._set(name, dict(enumerate(values)))
-        self.attributes.add(self.clock, name, values, oldest)
+        if self._postponed and self.attributes.missing == {name}:
+            self._resume_postponed()
+        self.attributes.add(self.clock, name, values, int(self._began.min()))
         if evaluation:
-            self.attributes.for_evaluation[name] = list(values)
+            self.attributes.share_with_evaluation(name, values)
 
     def unseen_info_keys(self) -> tuple[set[str], set[str]]:
         """The `info_keys` and `extra_keys` that no copy has given yet, and the keys that came."""
@@ -142,6 +151,8 @@ class VecEnv:
     @contextlib.contextmanager
     def playing(self) -> Iterator[None]:
         """Around many steps. A copy that seldom uses the global generators is still seeded."""
+        self.attributes.require_complete()
+        self.vectorizer.share_variables()
         try:
             with RandomStreams(episode_seed(self._keys[0], -1 - self.clock), patience=0):
                 yield
@@ -157,6 +168,7 @@ class VecEnv:
     def reset(self) -> None:
         """Begins a new episode in every copy."""
         self.confirm_specs()
+        self.attributes.require_complete()
         self.attributes.settle()
         self._reset()
 
@@ -192,9 +204,7 @@ class VecEnv:
 
     def count(self, running: np.ndarray | None) -> int:
         """How many real environment steps the next `step` takes."""
-        if (
-            not self.vectorizer.replayable
-        ):  # A vector environment's copy may spend the step resetting.
+        if not self.vectorizer.replayable:  # A copy may spend the step resetting.
             (step,) = self.time_steps.values()
             running = step.acting if running is None else step.acting & running
         return self.num_env if running is None else int(np.count_nonzero(running))
@@ -212,7 +222,7 @@ class VecEnv:
             for env in np.flatnonzero(self.lengths >= limit):
                 raise EnvError(
                     f"Environment {env}'s episode has not ended after {limit:,} steps. Give it a "
-                    "time limit with --max_episode_steps, or raise --episode_limit."
+                    "time limit with `max_episode_steps`, or raise `episode_limit`."
                 )
             for episode in step(owed > 0):
                 owed[episode.env] -= 1
@@ -225,13 +235,12 @@ class VecEnv:
         for stack in self._stacks.values():
             stack.push(running is None or running.repeat(len(stack.time_step.spec.agents)))
 
-    def _each(self, method: str, *arguments: object) -> tuple[UserValue, ...]:
+    def _each(self, method: str, *arguments: object) -> tuple[Any, ...]:
         results = self.vectorizer.each(method, dict.fromkeys(range(self.num_env), arguments))
         return tuple(results[index] for index in range(self.num_env))
 
     def _set(self, name: str, values: Mapping[int, object]) -> None:
-        if values:
-            self.vectorizer.each("set", {index: (name, value) for index, value in values.items()})
+        self.vectorizer.each("set", {index: (name, value) for index, value in values.items()})
 
     def _timed(self, error: CopyError) -> EnvError:
         return EnvError(error.message(self._when(error.env)))
@@ -240,33 +249,60 @@ class VecEnv:
         """Says, for a message, how far a copy has got."""
         return f"at step {self.clock} (step {self.lengths[env]} of its episode)"
 
-    def state(self) -> StoredDict:
-        """Enough to replay each copy's episode up to now: its number, and the actions since."""
+    def state(self) -> dict[str, Any]:
+        """Enough to replay each copy's episode up to now: how it began, and the actions since."""
+        if self._postponed:
+            return self._postponed
         needed = int(self.lengths.max()) * self._step_bytes
         whole = needed <= len(self._played)
         played = self._played[len(self._played) - needed :] if whole else b""
+        self._ask_what_is_carried()
         return {
             "clock": self.clock,
             "episodes": self._episodes.copy(),
             "lengths": self.lengths,
             "actions": np.frombuffer(played, np.uint8),
             "checksum": self._checksum(),
-            "replayable": whole and self.vectorizer.replayable and self.config.reseed_episodes,
+            "replayable": whole and self.vectorizer.replayable,
             "attributes": self.attributes.state(),
+            "carried": [[index, each] for index, each in self._carried.items() if each],
         }
 
-    def restore(self, state: StoredDict, replay: bool = True) -> bool:
+    def restore(self, state: dict[str, Any], replay: bool = True) -> bool:
         """Replays the episodes of `state`. False if that fails; a `reset` must then follow."""
         self.attributes.restore(state["attributes"])
-        restored = (
-            replay and state["replayable"] and self.vectorizer.replayable and self._replay(state)
-        )
-        if not restored:
-            self.clock, self._episodes = state["clock"], state["episodes"].copy()
-            self._began[:] = self.clock
-            self.attributes.settle()
-            self._repeat_changes([0] * self.num_env, PAST)
-        return bool(restored)
+        replay = bool(replay and state["replayable"] and self.vectorizer.replayable)
+        self._postponed = state if replay and self.attributes.missing else None
+        if replay and not self._postponed and self._replay(state):
+            return True
+        starts = self._rewind(state, replays=False)
+        for clock in sorted({change.clock for change in self.attributes.changes} - {PAST}):
+            self._repeat_changes(starts, clock)
+        self.clock, self._episodes = state["clock"], state["episodes"].copy()
+        self._began[:] = self.clock
+        return bool(self._postponed)
+
+    def _resume_postponed(self) -> None:
+        state, self._postponed = self._postponed, None
+        assert state is not None
+        self.attributes.unstored |= {*state["attributes"]["unstored"]}
+        if not self.restore(state):
+            warnings.warn(
+                "The episodes went differently in their replay, so new ones begin.", stacklevel=3
+            )
+            self.reset()
+
+    def _ask_what_is_carried(self) -> None:
+        with contextlib.suppress(EnvError):  # The workers have ended.
+            self._carried = self.vectorizer.each("carried", dict.fromkeys(range(self.num_env), ()))
+
+    def _rewind(self, state: dict[str, Any], replays: bool) -> list[int]:
+        """Puts every copy as it was before its episode began. Returns when that was."""
+        starts = (state["clock"] - state["lengths"]).tolist()
+        self._repeat_changes(starts, PAST)
+        carried = {i: (self._keys[i], each, replays) for i, each in state.get("carried", ())}
+        self.vectorizer.each("recall", carried)
+        return starts
 
     @contextlib.contextmanager
     def reseeded(self, seeds: np.random.SeedSequence) -> Iterator[None]:
@@ -282,11 +318,10 @@ class VecEnv:
         for name, values in self.attributes.due(starts, clock):
             self._set(name, values)
 
-    def _replay(self, state: StoredDict) -> bool:
+    def _replay(self, state: dict[str, Any]) -> bool:
         lengths, played = state["lengths"], memoryview(state["actions"].tobytes())
         self.clock, self._episodes = state["clock"] - int(lengths.max()), state["episodes"] - 1
-        starts = (state["clock"] - lengths).tolist()
-        self._repeat_changes(starts, PAST)
+        starts = self._rewind(state, replays=True)
         self._reset()
         for remaining in range(int(lengths.max()), 0, -1):
             self._repeat_changes(starts, self.clock)
@@ -311,4 +346,5 @@ class VecEnv:
     def close(self) -> None:
         if not self._closed:
             self._closed = True
+            self._ask_what_is_carried()  # For a checkpoint that is written afterwards.
             self.vectorizer.close()

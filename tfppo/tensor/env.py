@@ -2,12 +2,12 @@
 
 import abc
 import functools
+from typing import Any
 
 import gymnasium
 import numpy as np
 import tensorflow as tf
 
-from tfppo.aliases import Nest
 from tfppo.envs.episodes import NO_LIMIT, episode_ends
 from tfppo.envs.spaces import assemble, leaves, stored_dtype
 
@@ -23,27 +23,27 @@ class TensorEnv(gymnasium.Env, abc.ABC):
     max_episode_steps: int | None = None
 
     @abc.abstractmethod
-    def initial(self, seed: tf.Tensor, count: int) -> Nest:
+    def initial(self, seed: tf.Tensor, count: int) -> Any:
         """`count` starting states. `seed` is for `tf.random.stateless_*`."""
 
     @abc.abstractmethod
-    def observe(self, state: Nest) -> Nest:
+    def observe(self, state: Any) -> Any:
         """A batch of observations, nested like the space."""
 
     @abc.abstractmethod
     def transition(
-        self, state: Nest, action: Nest, seed: tf.Tensor
-    ) -> tuple[Nest, tf.Tensor, tf.Tensor]:
+        self, state: Any, action: Any, seed: tf.Tensor
+    ) -> tuple[Any, tf.Tensor, tf.Tensor]:
         """The next state, the reward [count] and whether the episode has terminated [count]."""
 
     def reset(
         self, *, seed: int | None = None, options: object = None
-    ) -> tuple[Nest, dict[str, object]]:
+    ) -> tuple[Any, dict[str, object]]:
         super().reset(seed=seed)
         self._state, self._steps = self.initial(self._seed(), 1), 0
         return self._first(self.observe(self._state)), {}
 
-    def step(self, action: Nest) -> tuple[Nest, float, bool, bool, dict[str, object]]:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, object]]:
         parts = (
             tf.constant(np.asarray(leaf.pick(action), stored_dtype(leaf.space))[None])
             for leaf in leaves(self.action_space, "action")
@@ -62,8 +62,8 @@ class TensorEnv(gymnasium.Env, abc.ABC):
         super().__setattr__(name, value)
 
     @functools.cached_property
-    def _step(self) -> Nest:
-        def step(state: Nest, action: Nest, seed: tf.Tensor) -> Nest:
+    def _step(self) -> Any:
+        def step(state: Any, action: Any, seed: tf.Tensor) -> Any:
             state, reward, terminated = self.transition(state, action, seed)
             return state, self.observe(state), reward, terminated
 
@@ -72,5 +72,5 @@ class TensorEnv(gymnasium.Env, abc.ABC):
     def _seed(self) -> tf.Tensor:
         return tf.constant(self.np_random.integers(2**31, size=2, dtype=np.int32))
 
-    def _first(self, batch: Nest) -> Nest:
+    def _first(self, batch: Any) -> Any:
         return tf.nest.map_structure(lambda values: values.numpy()[0], batch)

@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from tfppo.aliases import Info, SpaceValue
 from tfppo.envs.actions import flatten_mask
 from tfppo.envs.checks import conform
 from tfppo.envs.episodes import info_entry
@@ -22,7 +22,7 @@ class AgentSlot:
         self.step, self.lane, self.spec = step, lane, step.spec
         space, arrays = self.spec.action_space, list(step.action.values())
         #: Returns the agent's action.
-        self.action: Callable[[], SpaceValue]
+        self.action: Callable[[], Any]
         if isinstance(space, spaces.Discrete):
             self.action = functools.partial(arrays[0].__getitem__, lane)
         elif len(arrays) == 1 and space.shape is not None:
@@ -36,7 +36,7 @@ class AgentSlot:
         self._plain_shape = leaf.space.shape if simple else None
         self._plain_dtype = leaf.space.dtype
 
-    def _nested_action(self) -> SpaceValue:
+    def _nested_action(self) -> Any:
         pairs = zip(self.spec.actions.leaves, self.step.action.values(), strict=True)
         parts = (
             array[self.lane if isinstance(leaf.space, spaces.Discrete) else (self.lane, ...)].copy()
@@ -45,7 +45,7 @@ class AgentSlot:
         return assemble(self.spec.action_space, parts)
 
     def show(
-        self, observation: SpaceValue, info: Info, method: Callable[[], SpaceValue] | None = None
+        self, observation: Any, info: Mapping[str, Any], method: Callable[[], Any] | None = None
     ) -> None:
         """Writes what the agent's next decision is based on. `method` gives its mask."""
         if (
@@ -99,7 +99,7 @@ class AgentSlot:
         for leaf in self.spec.observation_leaves + self.spec.info_leaves:
             arrays[leaf.name][self.lane] = 0
 
-    def write_extras(self, info: Info) -> None:
+    def write_extras(self, info: Mapping[str, Any]) -> None:
         """Writes the `extra_keys` of a step's `info`. An absent one is 0."""
         for key, array in self.step.extras.items():
             try:
@@ -107,7 +107,7 @@ class AgentSlot:
                 shape, dtype = array.shape[1:], array.dtype
                 array[self.lane] = 0 if value is None else conform(value, shape, dtype)
             except (TypeError, ValueError) as error:
-                fix = f" Declare them as in --extra_keys={key}:2x3:float32."
+                fix = f" Declare them as in `extra_keys='{key}:2x3:float32'`."
                 raise self._misfit(f"info[{key!r}]", error, fix) from None
 
     def number(self, value: object, name: str) -> float:

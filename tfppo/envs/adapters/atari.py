@@ -5,12 +5,12 @@ Rewards and episodes stay those of the real game, so that logged scores are true
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from tfppo.aliases import UserValue
 from tfppo.errors import UsageError
 
 #: The arguments that mean the same to one game and to ALE's vector environment.
@@ -21,25 +21,29 @@ def is_game(spec: EnvSpec | None) -> bool:
     return spec is not None and str(spec.entry_point).startswith("ale_py")
 
 
-def make(spec: EnvSpec, **kwargs: UserValue) -> gymnasium.Env:
+def make(spec: EnvSpec, **kwargs: Any) -> gymnasium.Env:
     """One game, from Gymnasium's wrappers."""
     _quieten()
     if (spec.kwargs | kwargs).get("obs_type") == "ram":
         return gymnasium.make(spec, disable_env_checker=True, **kwargs)
     skip = kwargs.pop("frameskip", 4)
     env = gymnasium.make(spec, disable_env_checker=True, frameskip=1, **kwargs)
-    env = _FireOnReset(gymnasium.wrappers.AtariPreprocessing(env, frame_skip=skip))
+    env = FireOnReset(gymnasium.wrappers.AtariPreprocessing(env, frame_skip=skip))
     return gymnasium.wrappers.FrameStackObservation(env, 4, padding_type="zero")  # As ALE's own.
 
 
 def make_vector(
-    spec: EnvSpec, num_env: int, threads: int, kwargs: Mapping[str, UserValue]
+    spec: EnvSpec, num_env: int, threads: int, kwargs: Mapping[str, Any]
 ) -> gymnasium.vector.VectorEnv:
     """Many games in ALE's own threads, with the same preprocessing in C++."""
     from ale_py.vector_env import AtariVectorEnv
 
     class Games(AtariVectorEnv):
         metadata = {}  # noqa: RUF012  # ALE would write to the one that all vector envs share.
+        #: What one game from Gymnasium needs to look the same.
+        preprocessing = ("AtariPreprocessing", "FireOnReset", "FrameStackObservation")
+        #: Seeding reloads a game, which must not happen when only a life has ended.
+        seeds_singly = not kwargs.get("episodic_life")
 
     _quieten()
     of_the_id = {"game", *COMMON_KWARGS} & spec.kwargs.keys()
@@ -53,7 +57,7 @@ def make_vector(
             **settings,
         )
     except TypeError as error:
-        raise UsageError(f"{error}. Use --vectorizer=auto for these --env_kwargs.") from None
+        raise UsageError(f"{error}. These `env_kwargs` need `vectorizer='auto'`.") from None
 
 
 def _quieten() -> None:
@@ -62,10 +66,10 @@ def _quieten() -> None:
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
-class _FireOnReset(gymnasium.Wrapper):
+class FireOnReset(gymnasium.Wrapper):
     """Starts the games that wait for the fire button."""
 
-    def reset(self, **kwargs: UserValue) -> tuple[np.ndarray, dict[str, object]]:
+    def reset(self, **kwargs: Any) -> tuple[np.ndarray, dict[str, object]]:
         observation, info = self.env.reset(**kwargs)
         if self.get_wrapper_attr("get_action_meanings")()[1] == "FIRE":
             observation, *_, info = self.env.step(1)

@@ -3,9 +3,10 @@
 import abc
 import dataclasses
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-from tfppo.aliases import Info
+from tfppo.envs import carryover
 from tfppo.envs.adapters.agent_slot import AgentSlot
 from tfppo.envs.adapters.kinds import Env, layers, mask_method
 from tfppo.envs.episodes import NO_LIMIT, Episode, InfoTracker, episode_seed, info_entry
@@ -39,29 +40,63 @@ class EnvAdapter(abc.ABC):
         self._time_limit = settings.max_episode_steps or NO_LIMIT
         self._key = self._episode = self._length = 0
         self._info = settings.info_tracker()
+        #: The environment's attributes after its first reset, and before its latest.
+        self._at_first: carryover.Snapshot | None = None
+        self._at_start: carryover.Snapshot | None = None
+        self._carried: dict[str, Any] | None = None
+        self._seeded = self._seeds_next = True
 
     def reset(self, key: int, episode: int) -> None:
         """Begins episode number `episode` of the stream that `key` names."""
-        self._key, self._episode, self._length = key, episode, 0
+        self._key, self._episode = key, episode
         self._info.finish()
         self._clear()
-        self._begin_seeded()
+        self._next_episode(self._seeds_next)
 
     @abc.abstractmethod
     def step(self) -> Episode | None:
         """Plays the time steps' actions. If the episode ends, returns it and begins the next."""
 
-    def call(self, name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
-        """The result of the environment's method, or the value of a plain attribute."""
-        found = getattr(self._owner(name), name)
-        return found(*args, **kwargs) if callable(found) else found
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        """The method's result or the attribute's value, and the attributes that this changed."""
+        if not callable(found := self.get(name)):
+            return found, {}
+        before, result = carryover.snapshot(self.env), found(*args, **kwargs)
+        return result, carryover.changes(before, carryover.snapshot(self.env))
 
-    def get(self, name: str) -> object:
+    def get(self, name: str) -> Any:
+        if problem := self.lacks(name):
+            raise AttributeError(problem)
         return getattr(self._owner(name), name)
 
-    def set(self, name: str, value: object) -> None:
-        owners = [layer for layer in layers(self.env) if _defines(layer, name)]
-        setattr(owners[0] if owners else self.env.unwrapped, name, value)
+    def set(self, name: str, value: Any) -> None:
+        """A name that begins with a digit is the path of an attribute that `call` changed."""
+        if not name[:1].isdigit():
+            setattr(self._owner(name), name, value)
+        elif value is not None:
+            carryover.assign(self.env, {name: value})
+
+    def lacks(self, name: str) -> str | None:
+        """Says so, if neither the environment nor a wrapper has the attribute."""
+        if hasattr(self._owner(name), name):
+            return None
+        known = {each for layer in layers(self.env) for each in dir(layer)}
+        return f"The environment has no attribute {name}.{did_you_mean(name, known)}"
+
+    def carried(self) -> dict[str, Any] | None:
+        """What the present episode began with, beside its seed. None in the first episode."""
+        if self._carried is None and self._at_first is not None and self._at_start is not None:
+            changed = carryover.changes(self._at_first, self._at_start)
+            self._carried = {"seeded": self._seeded, "attributes": changed}
+        return self._carried
+
+    def recall(self, key: int, carried: dict[str, Any], replays: bool) -> None:
+        """Returns to what was `carried`. If it `replays`, the next reset is as that one was."""
+        if self._at_first is None:
+            self.reset(key, 0)  # Whatever the first reset opens is opened anew.
+        undone = carryover.changes(carryover.snapshot(self.env), self._at_first or {})
+        carryover.assign(self.env, undone | carried["attributes"])
+        self._seeds_next = carried["seeded"] or not replays
 
     def info_names(self) -> tuple[frozenset[str], frozenset[str]]:
         """The wanted keys that no `info` has had, and the keys that were there."""
@@ -75,31 +110,31 @@ class EnvAdapter(abc.ABC):
     def _begin(self, seed: int | None) -> None:
         """Resets the environment and asks for the first decisions."""
 
-    def _begin_seeded(self) -> None:
-        seed = episode_seed(self._key, self._episode)
-        self.streams.reseed(seed)
+    def _next_episode(self, seeded: bool) -> None:
+        if self._at_first is not None:
+            self._at_start, self._carried = carryover.snapshot(self.env), None
+        self._length, self._seeded, self._seeds_next = 0, seeded, True
+        seed = episode_seed(self._key, self._episode) if seeded else None
+        if seed is not None:
+            self.streams.reseed(seed)
         self._begin(seed)
+        if self._at_first is None:
+            self._at_first = carryover.snapshot(self.env)
 
     def _finish(self, reward: float, agent_rewards: dict[str, float]) -> Episode:
         episode = Episode(self.index, reward, self._length, agent_rewards, self._info.finish())
-        self._episode, self._length = self._episode + 1, 0
-        if self.settings.reseed_episodes:
-            self._begin_seeded()
-        else:
-            self._begin(None)
+        self._episode += 1
+        self._next_episode(self.settings.reseed_episodes)
         return episode
 
     def _owner(self, name: str) -> object:
-        for layer in layers(self.env):
-            if _defines(layer, name):
-                return layer
-        if hasattr(self.env.unwrapped, name):
-            return self.env.unwrapped
-        hint = did_you_mean(name, dir(self.env.unwrapped))
-        raise AttributeError(f"The environment has no attribute {name}.{hint}")
+        """The outermost layer that has the attribute itself, or else the environment."""
+        outwards = layers(self.env)
+        owners = (x for x in reversed(outwards) if name in vars(x) or hasattr(type(x), name))
+        return next(owners, outwards[0])
 
 
-def track(tracker: InfoTracker, infos: Iterable[tuple[AgentSlot, Info]]) -> None:
+def track(tracker: InfoTracker, infos: Iterable[tuple[AgentSlot, Mapping[str, Any]]]) -> None:
     """Adds one step's `info_keys` to the `tracker`, as means over the agents that have them."""
     values: dict[str, list[float]] = {}
     for slot, info in infos:
@@ -109,8 +144,3 @@ def track(tracker: InfoTracker, infos: Iterable[tuple[AgentSlot, Info]]) -> None
                 values.setdefault(key, []).append(slot.number(entry, f"info[{key!r}]"))
     for key, numbers in values.items():
         tracker.add(key, statistics.fmean(numbers))
-
-
-def _defines(layer: object, name: str) -> bool:
-    """Whether a wrapper has the attribute itself, and does not just pass on its environment's."""
-    return name in getattr(layer, "__dict__", ()) or hasattr(type(layer), name)

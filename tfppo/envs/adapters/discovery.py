@@ -3,13 +3,13 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from tfppo.aliases import Info, SpaceValue
 from tfppo.envs import spaces as nest
+from tfppo.envs import wrappers
 from tfppo.envs.actions import ActionLayout, flatten_mask
 from tfppo.envs.adapters import kinds
 from tfppo.envs.adapters.kinds import Env
@@ -63,7 +63,7 @@ def discover(env: Env, settings: InputSettings, seed: int) -> dict[str, Spec]:
         specs = _discover_agents(env, settings, seed)
     else:
         first = kinds.reset(env, seed)
-        more: SpecFields = {"wrappers": kinds.hidden_wrappers(env)}
+        more: SpecFields = {"wrappers": _wrappers_of(env)}
         if _wants_state(env.observation_space, settings):
             state_space = _state_space(env, kinds.state_of(env))
             more |= {"critic_space": state_space, "critic_sees_actor": True}
@@ -93,9 +93,9 @@ def check_spaces(observation_space: Space, action_space: Space, settings: InputS
 def describe(
     observation_space: Space,
     action_space: Space,
-    observation: SpaceValue,
-    info: Info,
-    method: Callable[[], SpaceValue] | None,
+    observation: Any,
+    info: Mapping[str, Any],
+    method: Callable[[], Any] | None,
     settings: InputSettings,
     more: SpecFields,
 ) -> Spec:
@@ -115,7 +115,7 @@ def describe(
     for key in input_keys:
         if key not in info:
             raise UsageError(
-                f"--input_keys names {key}, which is not in the info that reset() returns."
+                f"`input_keys` names {key}, which is not in the info that reset() returns."
                 + did_you_mean(key, map(str, info))
             )
     read = {key: info[key] for key in input_keys}
@@ -133,6 +133,8 @@ def describe(
         trimmed=bool(settings.critic_inputs or settings.drop_inputs),
         **more,
     )
+    if any(isinstance(leaf.space, nest.Mission) for leaf in spec.actor_leaves):
+        spec = dataclasses.replace(spec, wrappers=(*spec.wrappers, "tfppo.envs.missions.encode"))
     spec.actions.mask_index(spec.mask_size)  # Refuses a mask of the wrong size.
     if not spec.actor_leaves:
         raise UsageError(
@@ -158,7 +160,11 @@ def require_named_inputs(specs: Mapping[str, Spec], settings: InputSettings) -> 
     for setting, found in {} if settings.actor_only else wanted.items():
         for key in sorted(set(getattr(settings, setting)) - found):
             hint = did_you_mean(key, known) or f" It has {brief(', '.join(sorted(known)))}."
-            raise UsageError(f"--{setting} names {key}, which is no input of the policy.{hint}")
+            raise UsageError(f"`{setting}` names {key}, which is no input of the policy.{hint}")
+
+
+def _wrappers_of(env: Env) -> tuple[str, ...]:
+    return wrappers.to_apply(wrappers.in_effect(kinds.layers(env)[1:]))
 
 
 def _wants_state(observation_space: Space, settings: InputSettings) -> bool:
@@ -167,11 +173,11 @@ def _wants_state(observation_space: Space, settings: InputSettings) -> bool:
     return "state" in set(settings.critic_inputs) - taken and not settings.actor_only
 
 
-def _extra(entry: str, info: Info) -> tuple[str, tuple[int, ...], str]:
+def _extra(entry: str, info: Mapping[str, Any]) -> tuple[str, tuple[int, ...], str]:
     key, shape, dtype = [*entry.split(":"), "", ""][:3]
     if key in _BUFFER_KEYS or key.partition("/")[0] in _BUFFER_KEYS:
         raise UsageError(
-            f"--extra_keys: {key} would duplicate a key that the buffer has already. "
+            f"`extra_keys`: {key} would duplicate a key that the buffer has already. "
             "Rename the entry in a wrapper."
         )
     try:
@@ -180,7 +186,7 @@ def _extra(entry: str, info: Info) -> tuple[str, tuple[int, ...], str]:
             raise ValueError
     except (TypeError, ValueError):
         raise UsageError(
-            f"--extra_keys: {entry!r} is not key[:shape[:dtype]], such as cost or goal:2x3:int64."
+            f"`extra_keys`: {entry!r} is not key[:shape[:dtype]], such as cost or goal:2x3:int64."
         ) from None
     return key, sizes, np.dtype(dtype or "float32").name
 
@@ -227,6 +233,7 @@ def _discover_agents(env: Env, settings: InputSettings, seed: int) -> dict[str, 
                 "agents": tuple(map(str, agents)),
                 "agent_id": settings.agent_id,
                 "outlives": settings.team_reward,
+                "wrappers": _wrappers_of(env),
                 **critic,
             },
         )
@@ -235,7 +242,7 @@ def _discover_agents(env: Env, settings: InputSettings, seed: int) -> dict[str, 
     return {name: spec(agents) for name, agents in groups.items()}
 
 
-def _game_state(env: Env) -> SpaceValue:
+def _game_state(env: Env) -> Any:
     try:
         return env.state()
     except (NotImplementedError, AttributeError):
@@ -246,9 +253,9 @@ def _game_state(env: Env) -> SpaceValue:
         return None  # Some games keep a variable under that name.
 
 
-def _state_space(env: Env, state: SpaceValue) -> Space:
+def _state_space(env: Env, state: Any) -> Space:
     if state is None:
-        raise UsageError("--critic_inputs names state, but the environment has no state() method.")
+        raise UsageError("`critic_inputs` names state, but the environment has no state() method.")
     declared = getattr(env, "state_space", None) or getattr(env.unwrapped, "state_space", None)
     if not isinstance(declared, Space) or declared.shape not in (None, np.shape(state)):
         declared = nest.space_like(state)

@@ -1,7 +1,6 @@
 """The three kinds of environment, and what can be read off one without stepping it."""
 
 import contextlib
-import numbers
 import sys
 import traceback
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -10,7 +9,6 @@ from typing import Any, Literal, TypeAlias
 import gymnasium
 from gymnasium import Space
 
-from tfppo.aliases import SpaceValue, UserValue
 from tfppo.errors import EnvError, UsageError
 
 #: Gymnasium's `Env` or `VectorEnv`, or an extra's: PettingZoo's two kinds and EnvPool's.
@@ -39,13 +37,13 @@ def kind_of(env: Env, origin: str = "") -> Literal["gymnasium", "parallel", "tur
     )
 
 
-def layers(env: Env) -> Iterator[Env]:
-    """The wrappers, outermost first, and then the environment inside them."""
-    innermost = env.unwrapped
+def layers(env: Env) -> list[Env]:
+    """The environment itself, and then its wrappers from the innermost outwards."""
+    innermost, outer = env.unwrapped, []
     while env is not None and env is not innermost:
-        yield env
+        outer.append(env)
         env = vars(env).get("env", vars(env).get("aec_env"))
-    yield innermost
+    return [innermost, *reversed(outer)]
 
 
 def is_tensor(env: Env) -> bool:
@@ -84,38 +82,7 @@ def time_limit_of(env: Env) -> int | None:
     return min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=None)
 
 
-def seconds_per_step(env: Env | None) -> float | None:
-    """The simulated time that a step takes, which MuJoCo's tasks and many others call `dt`."""
-    dt = None if env is None else getattr(env.unwrapped, "dt", None)
-    return float(dt) if isinstance(dt, numbers.Real) and float(dt) > 0 else None
-
-
-def hidden_wrappers(env: Env) -> tuple[str, ...]:
-    """The wrappers that change actions or observations where an export's caller cannot tell."""
-    return tuple(
-        type(layer).__name__
-        for layer in layers(env)
-        if isinstance(layer, gymnasium.Wrapper)
-        and (
-            isinstance(layer, gymnasium.ActionWrapper)
-            or layer.action_space != layer.env.action_space
-            or (
-                isinstance(layer, gymnasium.ObservationWrapper)
-                and layer.observation_space.shape is not None
-                and layer.observation_space.shape == layer.env.observation_space.shape
-            )
-        )
-    )
-
-
-def hidden_vector_wrappers(env: gymnasium.vector.VectorEnv) -> tuple[str, ...]:
-    changing = gymnasium.vector.VectorActionWrapper | gymnasium.vector.VectorObservationWrapper
-    inner = getattr(env.unwrapped, "envs", None)
-    own = tuple(type(layer).__name__ for layer in layers(env) if isinstance(layer, changing))
-    return own + (hidden_wrappers(inner[0]) if inner else ())
-
-
-def mask_method(env: Env) -> Callable[[], SpaceValue] | None:
+def mask_method(env: Env) -> Callable[[], Any] | None:
     """The environment's `action_masks`, through any wrappers."""
     if kind_of(env) == "gymnasium":
         has_method = env.has_wrapper_attr("action_masks")
@@ -123,19 +90,19 @@ def mask_method(env: Env) -> Callable[[], SpaceValue] | None:
     return getattr(env, "action_masks", None) or getattr(env.unwrapped, "action_masks", None)
 
 
-def own_mask(method: Callable[[], SpaceValue], agent: Agent) -> SpaceValue:
+def own_mask(method: Callable[[], Any], agent: Agent) -> Any:
     """A game's `action_masks()` gives masks by agent, or that of the agent to move."""
     masks = method()
     return masks[agent] if isinstance(masks, Mapping) and agent in masks else masks
 
 
-def state_of(env: Env) -> SpaceValue:
+def state_of(env: Env) -> Any:
     """What a Gymnasium environment has under the name `state`, called if it is a method."""
     state = env.get_wrapper_attr("state") if env.has_wrapper_attr("state") else None
     return state() if callable(state) else state
 
 
-def reset(env: Env, seed: int | None) -> tuple[SpaceValue, Mapping[UserValue, UserValue]]:
+def reset(env: Env, seed: int | None) -> tuple[Any, Mapping[Any, Any]]:
     """`env.reset`, for a Gymnasium or a parallel environment, with its result checked."""
     with explaining_old_api("reset"):
         result = env.reset(seed=seed)
@@ -144,7 +111,7 @@ def reset(env: Env, seed: int | None) -> tuple[SpaceValue, Mapping[UserValue, Us
     return result[0], checked_info(result[1], "reset")
 
 
-def checked_info(info: object, method: str) -> Mapping[UserValue, UserValue]:
+def checked_info(info: object, method: str) -> Mapping[Any, Any]:
     """One `info` or, from a parallel game, one by agent."""
     if not isinstance(info, Mapping):
         raise EnvError(

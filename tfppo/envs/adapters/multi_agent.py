@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Mapping
+from typing import Any
 
-from tfppo.aliases import Info, SpaceValue
 from tfppo.envs.adapters import kinds
 from tfppo.envs.adapters.agent_slot import AgentSlot
 from tfppo.envs.adapters.base import EnvAdapter, EpisodeSettings, track
@@ -59,7 +59,7 @@ class MultiAgentAdapter(EnvAdapter):
             raise EnvError(f"Environment {self.index}'s agent {agent} is not in possible_agents.")
         return self._slots[agent]
 
-    def _ask(self, agent: Agent, observation: SpaceValue, info: Info) -> None:
+    def _ask(self, agent: Agent, observation: Any, info: Mapping[str, Any]) -> None:
         slot = self._slot(agent)
         method = self._mask_method and functools.partial(kinds.own_mask, self._mask_method, agent)
         slot.show(observation, info, method)
@@ -90,7 +90,7 @@ class MultiAgentAdapter(EnvAdapter):
             slot = self._slots[agent]
             slot.step.reward[slot.lane] += earned[agent]
 
-    def _read(self, infos: Mapping[Agent, Info | None]) -> None:
+    def _read(self, infos: Mapping[Agent, Mapping[str, Any] | None]) -> None:
         if self.settings.extra_keys or self.settings.info_keys:
             present = [
                 (slot, infos.get(agent) or {})
@@ -101,7 +101,9 @@ class MultiAgentAdapter(EnvAdapter):
                 slot.write_extras(info)
             track(self._info, present)
 
-    def _leave(self, agent: Agent, terminated: bool, observation: SpaceValue, info: Info) -> None:
+    def _leave(
+        self, agent: Agent, terminated: bool, observation: Any, info: Mapping[str, Any]
+    ) -> None:
         if agent not in self._open:
             return
         slot = self._slots[agent]
@@ -125,12 +127,12 @@ class MultiAgentAdapter(EnvAdapter):
         returns = {str(agent): float(total) for agent, total in self._returns.items()}
         return self._finish(sum(returns.values()) / len(returns), returns)
 
-    def _inform_critic(self, target: str, observations: Mapping[Agent, SpaceValue] | None) -> None:
+    def _inform_critic(self, target: str, observations: Mapping[Agent, Any] | None) -> None:
         """Writes the whole game into the `inputs` or `final` of all lanes. The absent are zeros."""
         if not self._critic_leaves:
             return
         if self._critic_leaves[0].path[0] == "state":
-            whole: dict[str, SpaceValue] = {"state": self.env.state()}
+            whole: dict[str, Any] = {"state": self.env.state()}
         else:
             if observations is None:
                 alive = (a for a in self.env.agents if not self.env.terminations[a])
@@ -159,8 +161,8 @@ class ParallelAdapter(MultiAgentAdapter):
 
     def _ask_all(
         self,
-        observations: Mapping[Agent, SpaceValue],
-        infos: Mapping[Agent, Info],
+        observations: Mapping[Agent, Any],
+        infos: Mapping[Agent, Mapping[str, Any]],
         live: list[Agent],
     ) -> None:
         self._live = live

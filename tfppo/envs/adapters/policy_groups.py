@@ -23,7 +23,7 @@ def group_agents(
         if len({spaces[member] for member in members}) > 1:
             raise UsageError(
                 f"{', '.join(members)} have unequal spaces and cannot share a policy. "
-                "Separate them in --policy_groups, or use --policy_groups=spaces."
+                "Separate them in `policy_groups`, or use `policy_groups='spaces'`."
             )
         name = re.sub(r"[^\w-]", "_", name) or "_"
         while name in groups:
@@ -36,7 +36,7 @@ def _as_given(
     groups: Mapping[str, Sequence[str]], spaces: dict[str, str]
 ) -> list[tuple[str, list[str]]]:
     if sorted(agent for members in groups.values() for agent in members) != sorted(spaces):
-        raise UsageError(f"--policy_groups must name each of {', '.join(spaces)} exactly once.")
+        raise UsageError(f"`policy_groups` must name each of {', '.join(spaces)} exactly once.")
     return [(name, list(members)) for name, members in groups.items() if members]
 
 

@@ -2,33 +2,35 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from tfppo.aliases import Info, SpaceValue, UserValue
+from tfppo.envs import wrappers
 from tfppo.envs.adapters import discovery, kinds
 from tfppo.envs.adapters.agent_slot import AgentSlot
 from tfppo.envs.adapters.base import EpisodeSettings, track
 from tfppo.envs.checks import conform
-from tfppo.envs.episodes import NO_LIMIT, Episode, episode_ends
+from tfppo.envs.episodes import Episode
 from tfppo.envs.spaces import MASK, assemble
 from tfppo.envs.time_step import TimeStep
 from tfppo.errors import EnvError, UsageError
 
 #: The `info` of all copies: one with a batch under each key, or a list with one per copy.
-Infos = Info | list[Info]
+Infos = Mapping[str, Any] | list[Mapping[str, Any]]
 
 
 class GymnasiumVectorizer:
     """The `Vectorizer` for a ready vector environment, in any of the three autoreset modes.
 
     An ending and the next start share a step. Where an ended copy cannot be reset on its own, its
-    lane sits out the reset step.
+    lane sits out the reset step. Where it can, every episode gets a seed, so it can be replayed: a
+    copy that should wait is stepped with the rest, unseen, and begins its episode again afterwards.
     """
-
-    replayable = False
 
     def __init__(
         self, env: VectorEnv, inputs: discovery.InputSettings, settings: EpisodeSettings, seed: int
@@ -49,13 +51,14 @@ class GymnasiumVectorizer:
         with kinds.explaining_old_api("reset"):
             observations, infos = env.reset(seed=seed)
         first, method = _at(observations, 0), (lambda: masks()[0]) if masks else None
-        wrappers = kinds.hidden_vector_wrappers(env)
-        spec = discovery.describe(
-            *spaces, first, _row(infos, 0), method, inputs, {"wrappers": wrappers}
-        )
+        more: discovery.SpecFields = {"wrappers": _wrappers_of(env)}
+        spec = discovery.describe(*spaces, first, _row(infos, 0), method, inputs, more)
+        # Under a mask, the unseen steps of a waiting copy might be illegal.
+        singly = getattr(env, "seeds_singly", resets_on_request) and not spec.mask_source
+        self.replayable = bool(singly and settings.reseed_episodes)
         if "state" in set(inputs.critic_inputs) - spec.keys and not inputs.actor_only:
             raise UsageError(
-                "--critic_inputs=state cannot reach into a vector environment. Pass an id or a "
+                "`critic_inputs='state'` cannot reach into a vector environment. Pass an id or a "
                 "factory, or put the state into the observation or the info."
             )
         discovery.require_named_inputs({discovery.SOLO: spec}, inputs)
@@ -64,19 +67,20 @@ class GymnasiumVectorizer:
         self._slots = [AgentSlot(self._step, lane) for lane in range(env.num_envs)]
         #: The copies whose next step is a reset.
         self._resetting = np.zeros(env.num_envs, bool)
+        #: Those that were to wait in the latest step.
+        self._waited = np.zeros(env.num_envs, bool)
         self._returns = np.zeros(env.num_envs)
         self._lengths = np.zeros(env.num_envs, np.int64)
         self._lives = np.zeros(env.num_envs, np.int64)
         self._trackers = [settings.info_tracker() for _ in self._slots]
 
     def reset(self, keys: Sequence[int], episodes: Sequence[int]) -> None:
-        seeds = [
-            int(np.random.SeedSequence(pair).generate_state(1)[0] >> 2)
-            for pair in zip(keys, episodes, strict=True)
-        ]
+        self._keys, self._episodes = keys, np.array(episodes)
+        seeds = self._seeds()
         # Gymnasium's own take a seed per copy. Others take one, and count up from it or share it.
-        each = isinstance(self.env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        each = self.replayable or isinstance(self.env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
         observations, infos = self.env.reset(seed=seeds if each else seeds[0])
+        self._waited[:] = False
         resetting = self._resetting & self._always_resets
         self._step.signals[:] = (0, False, False, True, True, True)
         self._step.acting[:] = self._step.active[:] = ~resetting
@@ -86,17 +90,21 @@ class GymnasiumVectorizer:
         self._show(observations, infos)
 
     def step(self, running: np.ndarray | None) -> list[Episode]:
-        """Steps every copy, since none can wait, but reports only the `running` ones' episodes."""
+        """Steps every copy, but reports only the `running` ones' episodes."""
         step = self._step
+        waiting = (
+            ~running if self.replayable and running is not None else np.zeros(step.lanes, bool)
+        )
+        self._restart(self._waited & ~waiting)
         parts = (array.copy() for array in step.action.values())
         action = assemble(step.spec.action_space, parts)
         with kinds.explaining_old_api("step"):
             observations, rewards, terminated, truncated, infos = self.env.step(action)
         infos = infos if isinstance(infos, list) else kinds.checked_info(infos, "step")
-        played = step.acting.copy()
-        terminated = self._per_copy(terminated, "terminated").astype(bool) & played
-        truncated = self._per_copy(truncated, "truncated").astype(bool) & played
-        ended = episode_ends(terminated, truncated, self._lengths, NO_LIMIT)
+        played = step.acting & ~waiting
+        terminated = self._per_copy(terminated, "terminated").astype(bool) & step.acting
+        over = (terminated | self._per_copy(truncated, "truncated").astype(bool)) & step.acting
+        terminated, ended = terminated & played, over & played
         step.reward[:] = rewards = np.where(played, self._per_copy(rewards, "reward"), 0)
         self._returns += rewards
         self._lengths += played
@@ -113,38 +121,66 @@ class GymnasiumVectorizer:
                 self._slots[lane].write(step.final, self._final(observations, infos, lane), info)
         episodes = [self._finish(lane) for lane in np.flatnonzero(ended).tolist()]
 
-        died = self._settings.episodic_life and self._lost_life(infos, ended)
+        died = self._settings.episodic_life and self._lost_life(infos, ended | waiting)
         step.terminated[:], step.ended[:] = terminated | died, ended | died
         self._resetting = ended & (self._mode == AutoresetMode.NEXT_STEP)
         step.acting[:] = step.active[:] = ~self._resetting
         step.first[:] = step.ended | ~played
-        self._show(observations, infos, ~ended if self._mode == AutoresetMode.DISABLED else None)
-        if self._mode == AutoresetMode.DISABLED and episodes:
-            observations, infos = self.env.reset(options={"reset_mask": ended.copy()})
-            self._show(observations, infos, ended)
+        restarted = over & (self.replayable or self._mode == AutoresetMode.DISABLED)
+        hidden = restarted | waiting
+        self._show(observations, infos, ~hidden if hidden.any() else None)
+        self._episodes += ended
+        self._restart(restarted)
+        self._waited = waiting & ~restarted
         return [episode for episode in episodes if running is None or running[episode.env]]
 
-    def each(
-        self, method: str, arguments: Mapping[int, tuple[UserValue, ...]]
-    ) -> dict[int, UserValue]:
+    def each(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
         """Goes through the vector environment's own `call`, which always reaches every copy."""
         if method == "info_names":
             return {i: (each.unseen, each.seen) for i, each in enumerate(self._trackers)}
+        if method in ("carried", "recall"):
+            return {}
         inner = self.env.unwrapped
         if not isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
             raise UsageError(
                 f"call, get_attr and set_attr cannot reach the copies in {type(inner).__name__}. "
-                "Use --vectorizer=auto."
+                "Use `vectorizer='auto'`."
             )
-        if not arguments:
-            return {}
-        name, *rest = arguments[0]
+        name, *rest = next(iter(arguments.values()))
+        if method == "lacks":
+            problem = f"The environment has no attribute {name}."
+            return dict(
+                enumerate(None if x else problem for x in inner.call("has_wrapper_attr", name))
+            )
+        if method == "call":
+            return {i: (x, {}) for i, x in enumerate(inner.call(name, *rest[0], **rest[1]))}
+        values = {index: each[-1] for index, each in arguments.items()}
+        if method == "get" or len(values) < inner.num_envs:
+            if not all(inner.call("has_wrapper_attr", name)):  # Asking would end the workers.
+                raise AttributeError(name)
+            old = dict(enumerate(inner.call("get_wrapper_attr", name)))
+            values = old if method == "get" else old | values
         if method == "set":
-            inner.set_attr(name, [value for _, value in arguments.values()])
-            return {}
-        args, kwargs = rest or ((), {})
-        name, args = (name, args) if method == "call" else ("get_wrapper_attr", (name,))
-        return dict(enumerate(inner.call(name, *args, **kwargs)))
+            self._restart(self._waited & np.isin(range(inner.num_envs), list(arguments)))
+            inner.set_attr(name, list(values.values()))
+        return values
+
+    def share_variables(self) -> None:
+        """Whoever made the vector environment chose where its copies live."""
+
+    def _seeds(self, lanes: np.ndarray | None = None) -> Any:
+        """Gymnasium takes a list for all copies, and ALE an array for the `lanes` alone."""
+        pairs = zip(self._keys, self._episodes.tolist(), strict=True)
+        seeds = [int(np.random.SeedSequence(pair).generate_state(1)[0] >> 2) for pair in pairs]
+        if not (self.replayable and hasattr(self.env, "seeds_singly")):
+            return seeds
+        return np.array(seeds) if lanes is None else np.array(seeds)[lanes]
+
+    def _restart(self, lanes: np.ndarray) -> None:
+        if lanes.any():
+            self._waited &= ~lanes
+            seed = self._seeds(lanes) if self.replayable else None
+            self._show(*self.env.reset(seed=seed, options={"reset_mask": lanes.copy()}), lanes)
 
     def _per_copy(self, values: object, name: str) -> np.ndarray:
         try:
@@ -157,7 +193,7 @@ class GymnasiumVectorizer:
         before, self._lives = self._lives, np.where(ended, 0, lives)
         return (self._lives > 0) & (self._lives < before)
 
-    def _final(self, observations: SpaceValue, infos: Infos, lane: int) -> SpaceValue:
+    def _final(self, observations: Any, infos: Infos, lane: int) -> Any:
         if self._mode != AutoresetMode.SAME_STEP:
             return _at(observations, lane)
         try:
@@ -176,9 +212,7 @@ class GymnasiumVectorizer:
         self._returns[lane], self._lengths[lane] = 0, 0
         return episode
 
-    def _show(
-        self, observations: SpaceValue, infos: Infos, lanes: np.ndarray | None = None
-    ) -> None:
+    def _show(self, observations: Any, infos: Infos, lanes: np.ndarray | None = None) -> None:
         step = self._step
         if lanes is None and not (step.spec.mask_source or step.spec.info_leaves or MASK in infos):
             try:
@@ -199,7 +233,34 @@ class GymnasiumVectorizer:
         self.env = None  # ALE reports a leak if its own is still held at exit.
 
 
-def _mask_method(env: VectorEnv) -> Callable[[], SpaceValue] | None:
+def replace_normalizers(env: VectorEnv) -> dict[str, bool]:
+    """Switches off those of the vector environment and its copies. Returns their settings."""
+    inner, *outer = kinds.layers(env)
+    for part, name in {"Observation": "obs_rms", "Reward": "return_rms"}.items():
+        learns = isinstance(inner, AsyncVectorEnv) and all(inner.call("has_wrapper_attr", name))
+        if learns and f"<Normalize{part}<" in inner.call("__str__")[0]:
+            problem = "it is inside an AsyncVectorEnv. Remove it, or pass the factory of one copy"
+            raise wrappers.irreplaceable(part, problem)
+    settings = {}
+    for own in [kinds.layers(each)[1:] for each in getattr(inner, "envs", ())] or [[]]:
+        settings |= wrappers.replace_normalizers([*own, *outer])
+    return settings
+
+
+def _wrappers_of(env: VectorEnv) -> tuple[str, ...]:
+    inner, *outer = kinds.layers(env)
+    names = getattr(inner, "preprocessing", ())
+    if isinstance(inner, SyncVectorEnv):
+        outer = [*kinds.layers(inner.envs[0])[1:], *outer]
+    elif isinstance(inner, AsyncVectorEnv):  # Only its description says what a copy is made of.
+        text = inner.call("__str__")[0]
+        found = re.findall(r"<(\w+)(?=<)", text)[::-1]["instance>" not in text :]
+        known = vars(gymnasium.wrappers)
+        names = [x for x in found if x not in known or wrappers.to_apply([known[x]])]
+    return (*names, *wrappers.to_apply(wrappers.in_effect(outer)))
+
+
+def _mask_method(env: VectorEnv) -> Callable[[], Any] | None:
     """What gives a mask per copy: the vector environment's `action_masks`, or its copies'."""
     if isinstance(env, SyncVectorEnv | AsyncVectorEnv) and all(
         env.call("has_wrapper_attr", "action_masks")
@@ -208,7 +269,7 @@ def _mask_method(env: VectorEnv) -> Callable[[], SpaceValue] | None:
     return getattr(env, "action_masks", None)
 
 
-def _at(batch: SpaceValue, lane: int) -> SpaceValue:
+def _at(batch: Any, lane: int) -> Any:
     if isinstance(batch, Mapping):
         return {key: _at(part, lane) for key, part in batch.items()}
     return (
@@ -218,7 +279,7 @@ def _at(batch: SpaceValue, lane: int) -> SpaceValue:
     )
 
 
-def _entry(batch: SpaceValue, lane: int) -> SpaceValue:
+def _entry(batch: Any, lane: int) -> Any:
     """None where a batch has no such row, which the slot then reports."""
     try:
         return batch[lane]
@@ -226,7 +287,7 @@ def _entry(batch: SpaceValue, lane: int) -> SpaceValue:
         return None
 
 
-def _row(infos: Infos, lane: int) -> Info:
+def _row(infos: Infos, lane: int) -> Mapping[str, Any]:
     """One copy's `info`. Gymnasium marks the copies that gave `key` in `_key`."""
     if isinstance(infos, list):
         return infos[lane]

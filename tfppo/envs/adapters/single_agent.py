@@ -1,10 +1,10 @@
 """The adapter for a Gymnasium environment."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from tfppo.aliases import Info
 from tfppo.envs.adapters import kinds
 from tfppo.envs.adapters.agent_slot import AgentSlot
 from tfppo.envs.adapters.base import EnvAdapter, EpisodeSettings, track
@@ -58,7 +58,7 @@ class GymnasiumAdapter(EnvAdapter):
             self._write_state(self._step.inputs)
         return None
 
-    def _read(self, info: Info) -> bool:
+    def _read(self, info: Mapping[str, Any]) -> bool:
         """Takes what was asked for from `info`, and returns whether a life was lost."""
         self._slot.write_extras(info)
         track(self._info, [(self._slot, info)])

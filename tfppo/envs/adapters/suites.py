@@ -66,6 +66,12 @@ def family_of(env: Env) -> str:
     return family_by_actions(getattr(env, "action_space", None))  # Its absence is reported later.
 
 
+def has_one_mission(space: Env, env: Env | None) -> bool:
+    """Whether `space` is that of a task of MiniGrid's own whose mission is always the same."""
+    is_theirs = env is not None and type(env.unwrapped).__module__.startswith("minigrid.")
+    return is_theirs and type(space).__name__ == "MissionSpace" and not space.ordered_placeholders
+
+
 def family_by_actions(space: gymnasium.Space | None) -> str:
     """The preset of an environment that belongs to no suite."""
     return "continuous" if isinstance(space, gymnasium.spaces.Box) else "default"

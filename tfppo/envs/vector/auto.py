@@ -11,6 +11,7 @@ from tfppo.envs.adapters.kinds import Env
 from tfppo.envs.recipe import Copies, EnvRecipe
 from tfppo.envs.spec import Spec
 from tfppo.envs.time_step import CopyError, TimeStep
+from tfppo.envs.vector import variables
 from tfppo.envs.vector.serial import SerialVectorizer
 
 #: Worker processes pay off once they take this much off a step of all copies.
@@ -23,11 +24,11 @@ _PROBE_STEPS, _PROBE_SECONDS = 12, 0.25
 def snapshot(recipe: EnvRecipe) -> bytes | None:
     """What a worker would be sent, if anything can be.
 
-    If using a copy changes this, the copies share something (a counter or a list that the factory
-    closes over, say), and in other processes they would not.
+    If using a copy changes this, the copies share something, such as a counter in their module,
+    and in other processes they would not.
     """
     try:
-        return cloudpickle.dumps(recipe)
+        return cloudpickle.dumps((recipe, list(map(variables.get, variables.find(recipe.code)))))
     except Exception:
         return None
 

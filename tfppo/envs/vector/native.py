@@ -4,13 +4,13 @@ import contextlib
 import re
 import warnings
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector.utils import batch_space
 
-from tfppo.aliases import SpaceValue, UserValue
 from tfppo.envs.adapters import atari
 from tfppo.envs.adapters.kinds import Env
 from tfppo.envs.recipe import EnvRecipe
@@ -24,16 +24,16 @@ def make_native(
     spec = recipe.registered
     if recipe.wrappers or spec is None:
         raise UsageError(
-            f"--vectorizer={library} needs a Gymnasium id and no --wrappers. Use --vectorizer=auto."
+            f"`vectorizer={library!r}` needs a Gymnasium id and no `wrappers`. Use 'auto'."
         )
     if recipe.time_limit and (library == "envpool" or atari.is_game(spec)):
-        raise UsageError(f"--max_episode_steps does not apply to --vectorizer={library}. Use auto.")
+        raise UsageError(f"`vectorizer={library!r}` has no `max_episode_steps`. Use 'auto'.")
     if library == "envpool":
         return _EnvPool(spec, recipe.kwargs, count, threads)
     if atari.is_game(spec):
         return atari.make_vector(spec, count, threads, recipe.kwargs)
     if spec.vector_entry_point is None:
-        raise UsageError(f"{spec.id} has no vector environment of its own. Use --vectorizer=auto.")
+        raise UsageError(f"{spec.id} has no vector environment of its own. Drop `vectorizer`.")
     limit = {"max_episode_steps": recipe.time_limit} if recipe.time_limit else {}
     return gymnasium.make_vec(spec.id, count, "vector_entry_point", **{**recipe.kwargs, **limit})
 
@@ -52,16 +52,14 @@ class _EnvPool(gymnasium.vector.VectorEnv):
     autoreset_mode = gymnasium.vector.AutoresetMode.NEXT_STEP
     _pool: Env
 
-    def __init__(
-        self, spec: EnvSpec, kwargs: Mapping[str, UserValue], count: int, threads: int
-    ) -> None:
+    def __init__(self, spec: EnvSpec, kwargs: Mapping[str, Any], count: int, threads: int) -> None:
         try:
             import envpool
         except ImportError:
-            raise missing_extra("--vectorizer=envpool", "envpool") from None
+            raise missing_extra("`vectorizer='envpool'`", "envpool") from None
         name = re.sub(r"NoFrameskip-v\d$", "-v5", spec.id.removeprefix("ALE/"))
         if name not in envpool.list_all_envs():
-            raise UsageError(f"EnvPool has no {name}. Use --vectorizer=auto.")
+            raise UsageError(f"EnvPool has no {name}. Use `vectorizer='auto'`.")
         settings = dict(kwargs)
         if atari.is_game(spec):
             sticky = spec.kwargs["repeat_action_probability"]
@@ -76,17 +74,15 @@ class _EnvPool(gymnasium.vector.VectorEnv):
                 self.single_observation_space = described.gymnasium_observation_space
                 self.single_action_space = described.gymnasium_action_space
         except (TypeError, ValueError) as error:
-            raise UsageError(f"EnvPool refuses these --env_kwargs: {error}") from None
+            raise UsageError(f"EnvPool refuses these `env_kwargs`: {error}") from None
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
 
     def reset(
         self, *, seed: int | None = None, options: object = None
-    ) -> tuple[SpaceValue, dict[str, UserValue]]:
+    ) -> tuple[Any, dict[str, Any]]:
         with _quietly():
             self._pool = self._make(seed)
             return self._pool.reset()
 
-    def step(
-        self, actions: SpaceValue
-    ) -> tuple[SpaceValue, np.ndarray, np.ndarray, np.ndarray, dict[str, UserValue]]:
+    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         return self._pool.step(actions)

@@ -4,6 +4,7 @@ Workers are fresh interpreters (`python -m tfppo.envs.vector.worker`), so they i
 TensorFlow nor the user's main script. A short message each way says when the arrays are ready.
 """
 
+import contextlib
 import os
 import signal
 import socket
@@ -12,16 +13,17 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import cloudpickle
 import numpy as np
 
-from tfppo.aliases import UserValue
 from tfppo.config.imports import python_command
 from tfppo.envs.episodes import Episode
 from tfppo.envs.recipe import Copies
 from tfppo.envs.spec import Spec
+from tfppo.envs.vector import variables
 from tfppo.envs.vector.channel import Channel, Failure, Message, anonymous_file, shared_time_steps
 from tfppo.envs.vector.serial import SerialVectorizer
 from tfppo.errors import EnvError, UsageError
@@ -43,17 +45,18 @@ class ProcessVectorizer:
     replayable = True
 
     def __init__(
-        self, copies: Copies, specs: dict[str, Spec], count: int, timeout: float, helps: bool
+        self,
+        copies: Copies,
+        specs: dict[str, Spec],
+        classes: Sequence[type],
+        count: int,
+        timeout: float,
+        helps: bool,
     ) -> None:
         if os.name != "posix":
-            raise UsageError("--vectorizer=process needs Linux or macOS. Use --vectorizer=sync.")
-        try:
-            self._recipe = cloudpickle.dumps((copies, specs))
-        except Exception as error:
-            raise UsageError(
-                f"The environment cannot be sent to another process ({error}). "
-                "Use --vectorizer=sync."
-            ) from None
+            raise UsageError("`vectorizer='process'` needs Linux or macOS. Use 'sync'.")
+        self._task = copies, specs
+        self._places = variables.find([*copies.recipe.code, *classes])
         self._timeout = timeout
         self._blocks = [part.tolist() for part in np.array_split(range(copies.count), count)]
         self._processes: list[subprocess.Popen[bytes]] = []
@@ -78,21 +81,25 @@ class ProcessVectorizer:
         message = None if running is None else ("step", running)
         return self._play(message, lambda: self._own.step(running))
 
-    def each(
-        self, method: str, arguments: Mapping[int, tuple[object, ...]]
-    ) -> dict[int, UserValue]:
+    def each(self, method: str, arguments: Mapping[int, tuple[object, ...]]) -> dict[int, Any]:
         """An error leaves the workers running."""
-        self._revive()
-        try:
+        if method != "carried":
+            self._revive()
+        with _sending("The value"):
             request = cloudpickle.dumps((method, arguments))
-        except Exception as error:
-            raise UsageError(f"The value cannot be sent to another process ({error}).") from None
-        results: dict[int, UserValue] = {}
+        results: dict[int, Any] = {}
         for index, reply in enumerate(self._ask(("each", request), self._timeout)[:-1]):
             if isinstance(reply, Failure):
                 raise self._error(index, reply)
             results |= reply or {}
         return results | self._own.each(method, arguments)
+
+    def share_variables(self) -> None:
+        with _sending("A variable that the environment reads"):
+            changes = self._watcher.changes()
+            request = cloudpickle.dumps(changes)
+        if changes and self._processes:
+            self._play(("share", request), list)
 
     def close(self) -> None:
         _shut_down(self._processes, self._channels)
@@ -102,11 +109,16 @@ class ProcessVectorizer:
     def _revive(self) -> None:
         if self._release.alive and not self._processes:
             self._start_all()
+        self.share_variables()
 
     def _start_all(self) -> None:
+        self._watcher = variables.Watcher(self._places)
+        values = [(place, variables.get(place)) for place in self._watcher.places]
+        with _sending("The environment"):
+            task = cloudpickle.dumps((*self._task, values))
         for _ in self._blocks:
             self._start(self._memory)
-        self._play((sys.path, self._recipe, self._blocks), list, _START_SECONDS)
+        self._play(([*sys.path, os.getcwd()], task, self._blocks), list, _START_SECONDS)
 
     def _start(self, memory: int) -> None:
         ours, theirs = socket.socketpair()
@@ -157,7 +169,7 @@ class ProcessVectorizer:
             return self._channels[index].receive(timeout)
         except TimeoutError:
             self._processes[index].kill()
-            cause = f"stalled: no answer in {timeout:g} s. If it is only slow, raise --env_timeout."
+            cause = f"stalled: no answer in {timeout:g} s. If it is only slow, raise `env_timeout`."
         except (EOFError, OSError):
             cause = self._death(index)
         raise EnvError(f"{self._name(index)} {cause}")
@@ -178,6 +190,17 @@ class ProcessVectorizer:
         if status < 0:
             return f"died of signal {-status} ({signal.strsignal(-status)})."
         return f"died: it exited with status {status}."
+
+
+@contextlib.contextmanager
+def _sending(what: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        problem = f"{what} cannot be sent to another process ({error})."
+        raise UsageError(f"{problem} Use `vectorizer='sync'`.") from None
 
 
 def _shut_down(processes: list[subprocess.Popen[bytes]], channels: list[Channel]) -> None:

@@ -2,10 +2,10 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from tfppo.aliases import UserValue
 from tfppo.envs.adapters.base import EnvAdapter, EpisodeSettings
 from tfppo.envs.adapters.kinds import Env, kind_of
 from tfppo.envs.adapters.multi_agent import ParallelAdapter, TurnBasedAdapter
@@ -63,15 +63,16 @@ class SerialVectorizer:
             self._lends_streams = any(adapter.streams.used for adapter in self.adapters)
         return list(filter(None, episodes))
 
-    def each(
-        self, method: str, arguments: Mapping[int, tuple[object, ...]]
-    ) -> dict[int, UserValue]:
-        results = {}
+    def each(self, method: str, arguments: Mapping[int, tuple[object, ...]]) -> dict[int, Any]:
+        results, lends = {}, self._lends_streams and method in ("call", "set", "recall")
         for adapter in self.adapters:
             if adapter.index in arguments:
-                with adapter.streams if self._lends_streams else contextlib.nullcontext():
+                with adapter.streams if lends else contextlib.nullcontext():
                     results[adapter.index] = getattr(adapter, method)(*arguments[adapter.index])
         return results
+
+    def share_variables(self) -> None:
+        """The copies see this process's own."""
 
     def close(self) -> None:
         for adapter in self.adapters:
@@ -85,5 +86,5 @@ def require_distinct(envs: Iterable[Env]) -> None:
         raise SharedInstanceError(
             f"The copies of the environment share one instance of {name}, so each would step the "
             f"others' episodes. Make a new one in every call, as in lambda: {name}(), or pass the "
-            "class. If there can be only one, set --num_env=1."
+            "class. If there can be only one, set `num_env=1`."
         )

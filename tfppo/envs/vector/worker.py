@@ -14,6 +14,7 @@ import traceback
 import cloudpickle
 
 from tfppo.envs.random_streams import RandomStreams
+from tfppo.envs.vector import variables
 from tfppo.envs.vector.channel import Channel, Failure, shared_time_steps
 from tfppo.envs.vector.serial import SerialVectorizer
 from tfppo.errors import Error
@@ -22,9 +23,12 @@ _SET_PARENT_DEATH_SIGNAL = 1
 
 
 def serve(channel: Channel, memory: int, index: int) -> None:
-    sys.path[:], recipe, blocks = channel.receive()
+    sys.path[:], task, blocks = channel.receive()
     try:
-        copies, specs = pickle.loads(recipe)
+        copies, specs, values = pickle.loads(task)
+        for place, value in values:
+            if cloudpickle.dumps(variables.get(place)) != cloudpickle.dumps(value):
+                variables.put(place, value, in_place=False)
         envs = copies.open(blocks[index])
         if 0 in envs:
             copies.discover(envs[0])  # It has the same past as it would in-process.
@@ -40,6 +44,10 @@ def serve(channel: Channel, memory: int, index: int) -> None:
             try:
                 if method == "each":
                     channel.send(vectorizer.each(*pickle.loads(*arguments)), cloudpickle.dumps)
+                elif method == "share":
+                    for number, change in pickle.loads(*arguments).items():
+                        variables.put(values[number][0], *change)
+                    channel.send(None)
                 else:
                     channel.send(getattr(vectorizer, method)(*arguments) or None)
             except Exception as error:
