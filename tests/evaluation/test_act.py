@@ -11,7 +11,7 @@ from tests.networks.tasks import Duel, Noise, assert_same, batch, box, named, ti
 
 ACTIONS = spaces.Dict([("move", spaces.Discrete(3, start=-1)), ("gun", spaces.Discrete(2))])
 MASKED = functools.partial(Noise, spaces.Dict(a=box(2), b=box(1)), ACTIONS, "observation")
-X = {"a": np.zeros((2, 2)), "b": np.zeros((2, 1))}
+X = {"a": np.zeros((2, 2)), "b": np.zeros((2, 1)), "action_mask": np.ones((2, 5))}
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def test_a_list_of_observations_is_a_batch(agent):
 
 def test_zeroing_a_rows_state_restarts_that_row(agent):
     _, once = agent.act(X)
-    observed = {"a": np.ones((2, 2)), "b": np.ones((2, 1))}
+    observed = X | {"a": np.ones((2, 2)), "b": np.ones((2, 1))}
     _, seen = agent.act(observed)
     _, later = agent.act(X, [part * [[0], [1]] for part in seen])
     np.testing.assert_allclose(later[0][0], once[0][0])
@@ -78,6 +78,14 @@ def test_sampling_varies_stays_in_the_space_and_has_no_state():
 def test_mistakes_are_named(agent, arguments, message):
     with pytest.raises(tfppo.UsageError, match=message):
         agent.act(*arguments)
+
+
+@pytest.mark.parametrize("source", ["observation", "info", "method"])
+def test_a_policy_that_was_trained_with_masks_asks_for_one(source):
+    agent = tiny(functools.partial(Noise, box(1), spaces.Discrete(3), source))
+    with pytest.raises(tfppo.UsageError, match=r"Pass action_mask=, of shape \[2, 3\]"):
+        agent.act(np.zeros((2, 1)))
+    assert agent.act(np.zeros((2, 1)), action_mask=np.eye(3)[[2, 1]])[0].tolist() == [2, 1]
 
 
 def test_a_game_must_say_who_acts():

@@ -2,7 +2,9 @@
 
 import csv
 import functools
+import itertools
 import json
+import re
 import shutil
 
 import gymnasium
@@ -157,6 +159,71 @@ def test_a_turn_based_game_scores_alike_from_its_export(tmp_path, score):
     assert result == json.loads(json.dumps(agent.evaluate(10, opponent="random").summary()))
 
 
+class Contest(Duel):
+    """Each round, an agent earns its own number and `share` times the other's."""
+
+    def __init__(self, share):
+        self.share = share
+
+    def step(self, actions):
+        seen, own, *rest = super().step(actions)
+        return seen, {k: x + self.share * (sum(own.values()) - x) for k, x in own.items()}, *rest
+
+
+@pytest.mark.parametrize(
+    ("share", "competitive"), [(-1, True), (-0.7, True), (0, False), (1, False)]
+)
+def test_self_play_is_scored_against_random_play_if_the_game_is_competitive(share, competitive):
+    agent = tiny(functools.partial(Contest, share))
+    first, again = agent.evaluate(6), agent.evaluate(6)
+    assert first == again and set(first.agent_returns) == {"small", "large"}
+    assert (first == agent.evaluate(6, opponent="random")) == competitive
+    assert (first.win_rate is not None) == competitive
+
+
+def test_periodic_evaluation_of_self_play_follows_the_skill():
+    agent = tiny(functools.partial(Contest, -1), lr=0, eval_interval=1, eval_episodes=40)
+    for choice in (0, -1):
+        for policy in agent.policies.values():
+            bias = policy.experts[0].policy_head.linear.bias
+            bias.assign(100 * np.eye(bias.shape[0])[choice])
+        agent.learn(16)
+    scores = [row["eval_eprewmean"] for row in agent.history]
+    assert scores == pytest.approx([-4.5, 4.5], abs=1)  # Chance plays 1.5 a round, of 0 to 3.
+
+
+class Stuck(Fuse):
+    """Ends at the first action 1."""
+
+    def step(self, action):
+        return np.zeros(1, "f4"), 0.0, bool(action), False, {}
+
+
+def test_a_likeliest_action_that_loops_shows_progress_and_suggests_sampling(
+    tmp_path, capsys, monkeypatch
+):
+    agent = tiny(f"{HERE}:Stuck")
+    agent.policy.experts[0].policy_head.linear.bias.assign([0.5, 0])
+    agent.save(tmp_path / "agent")
+    clock = itertools.count()
+    monkeypatch.setattr("tqdm.std.time", lambda: next(clock))
+    flags = [f"--load_path={tmp_path / 'agent'}", "--episodes=2", "--episode_limit=40"]
+    assert evaluate.main(flags) == 1
+    assert re.search(r"0/2 .*at step \d+.*--nodeterministic", capsys.readouterr().err, re.DOTALL)
+    assert evaluate.main([*flags, "--nodeterministic"]) == 0
+
+
+def test_single_instance_evaluates_on_the_copy_that_trains_and_leaves_the_run_unchanged():
+    def train(**settings):
+        made = []
+        agent = tiny(lambda: made.append(1) or remembering(), num_env=1, **settings).learn(32)
+        return len(made), agent.history[-1], agent.policy.get_weights()
+
+    opened, row, weights = train(single_instance=True, eval_interval=1, eval_episodes=2)
+    assert opened == 1 and row["eval_eplenmean"] > 0
+    np.testing.assert_equal(weights, train()[2])
+
+
 def test_video_and_play(tmp_path, score):
     tiny(f"{HERE}:Fuse", env_kwargs={"lengths": [6]}).save(tmp_path / "agent")
     Fuse.shown, video = 0, tmp_path / "videos" / "fuse.mp4"
@@ -181,17 +248,21 @@ def test_periodic_evaluations_and_videos_leave_the_run_unchanged(tmp_path):
     assert sorted(path.name for path in tmp_path.glob("videos/*")) == ["32.mp4", "64.mp4"]
 
 
-def test_videos_of_what_cannot_be_shown_are_refused_before_training():
-    agent = tiny(functools.partial(Noise, box(1), box(1)), save_video_interval=1000)
+def test_videos_of_what_cannot_be_shown_are_refused_before_training(tmp_path):
+    env = functools.partial(Noise, box(1), box(1))
+    agent = tiny(env, save_video_interval=1000, log_path=tmp_path, log_format="csv")
     with pytest.raises(tfppo.UsageError, match="cannot be shown"):
         agent.learn(16)
 
 
-def test_a_run_with_a_nameless_network_plays_from_its_export(tmp_path, score):
+def test_a_run_with_a_nameless_network_plays_from_its_export(tmp_path, score, capsys):
     with tiny("CartPole-v1", keras.layers.Dense(3), log_path=tmp_path, log_format="csv") as agent:
         expected = agent.learn(16).evaluate(3).mean_return
-    with pytest.warns(UserWarning, match="its newest export plays"):
         assert score(tmp_path, "--episodes=3")["mean_return"] == expected
+        agent.policy.experts[0].policy_head.linear.bias.assign([5, 0])
+        agent.save(tmp_path / "checkpoints/00000009.ckpt")
+    assert evaluate.main([f"--load_path={tmp_path}"]) == 2
+    assert "since its last export" in capsys.readouterr().err
 
 
 def test_tfppo_export_writes_the_next_version(duel, tmp_path, capsys):
@@ -208,7 +279,7 @@ def test_tfppo_export_writes_the_next_version(duel, tmp_path, capsys):
         (evaluate, "", "Say what to score"),
         (evaluate, "--load_path={tmp}/nothing", "does not exist"),
         (evaluate, "--load_path={tmp}/empty", "no checkpoint"),
-        (evaluate, "--load_path={tmp}/torn", "is damaged"),
+        (evaluate, "--load_path={tmp}/torn", "as an export of tfppo"),
         (evaluate, "--load_path={run} --episodes=0", "episodes"),
         (evaluate, "--load_path={run} --env=CartPole-v1", "does not fit this environment"),
         (evaluate, "--load_path={run} --opponent=random", "two or more agents"),

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
 import keras
 import numpy as np
 import pytest
@@ -230,6 +231,25 @@ def test_the_export_describes_its_spaces(exported):
     assert about["spec"]["action_space"]["spaces"][0]["starts"] == [-1]
     spec = export.load(path)[1]
     assert (spec.observation_space, spec.action_space) == (TASKS, HYBRID)
+
+
+def test_the_export_cannot_be_called_without_its_mask(exported):
+    with pytest.raises(TypeError, match="action_mask"):
+        call(exported("masked")[2], "serving_default", {"observation": np.array([0])})
+
+
+def test_the_export_names_its_wrappers_and_the_scale_of_its_values(tmp_path):
+    class Doubled(gymnasium.Wrapper):
+        def step(self, action):
+            observation, *rest = super().step(action)
+            return 2 * observation, *rest
+
+    wrappers = [Doubled, gymnasium.wrappers.TimeAwareObservation]
+    agent = tiny("CartPole-v1", wrappers=wrappers, reward_scale=3, normalize_rewards=True)
+    agent.policy.reward_normalizer.scale.assign(0.25)
+    agent.export(tmp_path)
+    about = json.loads((tmp_path / export.DESCRIPTION).read_text())
+    assert (about["wrappers"], about["reward_scale"]) == (["Doubled", "TimeAwareObservation"], 0.75)
 
 
 def test_a_version_is_never_overwritten(exported):

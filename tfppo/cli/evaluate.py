@@ -19,9 +19,11 @@ from absl import flags
 from tfppo.backend import startup
 from tfppo.cli import settings
 from tfppo.cli.command import command, parse
-from tfppo.config import Config, presets, stored
+from tfppo.config import Config, presets
 from tfppo.config.imports import PYTHON_OBJECT
+from tfppo.config.safe_mode import vet_code
 from tfppo.config.settings import POLICY_CODE
+from tfppo.config.shareable import LEFT_OUT
 from tfppo.envs.make import preset_for
 from tfppo.envs.recipe import EnvRecipe, RecipeSettings
 from tfppo.errors import UsageError
@@ -47,46 +49,51 @@ def main(arguments: list[str]) -> None:
     from tfppo.evaluation.episodes import Evaluation, evaluate
     from tfppo.evaluation.players import TrainedPlayer
 
-    video = given.video and Path(given.video).expanduser()
-    if video:
-        rendering.require_destination(video)
-    trained, opponent = _players(given.load_path, "" if given.play else given.opponent, asked)
-    saved = [each.config for each in (trained, opponent) if isinstance(each, TrainedPlayer)]
-    config = _changed(saved[0] if saved else _preset(asked), asked)
-    stored.vet_code(
-        config, {"env", "wrappers"} - asked.given.keys(), given.load_path, asked.safe_mode
-    )
+    player, opponent = _players(given.load_path, "" if given.play else given.opponent, asked)
+    saved = {
+        path: each.config
+        for path, each in [(given.opponent, opponent), (given.load_path, player)]
+        if isinstance(each, TrainedPlayer)
+    }
+    origin, trained = saved.popitem() if saved else (given.load_path, _preset(asked))
+    config = _changed(trained, asked)
+    vet_code(config, {"env", "wrappers"} - asked.given.keys(), origin, asked.safe_mode)
     recipe = EnvRecipe.find(str(config.env), config.select(RecipeSettings))
-    if video:
-        rendering.record(recipe, config, trained, video, given.deterministic, opponent=opponent)
+    count, deterministic = given.episodes, given.deterministic
+    if video := given.video and Path(given.video).expanduser():
+        rendering.require_destination(video)
+        rendering.require_video(recipe, config)
     if given.play:
-        with contextlib.closing(
-            rendering.play(recipe, config, trained, given.deterministic)
-        ) as shown:
-            result = Evaluation.of(list(itertools.islice(shown, given.episodes)))
+        with contextlib.closing(rendering.play(recipe, config, player, deterministic)) as shown:
+            result = Evaluation.of(list(itertools.islice(shown, count)))
     else:
-        with separate_envs(recipe, config, given.episodes) as envs:
-            result = evaluate(
-                envs, trained, given.episodes, given.deterministic, opponent, given.record
-            )
+        with separate_envs(recipe, config, count) as envs:
+            result = evaluate(envs, player, count, deterministic, opponent, given.record, True)
+    if video:
+        rendering.record(recipe, config, player, video, deterministic, opponent=opponent)
     print(json.dumps(result.summary()))
 
 
-def _players(path: str, opponent: str | None, asked: Config) -> tuple["Player", "Player | None"]:
-    from tfppo.checkpoint import store
+def _players(name: str, opponent: str | None, asked: Config) -> tuple["Player", "Player | None"]:
+    """An `opponent` of None is the one trained against, and an empty one is nobody."""
+    from tfppo.evaluation import loading
     from tfppo.evaluation.players import TrainedPlayer
-    from tfppo.training import loading
+    from tfppo.opponents.loading import evaluation_opponent, load_opponent
 
-    if opponent == "pool":
-        state = store.read(path)
-        policies, config = loading.read_policies(Path(path), state, asked)
-        return TrainedPlayer.of(policies, config), loading.load_pool(policies, config, state.parts)
-    careful = Config(safe_mode=asked.safe_mode)
-    own = loading.load_opponent(path, asked)
-    if opponent is None and isinstance(own, TrainedPlayer) and own.config.opponent:
-        stored.vet_code(own.config, ["opponent"], path, asked.safe_mode)
-        opponent = str(own.config.yardstick)
-    return own, loading.load_opponent(opponent, careful) if opponent else None
+    path, policies, config, parts = Path(name).expanduser(), {}, asked, {}
+    if name == "random" or not path.exists():
+        player = load_opponent(name, asked, {})
+    elif isinstance(found := loading.locate(path, asked.given), list):
+        player = loading.load_exports(found, asked.safe_mode)
+    else:
+        (policies, config), parts = loading.read_policies(path, found, asked), found.parts
+        player = TrainedPlayer.of(policies, config)
+        if opponent is None:
+            vet_code(config, ["opponent"], path, asked.safe_mode)
+            loading.vet_copies({"opponents": parts.get("opponents", {})}, path, config)
+    return player, None if opponent == "" else evaluation_opponent(
+        opponent, policies, config, parts
+    )
 
 
 def _preset(asked: Config) -> Config:
@@ -138,8 +145,16 @@ def _changed(trained: Config, asked: Config) -> Config:
         trained = trained.replace(env_kwargs={}, eval_env_kwargs={})
     others = {k: v for k, v in trained.eval_env_kwargs.items() if k not in asked.env_kwargs}
     config = trained.replace(**{"seed": trained.seed or 0, "eval_env_kwargs": others} | asked.given)
-    if config.env == PYTHON_OBJECT:
-        raise UsageError("This policy's environment was made in Python. Give --env=module:NAME.")
+    if config.env in (PYTHON_OBJECT, LEFT_OUT):
+        raise UsageError("The name of this policy's environment is not stored. Give --env.")
+    if LEFT_OUT in str([trained.env_kwargs, trained.eval_env_kwargs]):
+        config = config.replace(env_kwargs={**trained.env_kwargs, **asked.env_kwargs})
+        arguments = {**config.env_kwargs, **others}
+        if missing := {key: "..." for key, x in arguments.items() if LEFT_OUT in str(x)}:
+            raise UsageError(
+                "An export holds no text from env_kwargs, which may be secret. Give it again: "
+                f"--env_kwargs='{json.dumps(missing)}'."
+            )
     return config
 
 

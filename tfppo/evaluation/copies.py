@@ -48,7 +48,7 @@ def borrowed_envs(envs: VecEnv, collector: Collector, config: Config) -> Iterato
     """The copies trained on. Afterwards their episodes are replayed, or else begin anew."""
     if config.eval_env_kwargs:
         raise UsageError(
-            "--eval_env_kwargs needs a second copy of the environment, and there can be only one. "
+            "`eval_env_kwargs` needs a second copy of the environment, and there can be only one. "
             "Evaluate with tfppo-eval once training has ended."
         )
     state = collector.state()

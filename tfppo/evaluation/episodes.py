@@ -3,16 +3,18 @@
 import dataclasses
 import math
 import statistics
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from tqdm import tqdm
 
 from tfppo.envs.episodes import Episode
 from tfppo.envs.vec_env import VecEnv
-from tfppo.errors import UsageError
+from tfppo.errors import EnvError, UsageError
 from tfppo.evaluation import recording
-from tfppo.evaluation.players import Player
+from tfppo.evaluation.players import Player, ScriptedPlayer, TrainedPlayer
 from tfppo.rollouts import actor
 
 _RATES = ("win_rate", "draw_rate", "loss_rate")
@@ -22,11 +24,12 @@ Step = Callable[[np.ndarray | None], list[Episode]]
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """Raw returns by episode: the mean over agents or, against an opponent, the policy's own."""
+    """The result of an evaluation, in the environment's own rewards."""
 
+    #: By episode. In a game, the mean over agents or, against an opponent, the policy's own.
     returns: tuple[float, ...]
     lengths: tuple[int, ...]
-    #: The mean return of each agent in a multi-agent game, and the mean of each of `info_keys`.
+    #: The mean return of each agent in a game, and the mean of each of `info_keys`.
     agent_returns: dict[str, float] = dataclasses.field(default_factory=dict)
     info: dict[str, float] = dataclasses.field(default_factory=dict)
     #: Against an opponent: the shares of episodes with more and with less reward than the others'
@@ -91,30 +94,79 @@ def evaluate(
     deterministic: bool,
     opponent: Player | None = None,
     record: str | Path | None = None,
+    progress: bool = False,
 ) -> Evaluation:
-    """Plays exactly `episodes`, each copy its fixed share. `record` gets the player's play."""
-    notes = None
+    """Plays exactly `episodes`, each copy its fixed share. `record` gets the player's decisions.
+
+    A policy's score against itself says nothing in a competitive game, so there it faces random
+    play, unless it is given an `opponent` or is recorded.
+    """
+    notes, limit = None, envs.config.episode_limit
     if record is not None:
-        recording.require_destination(record := Path(record).expanduser())
-        notes = recording.Recording(envs)
+        notes = recording.Recording(envs, Path(record).expanduser())
+    elif opponent is None and isinstance(player, TrainedPlayer) and envs.recipe:
+        if (game := f"{envs.recipe.label} {envs.recipe.kwargs}") not in player.competitive:
+            player.competitive[game] = is_competitive(envs)
+        opponent = ScriptedPlayer() if player.competitive[game] else None
 
     def play(count: int, seat: str | None = None) -> list[Episode]:
-        step = begin(envs, player, deterministic, opponent, seat, notes)
-        with envs.playing():
-            return envs.play_episodes(count, step, envs.config.episode_limit)
+        advance = begin(envs, player, deterministic, opponent, seat, notes)
 
-    result = Evaluation.of(play(episodes)) if opponent is None else _by_seat(envs, episodes, play)
-    if notes and record:
-        notes.write(Path(record))
+        def step(running: np.ndarray) -> list[Episode]:
+            ended, longest = advance(running), envs.lengths.max()
+            bar.set_postfix_str(f"at step {longest:,}", refresh=False)
+            bar.update(len(ended))
+            if deterministic and longest >= limit and isinstance(player, TrainedPlayer):
+                raise EnvError(
+                    f"An episode has not ended after {limit:,} steps, so the likeliest action may "
+                    "be going round in circles. Sample the actions (--nodeterministic, or "
+                    "deterministic=False in Python), give it a time limit with "
+                    "`max_episode_steps`, or raise `episode_limit`."
+                )
+            return ended
+
+        with envs.playing():
+            return envs.play_episodes(count, step, limit)
+
+    pause = 0.2 if progress and sys.stderr.isatty() else 5  # Each redraw stays in a log.
+    pace = {"delay": 2, "mininterval": pause, "miniters": 0}
+    with tqdm(total=episodes, unit=" episodes", disable=not progress, **pace) as bar:
+        result = _by_seat(envs, episodes, play) if opponent else Evaluation.of(play(episodes))
+    if notes:
+        notes.write()
     return result
+
+
+def is_competitive(envs: VecEnv) -> bool:
+    """Whether, under random play, one agent's gain is the others' loss. No seeds are used up."""
+    agents = [agent for spec in envs.specs.values() for agent in spec.agents]
+    if len(agents) < 2 or envs.config.team_reward:
+        return False
+    before, games = envs.state(), []
+    with envs.reseeded(np.random.SeedSequence(0)), envs.playing():
+        step = begin(envs, ScriptedPlayer(), False)
+        for steps in range(envs.config.episode_limit):
+            games += [[each.agent_rewards.get(x, 0.0) for x in agents] for each in step(None)]
+            if len(games) >= (50 if steps < 1000 else 10):
+                break
+    envs.restore(before, replay=False)
+    if len(games) < 2:
+        return False
+    # The two variances are equal for unrelated returns, give or take 1 / sqrt(games).
+    together, apart = np.sum(games, axis=1).var(), np.var(games, axis=0).sum()
+    return bool(together < apart * math.exp(-5 / math.sqrt(len(games))))
 
 
 def _by_seat(envs: VecEnv, episodes: int, play: Callable[[int, str], list[Episode]]) -> Evaluation:
     seats = seats_of(envs)
     shares = {seat: len(range(i, episodes, len(seats))) for i, seat in enumerate(seats)}
     played = {s: [(s, each) for each in play(share, s)] for s, share in shares.items() if share}
-    whole = _against([pair for pairs in played.values() for pair in pairs])
-    return dataclasses.replace(whole, seats={s: _against(pairs) for s, pairs in played.items()})
+    results = {seat: _against(pairs) for seat, pairs in played.items()}
+    return dataclasses.replace(
+        _against([pair for pairs in played.values() for pair in pairs]),
+        agent_returns={seat: result.mean_return for seat, result in results.items()},
+        seats=results,
+    )
 
 
 def seats_of(envs: VecEnv) -> list[str]:
@@ -141,17 +193,16 @@ def begin(
     players: list[tuple[actor.Player, np.ndarray | None]] = []
     for name, time_step in envs.time_steps.items():
         spec, seeds = time_step.spec, envs.config.seeds(f"evaluated {name} {seat}").spawn(2)
-        players.append(
-            (actor.Player(player.actor(name, spec, seeds[0]), time_step, deterministic), None)
-        )
+        own = player.actor(name, spec, seeds[0])
+        players.append((actor.Player(own, time_step, deterministic), None))
         if opponent is not None:
             others = np.resize(np.array(spec.agents) != seat, time_step.lanes)
             players.append((actor.Player(opponent.actor(name, spec, seeds[1]), time_step), others))
     envs.reset()
 
     def step(running: np.ndarray | None) -> list[Episode]:
-        for player, lanes in players:
-            player.play(lanes)
+        for each, lanes in players:
+            each.play(lanes)
         if notes is None:
             return envs.step(running)
         notes.note_decisions(running, seat)

@@ -1,13 +1,12 @@
 """Turns a user's batch of observations into a batch of actions, for `PPO.act`."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import ArrayLike
 
-from tfppo.aliases import Info, SpaceValue
 from tfppo.envs.actions import flatten_mask
 from tfppo.envs.checks import conform, outside, value_range
 from tfppo.envs.spaces import MASK, Leaf, assemble, stored_dtype
@@ -26,13 +25,13 @@ def actor_for(actors: Collection[Actor], agent: str | None) -> PolicyActor:
 
 def act(
     actor: PolicyActor,
-    observations: SpaceValue,
+    observations: Any,
     state: Sequence[ArrayLike] | None,
-    mask: SpaceValue,
+    mask: Any,
     deterministic: bool,
-    info: Info | None,
+    info: Mapping[str, Any] | None,
     agent: str | None,
-) -> tuple[SpaceValue, tuple[np.ndarray, ...] | None]:
+) -> tuple[Any, tuple[np.ndarray, ...] | None]:
     """A batch is nested like its space with an array at each leaf, or is a list of single ones."""
     spec = actor.spec
     inputs = {leaf.name: _batch(spec, leaf, observations) for leaf in spec.actor_leaves}
@@ -48,6 +47,11 @@ def act(
         raise UsageError(f"Observation {stray[0]} {stray[1]}.{stray[2]}")
     if mask is None and spec.mask_size:
         mask = _carried_mask(observations if spec.mask_source == "observation" else info)
+        if mask is None:
+            raise UsageError(
+                "This policy was trained with action masks, and would play illegal actions "
+                f"without one. Pass action_mask=, of shape [{rows}, {spec.mask_size}]."
+            )
 
     before = _state(state, [(rows, size) for size in actor.state_sizes])
     inputs |= {f"state_{i}": part for i, part in enumerate(before)}
@@ -57,11 +61,9 @@ def act(
     return assemble(spec.action_space, actions), after or None
 
 
-def _batch(spec: Spec, leaf: Leaf, batch: SpaceValue) -> np.ndarray:
-    space, where = (
-        spec.inputs[leaf.name],
-        "info=" if leaf in spec.info_leaves else "the observations",
-    )
+def _batch(spec: Spec, leaf: Leaf, batch: Any) -> np.ndarray:
+    space = spec.inputs[leaf.name]
+    where = "info=" if leaf in spec.info_leaves else "the observations"
     try:
         values = np.asarray(_pick(leaf, batch))
     except (LookupError, TypeError, ValueError):
@@ -87,7 +89,7 @@ def _batch(spec: Spec, leaf: Leaf, batch: SpaceValue) -> np.ndarray:
     return values
 
 
-def _pick(leaf: Leaf, batch: SpaceValue) -> SpaceValue:
+def _pick(leaf: Leaf, batch: Any) -> Any:
     if isinstance(batch, Mapping | tuple):
         return leaf.pick(batch)
     if leaf.name == "observation" and not _is_list_of_dicts(batch):
@@ -99,7 +101,7 @@ def _is_list_of_dicts(batch: object) -> bool:
     return isinstance(batch, list) and any(isinstance(row, Mapping) for row in batch[:1])
 
 
-def _carried_mask(batch: SpaceValue) -> SpaceValue:
+def _carried_mask(batch: Any) -> Any:
     if _is_list_of_dicts(batch) and MASK in batch[0]:
         return [row[MASK] for row in batch]
     return batch.get(MASK) if isinstance(batch, Mapping) else None
@@ -113,10 +115,10 @@ def _state(state: Sequence[ArrayLike] | None, shapes: list[tuple[int, int]]) -> 
     return [np.asarray(part, np.float32) for part in state]
 
 
-def _mask(spec: Spec, mask: SpaceValue, rows: int) -> np.ndarray:
+def _mask(spec: Spec, mask: Any, rows: int) -> np.ndarray:
     """[rows, entries]. A policy that was trained without masks can still be given one."""
     if mask is None:
-        return np.ones((rows, spec.mask_size), bool)
+        return np.ones((rows, 0), bool)
     parts = _columns(mask, spec.action_space)
     if any(part.ndim < 2 or len(part) != rows for part in parts):
         shapes = " and ".join(str(list(part.shape)) for part in parts)
@@ -127,7 +129,7 @@ def _mask(spec: Spec, mask: SpaceValue, rows: int) -> np.ndarray:
     return flat
 
 
-def _columns(mask: SpaceValue, space: Space | None) -> list[np.ndarray]:
+def _columns(mask: Any, space: Space | None) -> list[np.ndarray]:
     """The arrays of a batch of masks, in the order of the heads."""
     if isinstance(mask, Mapping):
         children = space.spaces if isinstance(space, spaces.Dict) else dict.fromkeys(mask)

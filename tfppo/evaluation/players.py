@@ -2,13 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from tfppo.aliases import SpaceValue
 from tfppo.backend.programs import Arrays, Execution
 from tfppo.config import Config
 from tfppo.config.imports import label
@@ -20,7 +19,7 @@ from tfppo.networks.policy import Policy
 from tfppo.rollouts.actor import WANTED, Actor, PolicyActor
 
 #: From one raw observation, its action mask or None, and a generator to an action.
-Strategy: TypeAlias = Callable[[SpaceValue, np.ndarray | None, np.random.Generator], SpaceValue]
+Strategy: TypeAlias = Callable[[Any, np.ndarray | None, np.random.Generator], Any]
 
 
 class Player(Protocol):
@@ -36,6 +35,8 @@ class TrainedPlayer:
 
     actors: Mapping[str, Actor]
     config: Config
+    #: Whether each game that it was evaluated in is competitive.
+    competitive: dict[str, bool] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, policies: Mapping[str, Policy], config: Config) -> "TrainedPlayer":
@@ -63,7 +64,7 @@ class ScriptedPlayer:
         return ScriptedActor(spec, np.random.default_rng(seeds), self.strategy)
 
 
-class ServedActor:
+class ExportActor:
     """Plays through the signatures of a loaded SavedModel."""
 
     def __init__(self, model: tf.Module, spec: Spec) -> None:
@@ -113,12 +114,12 @@ class ScriptedActor:
                 actions[leaf.name][row] = self._checked(action, leaf, legal[row])
         return actions
 
-    def _observation(self, inputs: Mapping[str, np.ndarray], row: np.integer) -> SpaceValue:
+    def _observation(self, inputs: Mapping[str, np.ndarray], row: np.integer) -> Any:
         """As the environment gave it. Of stacked frames, that is the newest."""
         spec = self.spec
         names = {leaf.path: leaf.name for leaf in spec.observation_leaves}
 
-        def take(path: tuple[str | int, ...], space: spaces.Space) -> SpaceValue:
+        def take(path: tuple[str | int, ...], space: spaces.Space) -> Any:
             if path == (MASK,):
                 return inputs[MASK][row].astype(np.int8)
             if path not in names:
@@ -129,10 +130,8 @@ class ScriptedActor:
         return map_leaves(spec.observation_space, take)
 
     def _checked(self, action: object, leaf: Leaf, legal: np.ndarray) -> np.ndarray:
-        layout, problem = (
-            self.spec.actions,
-            f"The opponent {label(self.strategy)} played {brief(action)}",
-        )
+        layout = self.spec.actions
+        problem = f"The opponent {label(self.strategy)} played {brief(action)}"
         try:
             value = conform(leaf.pick(action), leaf.shape, leaf.space.dtype)
         except (LookupError, TypeError, ValueError) as error:
@@ -146,6 +145,3 @@ class ScriptedActor:
                 if not (0 <= choice < len(allowed) and allowed[choice]):
                     raise UsageError(f"{problem}, which is not a legal action there.")
         return value
-
-
-Contestant, Trained, Scripted = Player, TrainedPlayer, ScriptedPlayer

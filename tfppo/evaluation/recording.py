@@ -14,36 +14,36 @@ from tfppo.errors import UsageError
 from tfppo.storage import files
 
 #: The array that tells our recordings from a user's own data.
-_MARK = "recorded_by_tfppo"
+MARK = "recorded_by_tfppo"
 
 Row = dict[str, np.ndarray | np.float32 | bool]
 
 
 def array_name(leaf: Leaf, root: str) -> str:
     """`observations` for a lone leaf, and `observations/camera` for one of several."""
-    return (
-        root if leaf.name in ("observation", "action") else "/".join(map(str, (root, *leaf.path)))
-    )
+    path = () if leaf.name in ("observation", "action") else leaf.path
+    return "/".join(map(str, (root, *path)))
 
 
 def require_destination(path: Path) -> None:
     def is_ours(path: Path) -> bool:
         with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-            return f"{_MARK}.npy" in archive.namelist()
+            return f"{MARK}.npy" in archive.namelist()
         return False
 
     if path.suffix.lower() != ".npz":
-        raise UsageError(f"--record={path} must be a file name that ends in .npz.")
+        raise UsageError(f"A recording needs a file name that ends in .npz, not {path}.")
     files.require_writable(path, is_ours, "Name another file to record to.")
 
 
 class Recording:
     """Each agent's trajectory becomes an episode, with a row per decision."""
 
-    def __init__(self, envs: VecEnv) -> None:
+    def __init__(self, envs: VecEnv, path: Path) -> None:
+        require_destination(path)
         if len(envs.time_steps) > 1:
-            raise UsageError(f"--record takes one policy's play, not {', '.join(envs.time_steps)}.")
-        (self._step,) = envs.time_steps.values()
+            raise UsageError(f"A recording takes one policy, not {', '.join(envs.time_steps)}.")
+        self._path, (self._step,) = path, envs.time_steps.values()
         self._open: dict[int, list[Row]] = collections.defaultdict(list)
         self._rows: list[Row] = []
 
@@ -68,12 +68,12 @@ class Recording:
                 self._rows += rows
                 rows.clear()
 
-    def write(self, path: Path) -> None:
+    def write(self) -> None:
         if not self._rows:
             raise UsageError("There is nothing to record: the policy never had a turn.")
         arrays = {name: np.array([row[name] for row in self._rows]) for name in self._rows[0]}
-        with files.replacing(path) as file:
-            np.savez_compressed(file, allow_pickle=False, **arrays, **{_MARK: np.array(True)})
+        with files.replacing(self._path) as file:
+            np.savez_compressed(file, allow_pickle=False, **arrays, **{MARK: np.array(True)})
 
 
 def _row(step: TimeStep, lane: int) -> Row:

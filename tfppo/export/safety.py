@@ -7,10 +7,13 @@ from tensorflow.core.protobuf import saved_model_pb2
 from tfppo.backend import private
 from tfppo.errors import UsageError
 
-#: The ops with state that a policy needs: for its variables, its calls and its own restoring.
+#: The ops with state that a policy needs: for its variables, tables, calls and restoring.
 _HARMLESS = {
     *("VarHandleOp", "ReadVariableOp", "AssignVariableOp", "ResourceGather", "DisableCopyOnRead"),
-    *("StatefulPartitionedCall", "If", "While", "Assert", "RestoreV2", "VarIsInitializedOp"),
+    *("AssignAddVariableOp", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp", "Empty"),
+    *("StatefulPartitionedCall", "If", "Case", "While", "Assert", "CheckNumerics", "RestoreV2"),
+    *("HashTableV2", "MutableHashTableV2", "LookupTableFindV2", "LookupTableSizeV2"),
+    *("LookupTableImportV2", "LookupTableExportV2", "InitializeTableV2", "RandomUniform"),
 }
 #: Ops that reach outside the graph although they declare no state.
 _OUTWARD = ("File", "PyFunc", "Reader", "Debug", "Dataset", "Immutable", "Remote", "Rpc")
@@ -34,7 +37,7 @@ def require_only_arithmetic(path: Path) -> None:
     if found or not graph.HasField("object_graph_def"):
         raise UsageError(
             f"{path} holds {found[0] if found else 'a session graph'}, which could reach beyond "
-            "the model, so safe_mode does not run it."
+            "the model. If you trust it, set `safe_mode=False`."
         )
 
 

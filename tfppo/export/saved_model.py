@@ -1,4 +1,4 @@
-"""SavedModels: written aside, checked against the live policy, then renamed into place."""
+"""Writes, finds and loads SavedModels. A new one is checked against the live policy."""
 
 import contextlib
 import json
@@ -7,8 +7,7 @@ import re
 import shutil
 import tempfile
 import uuid
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,8 +15,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfppo.config import Config
+from tfppo.config import Config, stored
 from tfppo.config.settings import SETTINGS
+from tfppo.config.shareable import shareable
 from tfppo.envs.spec import Spec
 from tfppo.errors import Error, UsageError, brief
 from tfppo.export import safety, warmup
@@ -57,12 +57,6 @@ def export(policies: Mapping[str, Policy], config: Config, path: str | Path) -> 
             raise UsageError(f"{target} already exists. Export to a new version, or remove it.")
         if not target.exists():
             files.require_writable(target, bool, "Name another directory.")
-    for names in {policy.spec.wrappers for policy in policies.values()} - {()}:
-        warnings.warn(
-            f"The export does not contain the environment's wrappers, {', '.join(names)}. Whoever "
-            "serves it must do the same to its observations and actions.",
-            stacklevel=2,
-        )
     for (name, policy), target in zip(policies.items(), targets, strict=True):
         _write(name, policy, config, target)
     return targets
@@ -72,7 +66,7 @@ def export_next(policies: Mapping[str, Policy], config: Config, base: str | Path
     """Writes the next version under `base`."""
     base = Path(base).expanduser()
     folders = [base] if len(policies) == 1 else [base / name for name in policies]
-    names = [path.name for folder in folders for path in folder.glob("*")]
+    names = [path.name for folder in folders for path in files.listing(folder)]
     taken = [int(name) for name in names if name.isdecimal()]
     return export(policies, config, base / str(max(taken, default=0) + 1))
 
@@ -81,30 +75,50 @@ def find(path: Path) -> list[Path]:
     """The SavedModel at `path`, or its newest version there, or that of each policy there."""
 
     def newest(folder: Path) -> list[Path]:
-        versions = [p.parent for p in folder.glob("*/saved_model.pb") if p.parent.name.isdecimal()]
+        versions = [x for x in files.listing(folder) if x.name.isdecimal()]
+        versions = [x for x in versions if (x / "saved_model.pb").exists()]
         versions = sorted(versions, key=lambda version: int(version.name))[-1:]
         return [folder] if (folder / "saved_model.pb").exists() else versions
 
-    folders = sorted(folder for folder in path.glob("*") if not folder.name.startswith("."))
+    folders = files.listing(path, "[!.]*")
     return newest(path) or [model for folder in folders for model in newest(folder)]
 
 
-def load(path: Path, safe_mode: bool = False) -> Export:
-    try:
+def load(path: Path, safe_mode: bool | None = None) -> Export:
+    """Refuses a model that does more than arithmetic, unless `safe_mode` is False."""
+    with _reading(path):
         about = json.loads((path / DESCRIPTION).read_bytes())
         if about["format"] > FORMAT:
             raise UsageError(f"{path} was exported by a newer tfppo. Upgrade to evaluate it.")
-        if safe_mode:
+        if safe_mode is not False:
             safety.require_only_arithmetic(path)
         settings = {k: v for k, v in about["settings"].items() if SETTINGS[k].shapes_inputs}
         with _under_a_plain_name(path) as plain:
             model = tf.saved_model.load(str(plain))
-        return Export(about["policy"], Spec.from_json(about["spec"]), Config(**settings), model)
-    except UsageError:
+        spec = Spec.from_json(about["spec"])
+        return Export(about["policy"], spec, stored.completed(settings), model)
+
+
+def have_weights(models: Iterable[Path], weights: Iterable[np.ndarray]) -> bool:
+    """Whether each of the `weights` is the value of a variable in one of the `models`."""
+    found: set[bytes] = set()
+    for model in models:
+        with _reading(model), _under_a_plain_name(model) as plain:
+            reader = tf.train.load_checkpoint(str(plain / "variables" / "variables"))
+            values = map(reader.get_tensor, reader.get_variable_to_shape_map())
+            found.update(np.asarray(each).tobytes() for each in values)
+    return all(each.tobytes() in found for each in weights)
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        with files.reading(path):
+            yield
+    except Error:
         raise
-    except Exception as error:
-        problem = f"{path} is damaged, or is not an export of tfppo's ({brief(error)})."
-        raise UsageError(problem) from None
+    except Exception as error:  # Damage can surface as almost any error.
+        raise UsageError(f"Cannot load {path} as an export of tfppo: {brief(error)}.") from None
 
 
 def _write(name: str, policy: Policy, config: Config, target: Path) -> None:
@@ -158,18 +172,25 @@ def _staged(target: Path) -> Iterator[Path]:
 
 
 def _description(name: str, policy: Policy, config: Config) -> str:
-    text = config.as_text()
-    settings = {key: text[key] for key, about in SETTINGS.items() if about.shapes_inputs}
-    about = {"format": FORMAT, "policy": name, "spec": policy.spec.to_json(), "settings": settings}
-    return json.dumps(about) + "\n"
+    """What a caller must know, and the environment's settings without any that may be secret."""
+    settings = {k: x for k, x in config.as_text().items() if SETTINGS[k].shapes_inputs}
+    normalizer = policy.reward_normalizer
+    scale = config.reward_scale * (float(normalizer.scale.numpy()) if normalizer else 1.0)
+    about = {
+        "format": FORMAT,
+        "policy": name,
+        "wrappers": policy.spec.wrappers,
+        "reward_scale": scale,
+        "spec": policy.spec.to_json(),
+        "settings": shareable(settings).settings,
+    }
+    return json.dumps(about, indent=2) + "\n"
 
 
 def _examples(policy: Policy, endpoints: Mapping[str, Signature]) -> Examples:
     """A small batch of plausible inputs for each signature."""
     rows = min(_CHECKED_ROWS, policy.config.microbatch_size or _CHECKED_ROWS)
-    values = policy.examples(rows) | {
-        "seed": np.random.default_rng(0).integers(2**31, size=(rows, 2))
-    }
+    values = policy.examples(rows) | {"seed": np.arange(2 * rows).reshape(rows, 2)}
     return {
         key: {name: tf.constant(values[name], spec.dtype) for name, spec in inputs.items()}
         for key, (_, inputs) in endpoints.items()

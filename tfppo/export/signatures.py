@@ -1,7 +1,7 @@
 """The three signatures of an exported policy, in TensorFlow's plain ops."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -10,8 +10,6 @@ from tfppo.backend.programs import Tensors
 from tfppo.networks.layer import flatten
 from tfppo.networks.policy import Policy
 from tfppo.resources import Layout
-
-Entry = TypeVar("Entry")
 
 
 class Signature(NamedTuple):
@@ -35,11 +33,11 @@ def signatures(policy: Policy) -> dict[str, Signature]:
         return decision.outputs | {"log_prob": decision.distribution.log_prob(decision.sample)}
 
     def value(inputs: Tensors) -> Tensors:
+        state = [inputs[f"state_{i}"] for i in range(len(sizes))]
         with policy.precision.full():
-            outputs = policy.forward(inputs, numbered(inputs, "state"), actor=False)
-        return {"value": outputs.value} | {
-            f"next_state_{i}": x for i, x in enumerate(outputs.state)
-        }
+            outputs = policy.forward(inputs, state, actor=False)
+        after = {f"next_state_{i}": x for i, x in enumerate(outputs.state)}
+        return {"value": outputs.value, **after}
 
     def signature(function: Callable[[Tensors], Tensors], layout: Layout) -> Signature:
         specs = {k: tf.TensorSpec((None, *shape), dtype, k) for k, (shape, dtype) in layout.items()}
@@ -50,12 +48,6 @@ def signatures(policy: Policy) -> dict[str, Signature]:
         "sample": signature(sample, {**policy.actor_layout, "seed": ((2,), np.int32)}),
         "value": signature(value, valuing),
     }
-
-
-def numbered(entries: Mapping[str, Entry], prefix: str) -> list[Entry]:
-    """The entries `<prefix>_0`, `<prefix>_1` and so on."""
-    count = sum(name.startswith(f"{prefix}_") for name in entries)
-    return [entries[f"{prefix}_{i}"] for i in range(count)]
 
 
 def _checked(policy: Policy, inputs: Tensors) -> Tensors:

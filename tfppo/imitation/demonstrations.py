@@ -1,9 +1,9 @@
 """Checks named arrays against a policy's spaces, and turns them into rows of its buffer."""
 
 import dataclasses
+import itertools
 import re
-import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from gymnasium import spaces
@@ -12,11 +12,29 @@ from tfppo.envs.checks import conform, outside, value_range
 from tfppo.envs.spaces import MASK, Leaf, LeafSpace, shape_of, stored_dtype
 from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError, brief
-from tfppo.evaluation.recording import array_name
+from tfppo.evaluation.recording import MARK, array_name
 from tfppo.imitation.sources import Arrays
 
-_MASKS = ("action_masks", MASK, f"observations/{MASK}", f"infos/{MASK}")
-_ENDINGS = ("terminations", "truncations", "dones")
+#: Our name for each array, and what other libraries call it.
+_SYNONYMS = {
+    "next_observations": ("next_observation", "next_obs", "next_states", "next_state"),
+    "observations": ("observation", "obs", "states", "state"),
+    "action_masks": (MASK, f"observations_{MASK}", f"obs_{MASK}"),
+    "actions": ("action", "acts", "act"),
+    "rewards": ("reward", "rews", "rew"),
+    "terminations": ("termination", "terminated", "terminal", "terminals", "is_terminal"),
+    "truncations": ("truncation", "truncated", "timeouts", "timeout"),
+    "dones": ("done", "is_last"),
+    "episode_starts": ("episode_start", "is_first"),
+    "infos": ("info",),
+    "agent_ids": ("agent_id",),
+}
+_OURS = {name: ours for ours, others in _SYNONYMS.items() for name in (ours, *others)}
+#: Arrays that may go unread, with all that is nested in them.
+_SPARE = ("next_observations", "infos", "action_masks", "agent_ids", "metadata", "episode_returns")
+#: A value this many times a Box's width beyond it is in other units. One this large is no
+#: measurement, and would overflow the normalisers.
+_WIDTHS, _LARGEST = 3, 1e16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,19 +56,20 @@ class Demonstrations:
         keys = _actions(reader, spec) | _observations(reader, spec)
         if spec.mask_size:
             keys[MASK] = _masks(reader, spec, keys)
-        endings = [reader.flags(name) for name in _ENDINGS if name in reader]
-        ended = np.any(endings, axis=0) if endings else np.zeros(reader.steps, bool)
-        first = reader.flags("episode_starts") if "episode_starts" in reader else np.roll(ended, 1)
-        first[0] = True
+        names = ("terminations", "truncations", "dones", "episode_starts")
+        flags = {
+            name: reader.read(name, spaces.Discrete(2)) > 0 for name in names if name in reader
+        }
+        first = np.arange(reader.steps) == 0
+        for name, values in flags.items():
+            first |= values if name == "episode_starts" else np.roll(values, 1)
+        ended = flags.get("dones", np.ones_like(first))
+        terminated = flags.get("terminations", ended & ~flags.get("truncations", np.False_))
         rewards = None
-        if "rewards" in reader and (endings or "episode_starts" in reader):
+        if "rewards" in reader:
             rewards = reader.read("rewards", spaces.Box(-np.inf, np.inf, ()))
-        terminated = np.ones_like(first)
-        if "terminations" in reader:
-            terminated = reader.flags("terminations")
-        elif "truncations" in reader:
-            terminated = ~reader.flags("truncations")
-        return cls(spec, keys, first, rewards, terminated)
+        reader.refuse_unread([*_SPARE, MARK, *(f"observations/{k}" for k in spec.dropped_keys)])
+        return cls(spec, keys, first, rewards if flags else None, terminated)
 
     @property
     def episodes(self) -> list[np.ndarray]:
@@ -61,6 +80,21 @@ class Demonstrations:
     def missing(self) -> set[str]:
         """The critic's inputs that were not recorded."""
         return {name for name in self.spec.inputs if f"observation/{name}" not in self.keys}
+
+    def running_returns(self, rewards: np.ndarray, gamma: float) -> np.ndarray:
+        """Each row's discounted sum of the rewards so far, whose deviation normalises rewards."""
+        return np.concatenate([_discounted(rewards[rows], gamma, 0.0) for rows in self.episodes])
+
+    def targets(self, rewards: np.ndarray, gamma: float) -> np.ndarray:
+        """Discounted returns. An episode that was cut short goes on with its latest mean reward."""
+        results = []
+        for rows in self.episodes:
+            beyond = 0.0
+            if gamma < 1 and not self.terminated[rows[-1]]:
+                horizon = 1 / (1 - gamma)
+                beyond = horizon * rewards[rows[-round(horizon) :]].mean()
+            results.append(_discounted(rewards[rows[::-1]], gamma, beyond)[::-1])
+        return np.concatenate(results)
 
     def take(self, rows: np.ndarray) -> Arrays:
         """The keys for an array of row numbers, with any frames stacked."""
@@ -76,23 +110,31 @@ class Demonstrations:
 
 
 class _Reader:
-    """Finds arrays whether their paths are joined by `/`, `.` or `_`, and checks them."""
+    """Finds arrays by any of their usual names, and checks them."""
 
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
-        self._arrays = {_plain(name): (name, values) for name, values in arrays.items()}
+        self._arrays = {_standard(name): (name, values) for name, values in arrays.items()}
+        self._unread = list(arrays)
         #: The length of the first array that was read, which all others must have.
         self.steps = 0
 
     def __contains__(self, name: str) -> bool:
-        return _plain(name) in self._arrays
+        return _standard(name) in self._arrays
 
     def name_of(self, leaf: Leaf, root: str) -> str:
         """A lone leaf of a Dict may be called by its path too."""
         by_path = "/".join(map(str, (root, *leaf.path)))
         return by_path if by_path in self else array_name(leaf, root)
 
-    def flags(self, name: str) -> np.ndarray:
-        return self.read(name, spaces.Discrete(2)) > 0
+    def refuse_unread(self, spare: Iterable[str]) -> None:
+        """An array under an unknown name may be the one that says where episodes end."""
+        prefixes = tuple(f"{_standard(name)}_" for name in spare)
+        if unknown := [x for x in self._unread if not f"{_standard(x)}_".startswith(prefixes)]:
+            raise UsageError(
+                f"The demonstrations have arrays that are unknown, or given twice: "
+                f"{brief(', '.join(unknown))}. Remove them, or rename them to one of "
+                f"{', '.join(_SYNONYMS)}."
+            )
 
     def read(self, name: str, space: LeafSpace) -> np.ndarray:
         shape = shape_of(space)
@@ -100,7 +142,8 @@ class _Reader:
         if name not in self:
             has = brief(", ".join(name for name, _ in self._arrays.values()), 300) or "nothing"
             raise UsageError(f"The demonstrations need {name}, of {expected}. They have {has}.")
-        name, values = self._arrays[_plain(name)]
+        name, values = self._arrays[_standard(name)]
+        self._unread = [other for other in self._unread if other != name]
         steps = self.steps or (len(values) if values.ndim else 0)
         single = [(steps,), (steps, 1)] if np.prod(shape) == 1 else []
         if not steps or values.shape not in [(steps, *shape), *single]:
@@ -111,18 +154,22 @@ class _Reader:
         self.steps, dtype = steps, stored_dtype(space)
         try:
             values = values.reshape(steps, *shape)
-            values = np.asarray(conform(values, values.shape, dtype)).astype(dtype, copy=False)
+            values = conform(values, values.shape, dtype)
         except (TypeError, ValueError) as error:
             problem = f"The demonstrations' {name} does not fit {brief(space, 80)}: {brief(error)}."
             raise UsageError(problem) from None
         if isinstance(space, spaces.Box):
-            wrong = ~np.isfinite(values).reshape(steps, -1).all(axis=1)
+            margin = _WIDTHS * np.maximum(space.high.astype(float) - space.low, 1e-3)
+            largest = _LARGEST if dtype.kind == "f" else np.inf
+            low, high = np.clip([space.low - margin, space.high + margin], -largest, largest)
         else:
-            wrong = outside(values, *value_range(space))
-        for row in np.flatnonzero(wrong):
-            problem = f"Row {row} of the demonstrations' {name} is {brief(values[row], 60)}"
-            raise UsageError(f"{problem}, which is outside {brief(space, 80)}.")
-        return values
+            low, high = value_range(space)
+        for row in np.flatnonzero(outside(values, low, high)):
+            raise UsageError(
+                f"Row {row} of the demonstrations' {name} is {brief(values[row], 60)}, which is "
+                f"too large for {brief(space, 80)}, or outside it. Check its units, or clip it."
+            )
+        return values.astype(dtype, copy=False)
 
 
 def _actions(reader: _Reader, spec: Spec) -> Arrays:
@@ -136,10 +183,7 @@ def _actions(reader: _Reader, spec: Spec) -> Arrays:
         keys["action/discrete"] = np.hstack(columns["discrete"], dtype=np.int64) - layout.starts
     if layout.size:
         controls = np.hstack(columns["continuous"], dtype=np.float32)
-        keys["action/continuous"] = clipped = controls.clip(layout.low, layout.high)
-        if share := (~np.isclose(controls, clipped, atol=1e-4)).mean():
-            problem = f"{share:.1%} of the demonstrations' actions lie beyond {brief(layout.space)}"
-            warnings.warn(f"{problem}, and are clipped.", stacklevel=2)
+        keys["action/continuous"] = controls.clip(layout.low, layout.high)
     return keys
 
 
@@ -157,7 +201,7 @@ def _observations(reader: _Reader, spec: Spec) -> Arrays:
 
 def _masks(reader: _Reader, spec: Spec, keys: Arrays) -> np.ndarray:
     """Where none were recorded, every action counts as having been legal."""
-    names = [name for name in _MASKS if name in reader]
+    names = [name for name in ("action_masks", f"infos/{MASK}") if name in reader]
     if not names:
         return np.ones((reader.steps, spec.mask_size), bool)
     masks = reader.read(names[0], spaces.MultiBinary(spec.mask_size)) > 0
@@ -167,5 +211,15 @@ def _masks(reader: _Reader, spec: Spec, keys: Arrays) -> np.ndarray:
     return masks
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[/.]", "_", name)
+def _standard(name: str) -> str:
+    """Our name for an array, with the parts of its path joined by `_`."""
+    name = re.sub(r"[/.]", "_", name)
+    for root in sorted(_OURS, key=len, reverse=True):
+        if f"{name}_".startswith(f"{root}_"):
+            return _OURS[root] + name.removeprefix(root)
+    return name
+
+
+def _discounted(rewards: Iterable[float], gamma: float, start: float) -> np.ndarray:
+    sums = itertools.accumulate(rewards, lambda total, x: x + gamma * total, initial=start)
+    return np.fromiter(sums, np.float32)[1:]

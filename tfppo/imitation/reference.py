@@ -4,24 +4,21 @@ The reference runs once per rollout, and its distribution's parameters go into t
 may have any architecture and any memory, and it costs nothing per epoch.
 """
 
-import dataclasses
 import math
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfppo.aliases import StoredDict
 from tfppo.backend.programs import Execution, Program
-from tfppo.checkpoint import store
 from tfppo.checkpoint.state import TrainState
-from tfppo.config import Config, stored
+from tfppo.config import Config
 from tfppo.config.imports import PYTHON_OBJECT
 from tfppo.config.settings import POLICY_CODE
 from tfppo.errors import UsageError
-from tfppo.evaluation.loading import rebuild
+from tfppo.evaluation.loading import build_policies, locate
 from tfppo.networks.layer import flatten
 from tfppo.networks.policy import ForwardPass, Policy
 from tfppo.networks.weights_copy import WeightsCopy
@@ -45,6 +42,8 @@ class Reference:
         self._teacher = model = policy if teacher is None else teacher
         self._buffer, self._batches = buffer, config.select(BatchSettings)
         self._copy, self._is_copied = WeightsCopy(policy) if teacher is None else None, False
+        # A network like the policy's drops what the policy drops, so equal weights have no KL.
+        self._drops = _actor_shapes(model) == _actor_shapes(policy)
         self.coefficient = tf.Variable(config.kl_coef, dtype=tf.float32, trainable=False)
 
         sizes = model.state_sizes[model.actor_states]
@@ -76,14 +75,14 @@ class Reference:
             self._is_copied = True
         self._program()
 
-    def state(self) -> StoredDict:
+    def state(self) -> dict[str, Any]:
         """What all workers share."""
         return {"weights": self._copy.state()} if self._copy and self._is_copied else {}
 
     def memory(self) -> list[np.ndarray]:
         return [each.numpy() for each in self._memory]
 
-    def restore(self, state: StoredDict, memory: list[np.ndarray] | None) -> None:
+    def restore(self, state: dict[str, Any], memory: list[np.ndarray] | None) -> None:
         if self._copy and "weights" in state:
             self._copy.restore(state["weights"])
             self._is_copied = True
@@ -96,8 +95,7 @@ class Reference:
         def read(rows: Rollout, outputs: ForwardPass) -> tf.Tensor:
             return tf.concat([flatten(outputs.parameters[name]) for name in self._shapes], axis=1)
 
-        # A copy drops what the policy drops, so that their KL starts at 0.
-        sweep = Sweep(self._teacher, buffer, self._batches, critic=False, dropout=bool(self._copy))
+        sweep = Sweep(self._teacher, buffer, self._batches, critic=False, dropout=self._drops)
         columns, history = sweep.run(read, sum(sizes), list(map(tf.identity, self._memory)))
         for name, values in zip(self._shapes, tf.split(columns, sizes, axis=-1), strict=True):
             key = f"reference_{name}"
@@ -107,26 +105,31 @@ class Reference:
             variable.assign(state)
 
 
+def _actor_shapes(policy: Policy) -> list[tuple[int, ...]]:
+    return [tuple(each.shape) for each in policy.experts[0].actor.encoder.weights]
+
+
 def _require_fit(policy: Policy, teacher: Policy, path: str | None) -> None:
     reason = policy.spec.difference(teacher.spec, actor_only=True)
     if policy.spec.actions.size and teacher.continuous.__name__ != policy.continuous.__name__:
         theirs, ours = teacher.config.distribution, policy.config.distribution
-        reason = reason or f"it has --distribution={theirs}, not {ours}"
+        reason = reason or f"it has `distribution={theirs}`, not {ours}"
     if reason:
         raise UsageError(f"The reference {path} does not fit this policy: {reason}.")
 
 
 class References:
-    """`saved` is their `state` in the checkpoint that the run goes on from, if any."""
+    """The `Reference` of each policy. `saved` is their `state` in the resumed checkpoint."""
 
     def __init__(
-        self, collector: Collector, policies: Mapping[str, Policy], parts: Parts, saved: StoredDict
+        self,
+        collector: Collector,
+        policies: Mapping[str, Policy],
+        parts: Parts,
+        saved: dict[str, Any],
     ) -> None:
         config, self._source = collector.config, None
         teachers: Mapping[str, Policy | None] = dict.fromkeys(policies)
-        if not (config.kl_coef or saved):
-            problem = "With --kl_coef=0, the KL to --reference_path is only logged."
-            warnings.warn(f"{problem} Raise it to stay near the reference.", stacklevel=2)
         if config.reference_path:
             known = saved.get("source")
             self._source = TrainState.from_data(known) if known else _read(config.reference_path)
@@ -143,38 +146,33 @@ class References:
         for reference in self._references.values():
             reference.coefficient.assign(config.kl_coef)
 
-    def state(self) -> StoredDict:
+    def state(self) -> dict[str, Any]:
         copies = {name: each.state() for name, each in self._references.items()}
         return {"source": self._source and self._source.to_data(), "copies": copies}
 
-    def memory(self) -> StoredDict:
+    def memory(self) -> dict[str, Any]:
         """This worker's own."""
         return {name: each.memory() for name, each in self._references.items()}
 
-    def restore(self, state: StoredDict, memory: StoredDict) -> None:
+    def restore(self, state: dict[str, Any], memory: dict[str, Any]) -> None:
         for name, reference in self._references.items():
             reference.restore(state["copies"][name], memory.get(name))
 
 
 def _read(path: str) -> TrainState:
-    """Only what it takes to make the policies again."""
-    if (Path(path) / "saved_model.pb").exists():
+    if not isinstance(found := locate(Path(path).expanduser(), POLICY_CODE), TrainState):
         raise UsageError(
-            f"--reference_path={path} is an export, which gives actions but no distribution. Name "
+            f"`reference_path={path}` is an export, which gives actions but no distribution. Name "
             "the run or a checkpoint."
         )
-    return dataclasses.replace(
-        store.read(path), optimizers={}, workers=[], counters={"updates": 0}, logs={}, parts={}
-    )
+    return found.policies_only()
 
 
 def _teachers(source: TrainState, names: list[str], run: Config, parts: Parts) -> dict[str, Policy]:
     """A part that the reference knows by no name is taken to be the run's own."""
     config = source.config
-    new = [name for name in POLICY_CODE if getattr(config, name) != getattr(run, name)]
-    stored.vet_code(config, new, run.reference_path, run.safe_mode)
     nameless = {name for name in POLICY_CODE if getattr(config, name) == PYTHON_OBJECT}
-    teachers = rebuild(source, config, parts.copies_for(nameless))
+    teachers = build_policies(source, config, run.reference_path, run, parts.copies_for(nameless))
     if len(teachers) == 1:
         return dict.fromkeys(names, *teachers.values())
     if missing := set(names) - teachers.keys():

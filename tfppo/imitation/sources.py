@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, TypeAlias, Union
 
 import numpy as np
 
-from tfppo.errors import UsageError, brief, missing_extra
+from tfppo.errors import Error, UsageError, brief, missing_extra
 from tfppo.resources import require_memory
+from tfppo.storage import files
 
 if TYPE_CHECKING:
     from minari import EpisodeData, MinariDataset
@@ -19,7 +20,7 @@ DemonstrationsLike: TypeAlias = Union[str, Path, Mapping[str, object], "MinariDa
 Arrays = dict[str, np.ndarray]
 
 
-def read_arrays(source: DemonstrationsLike, safe_mode: bool) -> Arrays:
+def read_arrays(source: DemonstrationsLike, safe_mode: bool | None) -> Arrays:
     """Nested arrays are named by their paths, as `observations/camera`."""
     if isinstance(source, Mapping):
         return dict(_flattened(source))
@@ -40,12 +41,12 @@ def read_arrays(source: DemonstrationsLike, safe_mode: bool) -> Arrays:
 
 def _from_npz(path: Path) -> Arrays:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with files.reading(path), zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
         require_memory(f"{path}", 2 * size, "unpacked and converted", "Use a part of it.")
-        with np.load(path, allow_pickle=False) as members:
+        with files.reading(path), np.load(path, allow_pickle=False) as members:
             return {name: np.asarray(members[name]) for name in members}
-    except UsageError:
+    except Error:
         raise
     except Exception as error:  # Damage can surface as almost any error of zipfile or NumPy.
         if "allow_pickle" in str(error):
@@ -53,10 +54,10 @@ def _from_npz(path: Path) -> Arrays:
                 f"{path} holds Python objects, which are never unpickled. Save plain arrays, one "
                 "for each part of a nested space: observations/camera, observations/speed."
             ) from None
-        raise UsageError(f"{path} is damaged or is not an .npz file ({brief(error)}).") from None
+        raise UsageError(f"Cannot read {path} as an .npz file: {brief(error)}.") from None
 
 
-def _from_minari(path: Path, safe_mode: bool) -> Arrays:
+def _from_minari(path: Path, safe_mode: bool | None) -> Arrays:
     try:
         import minari
         from minari.dataset.minari_storage import MinariStorage
@@ -72,10 +73,10 @@ def _from_minari(path: Path, safe_mode: bool) -> Arrays:
         )
     try:
         described = MinariStorage.read_raw_metadata(folder).keys()
-        if safe_mode and not {"observation_space", "action_space"} <= described:
-            raise UsageError(f"Opening {path} would run its environment, which safe_mode refuses.")
+        if safe_mode is not False and not {"observation_space", "action_space"} <= described:
+            raise UsageError(f"Opening {path} runs code. If you trust it, set `safe_mode=False`.")
         return _joined(minari.MinariDataset(folder).iterate_episodes())
-    except UsageError:
+    except (Error, MemoryError):
         raise
     except Exception as error:
         raise UsageError(f"Cannot read the Minari dataset {path}: {brief(error)}") from None
@@ -91,8 +92,12 @@ def _joined(episodes: Iterable["EpisodeData"]) -> Arrays:
         parts[-1]["episode_starts"] = np.arange(steps) == 0
     if not parts:
         raise UsageError("The Minari dataset has no episodes.")
-    shared = [name for name in parts[0] if all(name in part for part in parts)]
-    return {name: np.concatenate([part[name] for part in parts]) for name in shared}
+    joined = {}
+    for name in parts[0]:  # An entry of the infos may come and go, or change its shape.
+        shapes = {part[name].shape[1:] if name in part else None for part in parts}
+        if len(shapes) == 1:
+            joined[name] = np.concatenate([part[name] for part in parts])
+    return joined
 
 
 def _flattened(nested: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, np.ndarray]]:
@@ -103,4 +108,5 @@ def _flattened(nested: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str
         try:
             yield "/".join(path), np.asarray(nested)
         except ValueError:
-            raise UsageError(f"The rows of {'/'.join(path)} differ in their shapes.") from None
+            if path[0] not in ("info", "infos"):
+                raise UsageError(f"The rows of {'/'.join(path)} differ in their shapes.") from None

@@ -1,17 +1,18 @@
 """Shows a collector one seat of each game, and plays the other seats itself."""
 
 import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from tfppo.aliases import StoredDict
+from tfppo.backend.programs import Arrays
 from tfppo.envs.episodes import Episode
+from tfppo.envs.spec import Spec
 from tfppo.envs.time_step import CopyError, TimeStep
 from tfppo.envs.vec_env import VecEnv
 from tfppo.evaluation.episodes import lead, seats_of
-from tfppo.opponents.lineup import Lineup
-from tfppo.opponents.roster import Roster
-from tfppo.rollouts import actor
+from tfppo.rollouts.actor import WANTED, Actor, Player
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,18 +24,54 @@ class Game(Episode):
     score: float = 0.5
 
 
-class SeatedEnvs:
-    """Stands in for `envs`, with one lane per copy: the learner's seat, a new one each game."""
+class ActorPerCopy:
+    """An `Actor` that lets `actors[choice[i]]` play copy i of the game. All draw from its `rng`."""
 
-    def __init__(self, envs: VecEnv, roster: Roster, seeds: np.random.SeedSequence) -> None:
-        self._envs, self._roster, self._rng = envs, roster, np.random.default_rng(seeds)
+    def __init__(
+        self, actors: Sequence[Actor], choice: np.ndarray, spec: Spec, rng: np.random.Generator
+    ) -> None:
+        self._actors, self._choice, self.spec, self.rng = actors, choice, spec, rng
+        self.state_sizes = actors[0].state_sizes
+
+    def refresh(self) -> None:
+        """Whoever changes an actor's weights refreshes it."""
+
+    def decide(self, inputs: Mapping[str, np.ndarray], deterministic: bool) -> Arrays:
+        wanted, leaves = inputs[WANTED], self.spec.actions.leaves
+        chosen = np.resize(self._choice.repeat(len(self.spec.agents)), len(wanted))
+        outputs = {x.name: np.zeros((len(wanted), *x.shape), x.space.dtype) for x in leaves}
+        for i in range(len(self.state_sizes)):
+            outputs[f"next_state_{i}"] = inputs[f"state_{i}"].copy()
+        for index in np.unique(chosen[wanted]):
+            actor, rows = self._actors[index], np.flatnonzero(wanted & (chosen == index))
+            actor.rng = self.rng
+            decided = actor.decide({name: x[rows] for name, x in inputs.items()}, deterministic)
+            for name, values in outputs.items():
+                values[rows] = decided[name]
+        return outputs
+
+
+class SeatedEnvs:
+    """Stands in for `envs`, with one lane per copy: the learner's seat, a new one each game.
+
+    `actors` has the opponents by policy name, and `draw` gives the index of one for a new game.
+    """
+
+    def __init__(
+        self,
+        envs: VecEnv,
+        actors: Mapping[str, Sequence[Actor]],
+        draw: Callable[[np.random.Generator], int],
+        seeds: np.random.SeedSequence,
+    ) -> None:
+        self._envs, self._draw, self._rng = envs, draw, np.random.default_rng(seeds)
         self._names = seats_of(envs)
-        #: By copy: the learner's index among the seats, and that of its opponent in the roster.
+        #: By copy: the index of the learner's seat, and that of its opponent.
         self._seat = np.arange(envs.num_env) % len(self._names)
-        self._opponent = np.zeros(envs.num_env, np.int64)
+        self.opponents = np.zeros(envs.num_env, np.int64)
         self.time_steps = {k: _SeatView(x, self._names) for k, x in envs.time_steps.items()}
         self._players = [
-            actor.Player(Lineup(roster.actors(name, x.spec), self._opponent, x.spec, self._rng), x)
+            Player(ActorPerCopy(actors[name], self.opponents, x.spec, self._rng), x)
             for name, x in envs.time_steps.items()
         ]
 
@@ -59,19 +96,19 @@ class SeatedEnvs:
             view.read_decision(self._seat)
         return games
 
-    def state(self) -> StoredDict:
+    def state(self) -> dict[str, Any]:
         seats = {
             "rng": self._rng.bit_generator.state,
             "seat": self._seat.copy(),
-            "opponent": self._opponent.copy(),
+            "opponent": self.opponents.copy(),
             "memory": [player.state for player in self._players],
         }
         return self._envs.state() | {"seats": seats}
 
-    def restore(self, state: StoredDict, replay: bool = True) -> bool:
+    def restore(self, state: dict[str, Any], replay: bool = True) -> bool:
         seats, restored = state["seats"], self._envs.restore(state, replay)
         self._rng.bit_generator.state = seats["rng"]
-        self._seat[:], self._opponent[:] = seats["seat"], seats["opponent"]
+        self._seat[:], self.opponents[:] = seats["seat"], seats["opponent"]
         for player, memory in zip(self._players, seats["memory"], strict=True):
             if list(map(np.shape, memory)) == list(map(np.shape, player.state)):  # Or it is new.
                 player.state = memory
@@ -85,10 +122,10 @@ class SeatedEnvs:
 
     def _begin(self, copy: int) -> None:
         self._seat[copy] = (self._seat[copy] + 1) % len(self._names)
-        self._opponent[copy] = self._roster.draw(self._rng)
+        self.opponents[copy] = self._draw(self._rng)
 
     def _finish(self, episode: Episode) -> Game:
-        seat, opponent = self._names[self._seat[episode.env]], int(self._opponent[episode.env])
+        seat, opponent = self._names[self._seat[episode.env]], int(self.opponents[episode.env])
         own = episode.agent_rewards.get(seat, 0.0)
         self._begin(episode.env)
         score = float(np.sign(lead(episode, seat)) + 1) / 2

@@ -1,26 +1,25 @@
-"""The opponents of a run: seats them, and keeps their scores."""
+"""Sets up a run's games against its `opponent`, and logs their results."""
 
 import collections
 from collections.abc import Mapping
-from typing import cast
+from typing import Any, cast
 
-from tfppo.aliases import StoredDict
 from tfppo.callbacks.base import Agent, Callback
 from tfppo.config import Config
 from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import UsageError
 from tfppo.logs.counters import WINDOW, Statistics
 from tfppo.networks.policy import Policy
-from tfppo.opponents.loading import load_opponent
-from tfppo.opponents.roster import Fixed, Pool, Roster
-from tfppo.opponents.seats import Game, SeatedEnvs
+from tfppo.opponents.loading import load_opponent, snapshot
+from tfppo.opponents.pool import Pool
+from tfppo.opponents.seats import SeatedEnvs
 from tfppo.ppo.cluster import Cluster
 
 _RATES = {"win_rate": 1.0, "draw_rate": 0.5, "loss_rate": 0.0}
 
 
 class Opponents(Callback):
-    """Collect from its `envs`. It logs the rates over the latest games, and its roster's news."""
+    """Collect from its `envs`. `saved` is its state in the checkpoint that is resumed, or empty."""
 
     def __init__(
         self,
@@ -28,32 +27,38 @@ class Opponents(Callback):
         policies: Mapping[str, Policy],
         config: Config,
         cluster: Cluster,
-        saved: StoredDict,
+        saved: Mapping[str, Any],
     ) -> None:
-        self.roster: Roster
-        careful = Config(safe_mode=config.safe_mode)
-        if config.opponent == "pool":
-            self.roster = Pool(policies, config)
+        opponent, seeds = config.opponent or "random", config.seeds("opponents", cluster.rank)
+        self._pool = Pool(policies, config) if opponent == "pool" else None
+        self._snapshot = snapshot(opponent, saved)
+        if self._pool:
+            self._seated = SeatedEnvs(envs, self._pool.actors, self._pool.draw, seeds)
         else:
-            self.roster = Fixed(load_opponent(config.opponent or "random", careful))
-        seated = SeatedEnvs(envs, self.roster, config.seeds("opponents", cluster.rank))
-        self.envs, self._cluster = cast("VecEnv", seated), cluster
+            player = load_opponent(opponent, config, self._snapshot)
+            actors = {name: [player.actor(name, x, seeds)] for name, x in envs.specs.items()}
+            self._seated = SeatedEnvs(envs, actors, lambda rng: 0, seeds)
+        self.envs, self._cluster = cast("VecEnv", self._seated), cluster
         self._scores: collections.deque[float] = collections.deque(maxlen=WINDOW)
 
     def on_update(self, agent: Agent, statistics: Statistics) -> None:
-        games: list[Game] = agent.collector.episodes
-        gathered = self._cluster.gather([(game.opponent, game.score) for game in games])
-        results = [result for own in gathered for result in own]
+        games = [(game.opponent, game.score) for game in agent.collector.episodes]
+        workers = self._cluster.gather([games, self._seated.opponents.tolist()])
+        results = [result for finished, _ in workers for result in finished]
         self._scores.extend(score for _, score in results)
         for name, score in _RATES.items():
             statistics[name] = self._scores.count(score) / (len(self._scores) or float("nan"))
-        statistics.update(self.roster.record(results, agent.updates))
+        if self._pool:
+            playing = {slot for _, slots in workers for slot in slots}
+            statistics.update(self._pool.record(results, playing, agent.updates))
 
-    def get_state(self) -> StoredDict:
-        return {"scores": list(self._scores), "roster": self.roster.state()}
+    def get_state(self) -> dict[str, Any]:
+        pool = self._pool.state() if self._pool else {}
+        return {"scores": list(self._scores), "roster": pool, **self._snapshot}
 
-    def set_state(self, state: StoredDict) -> None:
-        if state["roster"] and not isinstance(self.roster, Pool):
-            raise UsageError("This run has a pool. For another --opponent, use --load_path.")
+    def set_state(self, state: Mapping[str, Any]) -> None:
         self._scores.extend(state["scores"])
-        self.roster.restore(state["roster"])
+        if self._pool:
+            self._pool.restore(state["roster"])
+        elif state["roster"]:
+            raise UsageError("This run has a pool. For another `opponent`, use `load_path`.")

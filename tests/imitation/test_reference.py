@@ -1,5 +1,6 @@
 """The penalty on the KL to a frozen policy, and the rate that follows the KL to the old one."""
 
+import keras
 import numpy as np
 import pytest
 
@@ -47,10 +48,22 @@ def test_without_a_path_it_pulls_back_to_where_ppo_started(eager, tmp_path):
     )
 
 
+def dropping():
+    return keras.Sequential([keras.layers.Dense(8, "tanh"), keras.layers.Dropout(0.5)])
+
+
+def test_the_same_weights_with_dropout_have_no_kl(tmp_path):
+    config = tiny(policy_gain=3, lr=0, normalize_observations=False)
+    tfppo.PPO(Walk, config, policy=dropping).save(path := tmp_path / "teacher")
+    config = config.replace(kl_coef=1, reference_path=path, load_path=path)
+    agent = tfppo.PPO(Walk, config, policy=dropping).learn(STEPS)
+    assert agent.history[0]["loss/reference_kl"] == pytest.approx(0, abs=1e-6)
+
+
 def test_a_reference_that_cannot_serve_is_refused(tmp_path):
     other = tfppo.PPO(Noise, tiny(distribution="tanh"))
     other.save(tmp_path / "other")
-    for env, message in [(Walk, "observation space"), (Noise, "--distribution=tanh")]:
+    for env, message in [(Walk, "observation space"), (Noise, "distribution=tanh")]:
         with pytest.raises(tfppo.UsageError, match=message):
             tfppo.PPO(env, tiny(kl_coef=1, reference_path=tmp_path / "other"))
     with pytest.raises(tfppo.UsageError, match="began without a reference"):

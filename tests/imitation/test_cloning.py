@@ -1,7 +1,9 @@
-"""Cloning: what it learns, what it reads and refuses, and that PPO starts from it."""
+"""Cloning: what it learns, that it can be interrupted, and that PPO starts from it."""
 
 import functools
+import itertools
 
+import gymnasium
 import keras
 import numpy as np
 import pytest
@@ -12,9 +14,8 @@ import tfppo
 from tests.networks import tasks
 from tests.ppo.toys import flat
 from tests.training.playground import Walk, tiny
-from tfppo.imitation import returns
-from tfppo.imitation.demonstrations import Demonstrations
-from tfppo.imitation.sources import read_arrays
+from tfppo.imitation.cloning import Cloning
+from tfppo.storage import archive
 
 Far = functools.partial(Walk, centre=50.0)
 
@@ -92,63 +93,59 @@ def test_a_recording_of_nested_masked_and_stacked_play_is_its_own_policy(tmp_pat
         agent.evaluate(1, record=tmp_path / "own.npz")
 
 
-def test_a_minari_dataset_reads_by_id_and_by_folder(tmp_path, monkeypatch):
-    import minari
-    from minari.data_collector import EpisodeBuffer
+class Follow(gymnasium.Env):
+    """Twenty steps, each of which pays 1 less the distance from the first action to its target."""
 
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    seen, ends = np.arange(8, dtype="f4").reshape(4, 2), [False, False, True]
-    episode = {
-        "actions": [0, 1, 1],
-        "rewards": [1.0, 2, 3],
-        "terminations": ends,
-        "truncations": [False] * 3,
-    }
-    buffers = [EpisodeBuffer(observations=seen + i, **episode) for i in (0, 10)]
-    with pytest.warns(UserWarning):  # Of the author and other things left out.
-        minari.create_dataset_from_buffers(
-            "walk/lessons-v0",
-            buffers,
-            observation_space=Walk().observation_space,
-            action_space=Walk.action_space,
-        )
-    for source in (
-        "walk/lessons-v0",
-        tmp_path / "walk/lessons-v0",
-        minari.load_dataset("walk/lessons-v0"),
-    ):
-        arrays = read_arrays(source, safe_mode=True)
-        assert arrays["observations"][:, 0].tolist() == [0, 2, 4, 10, 12, 14]
-        assert arrays["episode_starts"].tolist() == [1, 0, 0] * 2
-    with pytest.raises(tfppo.UsageError, match="Nothing is downloaded"):
-        read_arrays("walk/others-v0", safe_mode=False)
+    observation_space = spaces.Box(-1, 1, (2,))
+    action_space = spaces.Box(-1, 1, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.observe(), {}
+
+    def observe(self):
+        self.seen = np.float32([self.np_random.uniform(-1, 1), self.np_random.integers(2)])
+        return self.seen
+
+    def step(self, action):
+        self.steps, reward = self.steps + 1, 1 - abs(float(action[0] - self.seen[0] / 2))
+        return self.observe(), reward, self.steps == 20, False, {}
 
 
-def test_targets_are_discounted_returns_that_go_on_after_a_time_limit():
-    data = lessons(4) | {"episode_starts": [1, 0, 1, 0], "terminations": [0, 1, 0, 0]}
-    found = Demonstrations.of(read_arrays(data, False), tfppo.make_envs(Walk, tiny()).spec)
-    assert returns.targets(found, np.array([1.0, 2, 1, 3]), 0.5).tolist() == [2, 2, 3.5, 5]
+@pytest.mark.parametrize("experts", [1, 2])
+def test_ppo_starts_near_an_exact_expert_and_as_noisy_as_a_noisy_one(experts):
+    rng = np.random.default_rng(0)
+    seen = np.stack([rng.uniform(-1, 1, 1200), rng.integers(2, size=1200)], axis=1)
+    actions = np.stack([seen[:, 0] / 2, rng.normal(0, 0.3, 1200)], axis=1)
+    several = (
+        {"num_experts": 2, "expert_key": 1, "expert_loss_coefs": [1, 3]} if experts > 1 else {}
+    )
+    agent = tfppo.PPO(Follow, tiny(eager=False, xla=False, nsteps=200, **several))
+    agent.imitate({"observations": seen, "actions": actions})
+    for expert in agent.policy.experts:
+        exact, noisy = np.exp(expert.policy_head.log_std.numpy())
+        assert exact == pytest.approx(np.exp(-2), rel=0.1) and noisy == pytest.approx(0.3, rel=0.1)
+    agent.collector.collect(400)
+    assert np.mean([each.reward for each in agent.collector.episodes]) > 17
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (
-            {"observations": np.zeros((70, 3))},
-            r"observations has the shape \[70, 3\]. Expected \[70, 2\]",
-        ),
-        ({"rewards": np.zeros(69)}, r"rewards has the shape \[69\]. Expected \[70\]"),
-        ({"actions": np.full(70, 2)}, "Row 0 of the demonstrations' actions is 2"),
-        ({"actions": np.full(70, 0.5)}, "actions does not fit Discrete"),
-        ({"observations": np.full((70, 2), np.nan)}, "Row 0 of the demonstrations' observations"),
-        ({"observations": np.array([{}] * 70)}, "never unpickled"),
-        ({"actions": None}, "need actions"),
-    ],
-)
-def test_data_that_does_not_fit_is_refused(change, message, tmp_path):
-    np.savez(tmp_path / "a.npz", **{k: x for k, x in (lessons() | change).items() if x is not None})
-    with pytest.raises(tfppo.UsageError, match=message):
-        tfppo.PPO(Far, tiny(demonstrations=tmp_path / "a.npz"))
+@pytest.mark.parametrize("stop_after", [1, 5])
+def test_interrupted_cloning_goes_on_exactly(stop_after, tmp_path):
+    config, data = tiny(network="gru", nlstm=3, nsteps=4, imitation_holdout=0), lessons(14)
+    whole, stopped = (tfppo.PPO(Far, config) for _ in range(2))
+    expected = Cloning.of(whole.learner, data, whole.config).run(2)
+
+    cloning, polls = Cloning.of(stopped.learner, data, stopped.config), itertools.count(1)
+    assert cloning.run(2, lambda: next(polls) == stop_after) is None
+    with (tmp_path / "state").open("w+b") as file:
+        archive.write(file, cloning.state())
+        saved = archive.read(file)
+    other = Cloning.of(stopped.learner, data | {"actions": 1 - data["actions"]}, stopped.config)
+    with pytest.raises(tfppo.UsageError, match="have changed"):
+        other.run(2, saved=saved)
+    assert Cloning.of(stopped.learner, data, stopped.config).run(2, saved=saved) == expected
+    np.testing.assert_equal(stopped.policy.get_weights(), whole.policy.get_weights())
 
 
 def test_without_rewards_the_critic_stays_as_it_was():

@@ -1,6 +1,8 @@
 """Training against opponents: whose decisions become rows, the pool, and matches."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pettingzoo
@@ -12,8 +14,9 @@ from tests.training.playground import assert_same_agents, tiny
 from tfppo.cli import evaluate
 from tfppo.envs.spaces import MASK
 from tfppo.examples.board_games import perfect_tictactoe, two_moves_ahead
-from tfppo.opponents.roster import Pool
+from tfppo.opponents.pool import Pool
 
+RELEASE = Path(__file__).parents[1] / "release/0.2.0"
 GAME = "classic/tictactoe-v3"
 
 
@@ -78,8 +81,8 @@ def test_a_past_version_keeps_its_weights(settings):
     before = agent.act(inputs["observation"], action_mask=inputs[MASK])[0]
     head = agent.policy.experts[0].policy_head.linear
     head.kernel.assign(-head.kernel)
-    pool.record([], updates=5)
-    old, new = (x.decide(inputs, True)["action"] for x in pool.actors("player", agent.envs.spec))
+    pool.record([], (), updates=5)
+    old, new = (x.decide(inputs, True)["action"] for x in pool.actors["player"])
     assert (old == before).all() and (new != before).all()
 
 
@@ -88,12 +91,82 @@ def test_the_pool_prefers_and_keeps_whom_the_learner_loses_to():
     pool = Pool(agent.policies, agent.config.replace(pool_size=3, pool_interval=5))
     rng = np.random.default_rng(0)
     pool.draw(rng)
-    assert pool.record([(0, 1.0)], updates=5)["elo"] == 1201
-    pool.record([], updates=10)
-    pool.record([(0, 1.0), (1, 0.0), (2, 1.0)] * 200, updates=11)
+    assert pool.record([(0, 1.0)], (), updates=5)["elo"] == 1201
+    pool.record([], (), updates=10)
+    pool.record([(0, 1.0), (1, 0.0), (2, 1.0)] * 200, (), updates=11)
     assert np.bincount([pool.draw(rng) for _ in range(1000)])[1] == pytest.approx(910, abs=30)
-    pool.record([], updates=15)
+    pool.record([], (), updates=15)
     assert [round(x["score"], 1) for x in pool.state()["versions"]] == [1, 0, 0.5]
+
+
+class Long(Duel):
+    """Games of 14 rounds, whose actions are kept."""
+
+    def reset(self, seed=None, options=None):
+        results = super().reset(seed, options)
+        self.round, self.played = -11, []
+        return results
+
+    def step(self, actions):
+        self.played.append(actions)
+        return super().step(actions)
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_game_keeps_its_opponent(size):
+    """Each version plays one number, and a game outlasts several versions."""
+    settings = {"pool_size": size, "pool_interval": 1, "nsteps": 3, "nminibatches": 1, "lr": 0}
+    plain = {"normalize_observations": False, "normalize_rewards": False, "vectorizer": "sync"}
+    agent, games = tfppo.PPO(Long, tiny(opponent="pool", num_env=1, **settings, **plain)), {}
+
+    def change(agent, statistics=None):
+        for policy in agent.policies.values():
+            bias = policy.experts[0].policy_head.linear.bias
+            bias.assign(100 * np.eye(bias.shape[0])[agent.updates % 3])
+        for played in agent.envs.get_attr("played") if statistics else ():
+            games[id(played)] = played
+
+    change(agent)
+    agent.learn(48, callbacks=change)
+    assert len(games) == 4 and {row["pool_size"] for row in agent.history} == {size}
+    for played in list(games.values())[:3]:
+        kinds = sorted(len({int(each[seat]) for each in played}) for seat in Duel.possible_agents)
+        assert kinds == [1, 3]
+    assert len(agent.train_state().parts["opponents"]["roster"]["versions"]) <= size + 1
+
+
+def saved_opponent(path, choice, write):
+    """Always plays `choice`."""
+    agent = tfppo.PPO(Duel, tiny())
+    for policy in agent.policies.values():
+        bias = policy.experts[0].policy_head.linear.bias
+        bias.assign(100 * np.eye(bias.shape[0])[choice])
+    write(agent, path)
+
+
+def test_a_run_keeps_its_opponent_when_the_file_changes_or_goes(tmp_path):
+    saved_opponent(path := tmp_path / "opponent", 0, tfppo.PPO.save)
+    agent = tfppo.PPO(Duel, tiny(opponent=path, nsteps=3, nminibatches=1, num_timesteps=12))
+    agent.learn(6).save(tmp_path / "agent")
+    saved_opponent(path, -1, tfppo.PPO.save)
+    loaded = tfppo.PPO.load(tmp_path / "agent", Duel).learn()
+    assert loaded.history[-1]["loss_rate"] == agent.learn().history[-1]["loss_rate"] == 0
+    assert loaded.evaluate(2, opponent=path).win_rate < 1
+    path.unlink()
+    assert tfppo.PPO.load(tmp_path / "agent", Duel).evaluate(6, False).loss_rate == 0
+
+
+def test_an_export_that_changed_is_refused_as_the_opponent_of_a_resumed_run(tmp_path):
+    shutil.copytree(RELEASE / "pool/export", path := tmp_path / "opponent")
+    agent = tfppo.PPO("tests.release.parts:Pair", tiny(opponent=path))
+    agent.save(tmp_path / "agent")
+    shutil.copytree(path / "1", path / "2")
+    (path / "2/saved_model.pb").write_bytes(b"A newer version is not looked at.")
+    assert tfppo.PPO.load(tmp_path / "agent").evaluate(2) == agent.evaluate(2)
+    with (path / "1/variables/variables.index").open("ab") as file:
+        file.write(b"changed")
+    with pytest.raises(tfppo.UsageError, match="has changed or gone"):
+        tfppo.PPO.load(tmp_path / "agent")
 
 
 def test_two_scripts_play_each_other_with_intervals(capsys):
@@ -120,8 +193,8 @@ def test_the_searcher_wins_or_blocks(moves, best):
         ("CartPole-v1", {"opponent": "random"}, "two or more agents"),
         (GAME, {"opponent": "randon"}, "neither random nor pool"),
         (GAME, {"opponent": lambda seen: 0}, "must take"),
-        (GAME, {"opponent": "random", "pool_size": 3}, "is for --opponent=pool"),
-        (GAME, {"opponent": "pool", "team_reward": True}, "--team_reward"),
+        (GAME, {"opponent": "random", "pool_size": 3}, "is for .*opponent=pool"),
+        (GAME, {"opponent": "pool", "team_reward": True}, "team_reward"),
     ],
 )
 def test_an_opponent_that_cannot_play_is_refused(env, settings, message):
