@@ -4,8 +4,10 @@ A *row* is one decision by one agent. A *lane* is one agent in one copy of the e
 """
 
 import dataclasses
+from typing import Any
 
-from tfppo.aliases import Nest, Tensor
+#: A `tf.Tensor` or a `tf.Variable`. This module loads without TensorFlow.
+Tensor = Any
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,6 +29,8 @@ class Rollout:
 
     #: As trained on: after any clipping, scaling and normalisation. Values are in these units.
     reward: Tensor = None
+    #: A scalar: what 1 of the environment's reward comes to in those units.
+    reward_scale: Tensor = 1.0
     value: Tensor = None
     #: The value of what followed; at a time limit, of the final observation.
     next_value: Tensor = None
@@ -50,7 +54,7 @@ class Rollout:
     @classmethod
     def from_keys(cls, keys: dict[str, Tensor]) -> "Rollout":
         """Arranges a buffer's flat keys, such as `reward`, `action/discrete` and `state/0`."""
-        fields: dict[str, Nest] = {"observation": {}, "action": {}, "state": {}, "extras": {}}
+        fields: dict[str, Any] = {"observation": {}, "action": {}, "state": {}, "extras": {}}
         for key, value in keys.items():
             group, _, name = key.partition("/")
             if name and group in fields:
@@ -62,7 +66,7 @@ class Rollout:
         fields["state"] = tuple(fields["state"][str(i)] for i in range(len(fields["state"])))
         return cls(**fields, current_log_prob=fields.get("log_prob"))
 
-    def replace(self, **changes: Nest) -> "Rollout":
+    def replace(self, **changes: Any) -> "Rollout":
         return dataclasses.replace(self, **changes)
 
 

@@ -101,5 +101,5 @@ def test_what_xla_cannot_compile_runs_without_it_down_to_the_parts():
     part = Program(double, xla=lambda: True)
     with pytest.warns(UserWarning, match="Running without XLA"):
         assert Program(part, xla=lambda: True)(np.float32(2)) == 4
-    with pytest.raises(tfppo.UsageError, match="--noxla"):
+    with pytest.raises(tfppo.UsageError, match="xla=False"):
         Program(part)(np.float32(2))

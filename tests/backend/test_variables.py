@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfppo.backend import private, variables
+from tfppo.backend import programs, variables
 
 
 def test_tensorflow_keeps_no_view_of_an_array_that_is_written_again():
@@ -11,7 +11,7 @@ def test_tensorflow_keeps_no_view_of_an_array_that_is_written_again():
     for offset in range(16):  # One of these is aligned as TensorFlow likes it.
         array = memory[offset : offset + 1024]
         variables.write(variable, array)
-        tensor = private.eager_tensor(array)
+        tensor = programs._as_tensor(array)
         memory[:] = 2
         variables.read(variable)[:] = 3
         assert set(variables.read(variable)) == set(tensor.numpy()) == {1}

@@ -2,6 +2,7 @@
 
 import functools
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -80,6 +81,28 @@ def test_a_term_adds_the_gradient_of_its_mean():
     expected = tape.gradient(mean, variables, unconnected_gradients="zero")
     np.testing.assert_allclose(flat(with_term) - flat(without), flat(expected), atol=1e-5)
     assert statistics["loss/size"] == pytest.approx(float(mean), rel=1e-5)
+
+
+@pytest.mark.parametrize("eager", [True, False])
+def test_dropout_in_a_term_drops_its_share_and_is_exact_in_microbatches(eager):
+    class Dropping(keras.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.dropout = keras.layers.Dropout(0.25)
+
+        def call(self, rows, outputs):
+            kept = self.dropout(tf.ones((outputs.value.shape[0], 200)))
+            dropped = tf.reduce_mean(tf.cast(kept == 0, tf.float32), axis=1)
+            return {"dropped": dropped, "size": kept[:, 0] * outputs.value}
+
+    config = tfppo.Config(**TINY | {"eager": eager})
+    agent = tfppo.PPO("CartPole-v1", config, losses=[term := Dropping()])
+    agent.collector.collect(16)
+    split = agent.config.replace(microbatch_size=3, eager=True)
+    gradient, statistics = agent.learner.gradient()
+    expected, _ = tfppo.Learner(agent.collector, split, losses=[term]).gradient()
+    np.testing.assert_allclose(flat(gradient), flat(expected), atol=1e-6)
+    assert statistics["loss/dropped"] == pytest.approx(0.25, abs=0.03)
 
 
 def test_a_policy_subclass_has_one_distribution_everywhere(tmp_path):

@@ -52,6 +52,27 @@ def averaged(rows, outputs):
     return {"size": tf.reduce_mean(outputs.value)}
 
 
+def centred(rows, outputs):
+    mean = outputs.distribution.mode()["continuous"][:, 0]
+    return {"size": 1e-3 * (mean - tf.reduce_mean(mean)) ** 2}
+
+
+def by_chance(rows, outputs):
+    return {"size": tf.nn.dropout(outputs.value, 1e-3)}
+
+
+class Normalizing(own.PredictReward):
+    def __init__(self):
+        super().__init__()
+        self.head = keras.Sequential([keras.layers.BatchNormalization(), self.head])
+
+
+class Adding(own.PredictReward):
+    def call(self, rows, outputs):
+        self.add_loss(tf.reduce_sum(outputs.value))
+        return super().call(rows, outputs)
+
+
 def bare(rows, outputs):
     return outputs.value
 
@@ -75,6 +96,10 @@ BROKEN = {
     r"Unseeded draws random numbers": {"distribution": Unseeded},
     r"Unfinished lacks entropy, log_prob, sample": {"distribution": Unfinished},
     r"averaged returned the shape \[\] .*\[rows\]": {"losses": [averaged]},
+    r"centred gives a row .* on other rows": {"losses": [centred]},
+    r"by_chance gives a row .* on chance": {"losses": [by_chance]},
+    r"Normalizing has a new BatchNormalization": {"losses": [Normalizing]},
+    r"Adding uses add_loss": {"losses": [Adding]},
     r"bare returned a .*not a dict": {"losses": [bare]},
     r"misspelt reads outputs.extras.*activity": {"policy": own.Network, "losses": [misspelt]},
     r"no_optimizer must be a function": {"optimizer": no_optimizer},

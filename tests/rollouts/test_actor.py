@@ -71,6 +71,13 @@ def test_it_converts_and_follows_the_weights(kind, folded, monkeypatch):
     assert_act_alike(fast, plain)
 
 
+def test_a_model_without_its_weights_fails_the_check_although_it_samples_alike(monkeypatch):
+    monkeypatch.setattr("tfppo.backend.lite.read", lambda variable: 0 * variable.numpy())
+    fast, plain = actors("CartPole-v1", {}, {})
+    with pytest.warns(UserWarning, match="logits differs"):
+        assert_act_alike(fast, plain)
+
+
 def test_a_network_that_cannot_be_converted_acts_through_tensorflow():
     def network(x):
         return keras.layers.Lambda(tf.math.bessel_i0e, output_shape=(3,))(x)

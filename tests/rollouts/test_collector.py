@@ -153,7 +153,7 @@ def test_each_copy_has_a_quota_of_whole_episodes_of_any_length():
 
 def test_an_episode_that_never_ends_meets_a_stated_limit():
     collector, _ = collector_for(lambda: Counter(10**9), nepisodes=1, episode_limit=50)
-    with pytest.raises(EnvError, match=r"not ended after 50 steps.*--episode_limit"):
+    with pytest.raises(EnvError, match=r"not ended after 50 steps.*episode_limit"):
         collector.collect(num_episodes=1)
 
 

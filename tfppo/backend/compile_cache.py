@@ -82,28 +82,23 @@ class CompileCache:
 _current: CompileCache | None = None
 
 
-def use(setting: str) -> None:
-    """Points XLA at the cache that `compile_cache` names. It listens only before it starts."""
+def use(setting: str) -> str | None:
+    """Opens the cache that `compile_cache` names. Returns the TF_XLA_FLAGS that point XLA at it."""
     global _current
-    import tensorflow as tf
-
-    from tfppo.backend import private
-
     named = platformdirs.user_cache_dir("tfppo") if setting == "auto" else setting
     shared = Path(named).expanduser().absolute() if named else None
     flags = os.environ.get("TF_XLA_FLAGS", "")
-    if shared and not (private.has_listed_devices() or _FLAG in flags):
+    if shared and not _current and _FLAG not in flags:
         with contextlib.suppress(OSError):
             _current = CompileCache(shared)
-            os.environ["TF_XLA_FLAGS"] = f'{flags} {_FLAG}="{_current.private}"'
-            tf.config.list_physical_devices()  # Reads the flags, which no child is to inherit.
-            os.environ["TF_XLA_FLAGS"] = flags
+            return f'{flags} {_FLAG}="{_current.private}"'
     if setting != "auto" and shared != (_current and _current.shared):
         warnings.warn(
-            f"compile_cache={setting} has no effect: it must be given to the first agent of a "
-            "process, before any Keras model is built, and TF_XLA_FLAGS must name no cache.",
+            f"`compile_cache={setting!r}` has no effect: it must be given to the first agent of a "
+            "process, and TF_XLA_FLAGS must name no cache.",
             stacklevel=2,
         )
+    return None
 
 
 def offer(tensorflow: str) -> None:

@@ -64,6 +64,8 @@ def suits_xla(function: Callable[[], object], *, loops: bool = False) -> bool:
 def _suits_xla(graph: tf.Graph, loops: bool) -> bool:
     unfaithful = [word for word in _UNFAITHFUL if not (loops and word == "While")]
     for op in operations(graph):
+        if op.type in _CALLS and not private.called_graphs(op.graph):
+            return False  # What it calls cannot be seen.
         if any(word in op.type for word in unfaithful) or ("Conv" in op.type and not has_gpu()):
             return False
         if not (op.type in _CALLS or op.type == "Placeholder" or private.has_xla_kernel(op.type)):

@@ -74,6 +74,11 @@ class LiteFunction:
         """Reads the variables, or else the `stand_ins` that are listed under their ids."""
         self._model.set_weights([read((stand_ins or {}).get(id(v), v)) for v in self._variables])
 
+    def keep_outputs(self, names: list[str]) -> None:
+        """Later calls return only these."""
+        self._model.outputs = [self._model.outputs[self._outputs.index(name)] for name in names]
+        self._outputs = names
+
     def __call__(self, arrays: Mapping[str, np.ndarray]) -> Arrays:
         results = self._model([arrays[name] for name in self._inputs])
         return dict(zip(self._outputs, results, strict=True))

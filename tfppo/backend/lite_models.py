@@ -17,14 +17,14 @@ class PlainModel:
         self._interpreter = _interpreter(converted)
         tensors = [each["index"] for each in self._interpreter.get_input_details()]
         self._inputs, self._weights = [tensors[i] for i in inputs], [tensors[i] for i in weights]
-        self._outputs = [each["index"] for each in self._interpreter.get_output_details()]
+        self.outputs = [each["index"] for each in self._interpreter.get_output_details()]
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         for tensor, values in zip(self._weights, weights, strict=True):
             self._interpreter.set_tensor(tensor, values)
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return _run(self._interpreter, self._inputs, inputs, self._outputs)
+        return _run(self._interpreter, self._inputs, inputs, self.outputs)
 
 
 class FoldedModel:
@@ -39,7 +39,7 @@ class FoldedModel:
     def __init__(self, converted: bytes, inputs: Sequence[int], weights: Sequence[int]) -> None:
         model = schema.ModelT.InitFromPackedBuf(converted, 0)
         graph, model.signatureDefs = model.subgraphs[0], None
-        tensors, self._outputs = graph.inputs.tolist(), graph.outputs.tolist()
+        tensors, self.outputs = graph.inputs.tolist(), graph.outputs.tolist()
         self._inputs, self._weights = [tensors[i] for i in inputs], [tensors[i] for i in weights]
         folding, rest, self._folded = _cut(model, self._weights)
         self._folder = _interpreter(_part(model, folding, self._weights, self._folded))
@@ -48,7 +48,7 @@ class FoldedModel:
             graph.tensors[index].buffer = buffer
             model.buffers.append(schema.BufferT())
             model.buffers[buffer].data = _bytes_of(self._folder.get_tensor(index))
-        self._file = bytearray(_part(model, rest, self._inputs, self._outputs))
+        self._file = bytearray(_part(model, rest, self._inputs, self.outputs))
         stored = schema.Model.GetRootAs(self._file)
         #: Where each of the folded tensors lies in the file.
         self._views = [stored.Buffers(buffer).DataAsNumpy() for buffer in buffers]
@@ -60,7 +60,7 @@ class FoldedModel:
         self._interpreter = _interpreter(bytes(self._file))
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return _run(self._interpreter, self._inputs, inputs, self._outputs)
+        return _run(self._interpreter, self._inputs, inputs, self.outputs)
 
 
 def load(

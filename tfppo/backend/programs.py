@@ -5,7 +5,7 @@ import contextvars
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tfppo.backend import compile_cache, graphs, private, sharing
 from tfppo.backend.graphs import has_gpu
+from tfppo.backend.python_state import PythonState
 from tfppo.errors import UsageError, brief
 from tfppo.resources import Layout
 
@@ -49,8 +50,9 @@ class Execution:
 
 
 class Program(Generic[Result]):
-    """`function` as a `tf.function`, traced anew only when `version()` changes.
+    """`function` as a `tf.function`, traced anew when `version()` or its `parts` change.
 
+    `parts` gives the user's objects that it calls, whose Python values a trace holds as constants.
     `xla` says whether to compile it, and is asked at each trace. Inside a program of the same kind
     it is inlined. If XLA turns out unable to compile it, nothing has run yet, and it runs without.
     """
@@ -62,22 +64,31 @@ class Program(Generic[Result]):
         eager: bool = False,
         xla: Callable[[], bool] = bool,
         version: Callable[[], Hashable] = tuple,
+        parts: Callable[[], Iterable[object]] = tuple,
     ) -> None:
         self._function, self._eager, self._xla, self._version = function, eager, xla, version
         self._compiled: tuple[Hashable, bool, Graph] | None = None
         #: The traces of that version, by the shapes of their arguments.
         self._concrete: dict[Hashable, Callable[..., Result]] = {}
-        self._failed = False
+        self._without_xla, self._state = False, PythonState(parts)
         #: How often the function has been traced on its own.
         self.traces = 0
 
     def __call__(self, *arguments: object) -> Result:
         if self._eager:
             return self._function(*arguments)
+        if not self._state.is_stale():
+            return self._call(arguments)
+        self._compiled = None
+        self._without_xla |= not self._state.suits_xla
+        with self._state.tracing():
+            return self._call(arguments)
+
+    def _call(self, arguments: tuple[object, ...]) -> Result:
         version = self._version()
         if self._compiled is None or self._compiled[0] != version:
             with tf.init_scope():
-                xla = self._xla()
+                xla = not self._without_xla and self._xla()
             self._compiled, self._concrete = (version, xla, graph(self._counted, xla=xla)), {}
         _, xla, compiled = self._compiled
         if tf.inside_function() and (private.in_xla() or not xla or _WITHOUT_XLA.get()):
@@ -90,11 +101,13 @@ class Program(Generic[Result]):
             if "tf2xla conversion failed" not in error.message:
                 raise
             if not xla:  # One of its parts failed, after others may have run.
-                problem = f"XLA cannot compile this model. Add --noxla. ({brief(error.message)})"
+                problem = (
+                    f"XLA cannot compile this model. Set `xla=False`. ({brief(error.message)})"
+                )
                 raise UsageError(problem) from None
             warnings.warn(f"Running without XLA: {brief(error.message)}", stacklevel=2)
-        self._xla, self._compiled, self._failed = bool, None, True
-        return self(*arguments)
+        self._compiled, self._without_xla = None, True
+        return self._call(arguments)
 
     def _run(self, compiled: Graph, xla: bool, arguments: tuple[object, ...]) -> Result:
         tensors = list(map(_as_tensor, tf.nest.flatten(arguments)))
@@ -114,7 +127,7 @@ class Program(Generic[Result]):
 
     def _counted(self, *arguments: object) -> Result:
         self.traces += 1
-        token = _WITHOUT_XLA.set(self._failed)
+        token = _WITHOUT_XLA.set(self._without_xla)
         try:
             return self._function(*arguments)
         finally:
@@ -159,20 +172,19 @@ def traced_once(
         names[:] = outputs
         return list(outputs.values())
 
-    run = private.flat_caller(graph(flat, xla=xla).get_concrete_function(*specs.values()))
+    run = graph(flat, xla=xla).get_concrete_function(*specs.values())
 
     def call(arrays: Mapping[str, np.ndarray]) -> Arrays:
         with _in_this_thread(xla):
-            outputs = run(*(private.eager_tensor(arrays[name]) for name in specs))
+            outputs = run(*(_as_tensor(arrays[name]) for name in specs))
         return {name: tensor.numpy() for name, tensor in zip(names, outputs, strict=True)}
 
     return call
 
 
 def _as_tensor(x: object) -> tf.Tensor:
-    if isinstance(x, np.ndarray | np.generic):
-        return private.eager_tensor(x)
-    return tf.convert_to_tensor(x)
+    """An array is copied, since TensorFlow may keep the very memory that it is given."""
+    return tf.convert_to_tensor(x.copy() if isinstance(x, np.ndarray) else x)
 
 
 def _in_this_thread(xla: bool) -> contextlib.AbstractContextManager[None]:

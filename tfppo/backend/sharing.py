@@ -6,24 +6,27 @@ gets a new name. So an agent like an earlier one calls that one's function, on i
 
 import hashlib
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
-from tfppo.aliases import Nest
 from tfppo.backend import private
 
 _FUNCTIONS: dict[bytes, Callable[..., Sequence[tf.Tensor]]] = {}
 
 
-def shared(function: tf.types.experimental.ConcreteFunction) -> Callable[..., Nest]:
+def shared(function: tf.types.experimental.ConcreteFunction) -> Callable[..., Any]:
     """`function`, as a function of its flat arguments."""
     digest = _digest(function.graph)
     if digest not in _FUNCTIONS:
-        _FUNCTIONS[digest] = private.without_graph(function)
+        if not (detached := private.without_graph(function)):
+            inputs = function.structured_input_signature[0]
+            return lambda *tensors: function(*tf.nest.pack_sequence_as(inputs, tensors))
+        _FUNCTIONS[digest] = detached
     run, captured = _FUNCTIONS[digest], function.captured_inputs
     form = tf.nest.map_structure(tf.is_tensor, function.structured_outputs)
 
-    def call(*tensors: tf.Tensor) -> Nest:
+    def call(*tensors: tf.Tensor) -> Any:
         results = iter(run(*tensors, *captured) or ())
         return tf.nest.map_structure(lambda is_tensor: next(results) if is_tensor else None, form)
 

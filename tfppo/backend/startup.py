@@ -1,4 +1,4 @@
-"""Starts TensorFlow: quietly, with the threads that suit the model, and sharing any GPU."""
+"""Imports and starts TensorFlow. Only a command changes the process around it."""
 
 import contextlib
 import gc
@@ -11,53 +11,60 @@ from collections.abc import Iterator
 from threading import RLock
 
 from tfppo.backend import compile_cache
+from tfppo.errors import UsageError
 
+#: What Keras imports if it is installed, in a fifth of the time of the whole import.
+_NEEDLESS = ("matplotlib", "scipy.signal")
+#: oneDNN speeds up convolutions. TensorFlow by itself leaves it off on some x86 processors.
+_ONEDNN = "TF_ENABLE_ONEDNN_OPTS", "1" if platform.machine() in ("x86_64", "AMD64") else ""
 #: Two threads that redirect stderr at once would leave it redirected.
 _STDERR = RLock()
-#: What Keras imports if it is installed, in a quarter of the time of the whole import.
-_NEEDLESS = ("matplotlib", "scipy.signal")
+_in_command = False
 
 
 def set_variables() -> None:
-    """Sets what TensorFlow reads as it is imported, whether by us or by a user's module."""
+    """For commands: sets what TensorFlow reads on import, whether by us or by a user's module."""
+    global _in_command
+    _in_command = True
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # Otherwise a process takes nearly all of a GPU's memory, whatever it needs.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    if platform.machine() in ("x86_64", "AMD64"):
-        # oneDNN speeds up convolutions, which run outside XLA. It does not touch what XLA runs.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if _ONEDNN[1]:
+        os.environ.setdefault(*_ONEDNN)
 
 
 def import_tensorflow(lean: bool = False) -> None:
-    """Imports TensorFlow without its start-up notices, unless TF_CPP_MIN_LOG_LEVEL wants them.
+    """Imports TensorFlow and Keras, and refuses a Keras that has another backend.
 
-    If `lean`, Keras does without plots and audio, which is for commands to ask and not libraries.
+    `lean` is for commands. It is quiet and faster, and Keras then does without plots and audio.
     """
-    if "tensorflow" in sys.modules:
-        return
-    set_variables()
-    quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
-    hidden = [name for name in _NEEDLESS if lean and name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
-        with held_stderr() if quiet else contextlib.nullcontext(), _without_collecting():
-            importlib.import_module("tensorflow")
-    finally:
-        for name in hidden:
-            del sys.modules[name]
+    if lean:
+        set_variables()
+    if "keras" not in sys.modules:
+        _require_backend(os.environ.get("KERAS_BACKEND") or "tensorflow")
+        with contextlib.ExitStack() as stack:
+            if lean:
+                stack.enter_context(_hurried())
+            if _ONEDNN[1] and _ONEDNN[0] not in os.environ:
+                stack.enter_context(_native_variable(*_ONEDNN))
+            with held_stderr():
+                importlib.import_module("tensorflow")
+    _require_backend(importlib.import_module("keras").backend.backend())
 
 
 def start(threads: int | None, default: int, deterministic: bool, cache: str) -> int | None:
-    """Sets TensorFlow up for a run, and returns the threads that it has, if they are limited.
+    """Sets TensorFlow up for a run, and returns its number of threads, if that is limited.
 
-    They are the user's `threads`, or else what the script has set, or else the `default`. Threads
+    That is the user's `threads`, or else what the script has set, or else the `default`. Threads
     and memory growth are fixed once TensorFlow has run anything in this process.
     """
     import_tensorflow()
     import tensorflow as tf
 
-    compile_cache.use(cache)  # First, since TensorFlow reads XLA's flags on any question.
+    if flags := compile_cache.use(cache):
+        with _native_variable("TF_XLA_FLAGS", flags):
+            tf.config.list_physical_devices()  # The first listing in a process reads them.
     threading = tf.config.threading
     with contextlib.suppress(RuntimeError):
         if threads or not threading.get_intra_op_parallelism_threads():
@@ -69,28 +76,55 @@ def start(threads: int | None, default: int, deterministic: bool, cache: str) ->
         for gpu in tf.config.get_visible_devices("GPU"):
             if os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") != "false":
                 tf.config.experimental.set_memory_growth(gpu, True)
-    if deterministic:
+    if tf.config.get_visible_devices("GPU"):  # With TF32, microbatches agree only to 1e-3.
         tf.config.experimental.enable_tensor_float_32_execution(False)
+    if deterministic:
         tf.config.experimental.enable_op_determinism()
     return threading.get_intra_op_parallelism_threads() or None
 
 
+def _require_backend(backend: str) -> None:
+    if backend != "tensorflow":
+        raise UsageError(
+            f"Keras has the backend {backend}, and tfppo needs tensorflow. Set the environment "
+            "variable KERAS_BACKEND=tensorflow before Keras is imported."
+        )
+
+
 @contextlib.contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Modules are never garbage, but looking through TensorFlow's again and again takes seconds."""
-    enabled = gc.isenabled()
+def _hurried() -> Iterator[None]:
+    """Hides needless modules, and keeps the garbage collector from searching the new ones."""
+    hidden = [name for name in _NEEDLESS if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()
     try:
         yield
         gc.freeze()
     finally:
-        if enabled:
-            gc.enable()
+        gc.enable()
+        for name in hidden:
+            del sys.modules[name]
+
+
+@contextlib.contextmanager
+def _native_variable(name: str, value: str) -> Iterator[None]:
+    """Shows native code an environment variable during the block. `os.environ` never changes."""
+    os.putenv(name, value)
+    try:
+        yield
+    finally:
+        if name in os.environ:
+            os.putenv(name, os.environ[name])
+        else:
+            os.unsetenv(name)
 
 
 @contextlib.contextmanager
 def held_stderr(shown_on_failure: bool = True) -> Iterator[None]:
-    """Holds back what native code writes to stderr."""
+    """In a command, holds back native code's notices, unless TF_CPP_MIN_LOG_LEVEL wants them."""
+    if not (_in_command and os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"):
+        yield
+        return
     with _STDERR, tempfile.TemporaryFile() as held:
         original = os.dup(2)
         os.dup2(held.fileno(), 2)

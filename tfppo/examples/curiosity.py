@@ -33,7 +33,7 @@ class Novelty(keras.Layer):
 
 
 class Curiosity(tfppo.Callback):
-    """Adds the bonus to the rewards. It is divided by its root mean square in the rollout."""
+    """Adds the bonus to the rewards, with a root mean square of `weight` in their own units."""
 
     def __init__(self, weight: float = 0.01) -> None:
         self.weight = weight
@@ -41,7 +41,7 @@ class Curiosity(tfppo.Callback):
     def on_rollout(self, agent: tfppo.PPO) -> None:
         terms = [term for term in agent.policy.loss_layers if isinstance(term, Novelty)]
         if not terms:
-            raise tfppo.UsageError("Curiosity needs --losses=tfppo.examples.curiosity:Novelty.")
+            raise tfppo.UsageError("Curiosity needs `losses='tfppo.examples.curiosity:Novelty'`.")
         buffer, rows = agent.buffer, np.arange(agent.buffer.size * agent.buffer.lanes)
         errors = []
         for some in np.array_split(rows, -(-len(rows) // (agent.config.microbatch_size or 4096))):

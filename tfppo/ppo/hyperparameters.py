@@ -61,7 +61,7 @@ class LiveSettings:
             value = getattr(self, name) or 0.0
             value = value(remaining) if callable(value) else value
             if not 0 <= value < math.inf:
-                raise UsageError(f"The schedule of {name} gave {value} at f={remaining:g}.")
+                raise UsageError(f"The schedule of `{name}` gave {value} at f={remaining:g}.")
             return value
 
         def per_expert(given: tuple[float, ...] | None, default: float) -> np.ndarray:

@@ -7,10 +7,10 @@ from typing import Protocol
 import numpy as np
 import tensorflow as tf
 
-from tfppo.backend import private
 from tfppo.backend.programs import Execution, Program
 from tfppo.config import Config
 from tfppo.errors import UsageError
+from tfppo.networks import batch_norm
 from tfppo.networks.policy import Policy
 from tfppo.ppo import rollout_moments
 from tfppo.ppo.cluster import Cluster
@@ -70,11 +70,11 @@ class Learner:
         self._cluster = cluster = cluster or Cluster()
         if self.buffer.starts and config.chunk_length != collector.config.chunk_length:
             raise UsageError(
-                "This buffer has a state per chunk. Keep the collector's chunk_length."
+                "This buffer has a state per chunk. Keep the collector's `chunk_length`."
             )
         if (config.kl_coef or config.reference_path) and not collector.loss_terms[name]:
             raise UsageError(
-                "Only tfppo.PPO keeps a reference. Use its collector, or drop kl_coef."
+                "Only tfppo.PPO keeps a reference. Use its collector, or drop `kl_coef`."
             )
         losses = [*(config.losses if losses is None else losses), *collector.loss_terms[name]]
         self._loss = make_loss(self.policy, self.buffer, config, losses, cluster.weight, objective)
@@ -94,6 +94,7 @@ class Learner:
                 eager=config.eager,
                 xla=self._update.uses_xla,
                 version=lambda: (self.buffer.version, self._frozen),
+                parts=self._loss.parts,
             )
             for differentiate in (False, True)
         }
@@ -108,16 +109,18 @@ class Learner:
 
         Schedules are read at the `remaining` fraction of the run. `experts` limits who learns.
         """
+        self._value_pass.scale_rewards()
         hyperparameters = self._hyperparameters(remaining)
         plan = self._plan(hyperparameters, experts)
         self._follow_frozen_layers()
         self._update.limits_kl |= self.config.target_kl is not None
         try:
             with self._cluster.exchanging():
-                metrics, explained = self.program(Plan(*map(private.eager_tensor, plan)))
+                metrics, explained = self.program(plan)
         finally:
             self._value_pass.remember(plan.keep)
         statistics = metrics.statistics()
+        self._follow_batch_norms(plan.trained)
         if self.config.adaptive_kl:
             self._adapt(statistics["loss/approxkl"] / self.config.adaptive_kl)
         return statistics | {
@@ -144,6 +147,7 @@ class Learner:
     def _run_whole(
         self, hyperparameters: Hyperparameters, differentiate: bool
     ) -> tuple[Gradient, tf.Tensor]:
+        self._value_pass.scale_rewards()
         self._follow_frozen_layers()
         loss, pooled = self._loss, self._cluster.sum
         chunks = batches.occupied_chunks(self.buffer.valid(), loss.sizes.length)
@@ -170,8 +174,10 @@ class Learner:
 
     def update_normalizers(self) -> None:
         """Lets the observations' and rewards' normalisers see the buffer, without any training."""
+        self._value_pass.scale_rewards()
         moments = self._update.measure(tf.constant(self._trained(None)))
         rollout_moments.follow_inputs(self.policy, self._cluster.sum(moments))
+        self._follow_batch_norms(self._trained(None))
 
     def state(self) -> list[dict[str, object]]:
         self._follow_frozen_layers()
@@ -188,6 +194,11 @@ class Learner:
         """For an update whose KL was that `share` of the target."""
         change = _ADAPTATION if share < 0.5 else 1 / _ADAPTATION if share > 2 else 1
         self.rate_factor = float(np.clip(self.rate_factor * change, *_FACTORS))
+
+    def _follow_batch_norms(self, trained: np.ndarray) -> None:
+        if norms := self.policy.batch_norms:
+            measure = self._update.measure_batch_norms
+            batch_norm.follow(norms, lambda: self._cluster.sum(measure(trained)))
 
     def _follow_frozen_layers(self) -> None:
         if self._frozen != (frozen := self._update.frozen()):

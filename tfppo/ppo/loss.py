@@ -2,22 +2,26 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfppo.backend import graphs
-from tfppo.maths.loops import Nest, loop
+from tfppo.backend.python_state import PythonState
+from tfppo.maths.loops import loop
+from tfppo.networks.memory.recurrent import State
+from tfppo.networks.memory.state_history import StateHistory
 from tfppo.networks.policy import Policy
-from tfppo.networks.recurrent import State
-from tfppo.networks.state_history import StateHistory
 from tfppo.ppo import terms, user_terms
 from tfppo.ppo.hyperparameters import Hyperparameters
 from tfppo.ppo.recompute import Gradient, differentiate, through_time
 from tfppo.ppo.terms import LossTerm, Outputs, Tensors
 from tfppo.ppo.weights import Weighting, row_counts
 from tfppo.rollout import Rollout
+from tfppo.rollouts.actor import traced_parts
 from tfppo.rollouts.batches import BatchSettings, BatchSizes, in_segments
 from tfppo.rollouts.buffer import Buffer
 from tfppo.rollouts.sweep import forward_rows
@@ -47,7 +51,8 @@ class Loss:
         self._objective = objective
         self.policy, self.buffer, self.weighting = policy, buffer, weighting
         self._extra_terms, self._settings, self.batches = extra_terms, settings, batches
-        self._known_names: list[str] = []
+        self._term_names: list[str] = []
+        self._state = PythonState(lambda: extra_terms)
         with contextlib.suppress(user_terms.MissingExtra):  # The key may be registered later.
             self._names()
 
@@ -55,6 +60,10 @@ class Loss:
     def sizes(self) -> BatchSizes:
         buffer, recurrent = self.buffer, bool(self.policy.state_sizes)
         return BatchSizes.of(self.batches, buffer.capacity, buffer.lanes, recurrent)
+
+    def parts(self) -> list[object]:
+        """The objects whose code it runs."""
+        return [*traced_parts(self.policy), *self._extra_terms]
 
     def totals(self, minibatch_of: tf.Tensor, slots: int) -> tf.Tensor:
         return self.weighting.totals(self.buffer.rollout(), self.sizes, minibatch_of, slots)
@@ -78,12 +87,16 @@ class Loss:
         sources = [variable.value for variable in variables]
         nothing = self.no_gradient(variables)
         keys = [key for key in buffer if key != "valid" and not key.startswith("state/")]
+        # Dropout in a term follows the row and the epoch's order, but never the microbatch.
+        salt = tf.reduce_sum(order[:16] * tf.range(1, order[:16].shape[0] + 1)) * 1_000_003
 
         def loss_of(segment: Tensors, state: State) -> tuple[tf.Tensor, Tensors, State]:
             rows = Rollout.from_keys(buffer.take(segment["rows"], keys))
             rows = rows.replace(valid=segment["valid"], state=tuple(state))
+            rows = rows.replace(reward_scale=buffer.reward_scale.read_value())
             outputs, history = self._outputs(rows, sizes.segment)
-            return *self.share(rows, outputs, totals, hyperparameters), history.last()
+            values = self._values(rows, outputs, totals, hyperparameters, salt + segment["rows"])
+            return *self.share(rows, values, totals, hyperparameters), history.last()
 
         def microbatch(start: tf.Tensor) -> Gradient:
             places = start + tf.range(sizes.microbatch)
@@ -99,22 +112,18 @@ class Loss:
         if sizes.microbatch == sizes.minibatch and not any_size:
             return microbatch(start)
 
-        def accumulate(start: tf.Tensor, total: Gradient) -> Nest:
+        def accumulate(start: tf.Tensor, total: Gradient) -> tuple[tf.Tensor, Gradient]:
             return start + sizes.microbatch, tf.nest.map_structure(tf.add, total, microbatch(start))
 
         return loop(lambda start, _: start < stop, accumulate, (start, nothing))[1]
 
     def share(
-        self, rows: Rollout, outputs: Outputs, totals: tf.Tensor, hyperparameters: Hyperparameters
+        self, rows: Rollout, values: Tensors, totals: tf.Tensor, hyperparameters: Hyperparameters
     ) -> tuple[tf.Tensor, Tensors]:
         """These rows' share of their minibatch's loss, Σ coef[expert] × mask × value / N[expert].
 
         Also returns each named value's Σ mask × value, by expert.
         """
-        rows = rows.replace(
-            extras=rows.extras | {"advantage": self.weighting.advantages(rows, totals)}
-        )
-        values = self._values(rows, outputs, hyperparameters.cliprange)
         coefficients = {
             "policy_loss": hyperparameters.policy_coef,
             "policy_entropy": -hyperparameters.entropy_coef,
@@ -137,37 +146,39 @@ class Loss:
         return dict.fromkeys(self._names(), tf.zeros(len(self.policy.experts)))
 
     def _names(self) -> list[str]:
-        if not self._known_names:
-            names = [
-                *self._objective.names(self.policy.ratio_groups),
-                "policy_entropy",
-                "value_loss",
-            ]
-            with tf.init_scope():
-                self._known_names = user_terms.names_of(
-                    self._extra_terms, self.policy, self.buffer.layout, names
-                )
-        return self._known_names
+        ours = [*self._objective.names(self.policy.ratio_groups), "policy_entropy", "value_loss"]
+        if self._extra_terms and self._state.has_changed():
+            with tf.init_scope(), self._state.tracing():
+                terms, layout = self._extra_terms, self.buffer.layout
+                self._term_names = user_terms.names_of(terms, self.policy, layout, ours)
+        return [*ours, *self._term_names]
 
     def suits_xla(self) -> bool:
-        def run_terms() -> object:
-            example = user_terms.example(self.policy, self.buffer.layout, 2)
-            return [user_terms.checked(term, *example) for term in self._extra_terms]
-
-        return self.policy.suits_xla and (not self._extra_terms or graphs.suits_xla(run_terms))
+        terms = (user_terms.try_on(x, self.policy, self.buffer.layout) for x in self._extra_terms)
+        runs = (functools.partial(run, np.arange(2)) for run in terms)
+        return self.policy.suits_xla and all(map(graphs.suits_xla, runs))
 
     def _outputs(self, rows: Rollout, steps: int) -> tuple[Outputs, StateHistory]:
         forward, history = forward_rows(self.policy, rows, steps, list(rows.state), training=True)
         return Outputs.of(self.policy, forward, rows.action_mask), history
 
-    def _values(self, rows: Rollout, outputs: Outputs, cliprange: tf.Tensor) -> Tensors:
+    def _values(
+        self,
+        rows: Rollout,
+        outputs: Outputs,
+        totals: tf.Tensor,
+        hyperparameters: Hyperparameters,
+        seeds: tf.Tensor,
+    ) -> Tensors:
+        """Every term's named values, each [rows]."""
+        advantage, cliprange = self.weighting.advantages(rows, totals), hyperparameters.cliprange
+        rows = rows.replace(extras=rows.extras | {"advantage": advantage})
         value_cliprange = cliprange if self._settings.clip_value else None
-        values: Tensors = {}
-        ours: list[LossTerm] = [
-            self._objective(self.policy.ratio_groups, cliprange),
-            terms.entropy,
-            terms.ValueLoss(self.policy.value_units, value_cliprange, self._settings.huber_delta),
-        ]
-        for term in (*ours, *self._extra_terms):
-            values |= user_terms.checked(term, rows, outputs)
+        values = self._objective(self.policy.ratio_groups, cliprange)(rows, outputs)
+        values["policy_entropy"] = outputs.distribution.entropy()
+        values["value_loss"] = terms.value_loss(
+            rows, outputs, value_cliprange, self._settings.huber_delta
+        )
+        for term in self._extra_terms:
+            values |= user_terms.checked(term, rows, outputs, seeds)
         return values

@@ -30,7 +30,7 @@ from tfppo.rollouts.layout import make_buffers
 #: Sizes are tried in steps of this factor, so that no trial goes far beyond the budget.
 _GROWTH = 4
 _CANNOT_MEASURE = (
-    "--memory_budget needs Linux's /proc or a GPU to measure with. Set --microbatch_size."
+    "`memory_budget` needs Linux's /proc or a GPU to measure with. Set `microbatch_size`."
 )
 
 
@@ -54,8 +54,8 @@ def fit(
         rows, used = largest(measure, most, budget, sizes.length)
         if used > budget:
             raise UsageError(
-                f"--memory_budget={_megabytes(budget)} is too small: a microbatch of one row needs "
-                f"{_megabytes(used)}, most of it for the gradient. Raise it."
+                f"`memory_budget={_megabytes(budget)!r}` is too small: a microbatch of one row "
+                f"needs {_megabytes(used)}, most of it for the gradient. Raise it."
             )
         choices.append((rows == most, rows, used))
     whole = all(choice[0] for choice in choices)
@@ -116,7 +116,7 @@ def working_memory(
     run()  # Compiling takes memory too, but only once.
     peak = _peak_of(run)
     for variable, value in zip(policy.non_trainable_variables, before, strict=True):
-        variable.assign(value)  # A user's batch normalisation has just seen blank rows.
+        variable.assign(value)  # Without `exact_layers`, batch normalisation saw blank rows.
     if any(policy.state_windows):
         inputs = tf.nest.map_structure(tf.constant, policy.examples(min(rows, lanes)))
         state = [inputs[f"state_{i}"] for i in range(len(policy.state_sizes))]

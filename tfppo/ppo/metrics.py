@@ -47,7 +47,7 @@ class UpdateMetrics(NamedTuple):
             losses = [name for name in broken if not name.startswith(("approxkl", "clipfrac"))]
             raise NonFiniteError(
                 f"The update met a non-finite {' and '.join(losses) or 'gradient'} and was undone. "
-                "Look for very large rewards or observations, a high --lr, or NaN from a part of "
+                "Look for very large rewards or observations, a high `lr`, or NaN from a part of "
                 "your own."
             )
         with np.errstate(invalid="ignore"):  # A mean over no rows is NaN.

@@ -2,17 +2,15 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfppo.aliases import Stored, StoredDict
 from tfppo.config.imports import label, load, required_parameters
 from tfppo.errors import UsageError, brief
 from tfppo.networks.policy import Policy
-from tfppo.ppo.adam import Adam
 from tfppo.ppo.hyperparameters import Hyperparameters
 
 #: A Keras optimiser's name, a `module:callable`, a function that makes one, or one to copy.
@@ -45,7 +43,7 @@ class Optimizer:
         self, policy: Policy, kind: OptimizerLike, weight_decay: float | None, critic_apart: bool
     ) -> None:
         if critic_apart and not policy.separate_critic:
-            raise UsageError("--critic_lr needs a critic of its own. Add --value_network=copy.")
+            raise UsageError("`critic_lr` needs a critic of its own. Set `value_network='copy'`.")
         self._policy, self._critic_apart = policy, critic_apart
         self._kind, self._weight_decay = kind, weight_decay
         self.cohorts: list[Cohort] = []
@@ -113,7 +111,7 @@ class Optimizer:
                     tf.reduce_any(moving) if expert is None else moving[expert], step, lambda: None
                 )
 
-    def state(self) -> list[StoredDict]:
+    def state(self) -> list[dict[str, Any]]:
         return [
             {
                 "members": list(map(list, cohort.members)),
@@ -122,7 +120,7 @@ class Optimizer:
             for cohort in self.cohorts
         ]
 
-    def restore(self, state: Sequence[Mapping[str, Stored]]) -> None:
+    def restore(self, state: Sequence[Mapping[str, Any]]) -> None:
         """A cohort with no `members` stands for all that a new optimiser has, in order."""
         if state and state[0]["members"] is None:
             ours = [c for c in self.cohorts if next(iter(c.members))[0].startswith("expert_")]
@@ -165,7 +163,7 @@ class Optimizer:
 def _make(kind: OptimizerLike) -> keras.Optimizer:
     if isinstance(kind, str) and ":" not in kind:
         epsilon = {"epsilon": 1e-5} if kind in ("adam", "adamw") else {}  # As in baselines.
-        return (Adam if kind == "adam" else type(keras.optimizers.get(kind)))(**epsilon)
+        return type(keras.optimizers.get(kind))(**epsilon)
     made = source = load(kind, "optimizer") if isinstance(kind, str) else kind
     if callable(source):
         required = required_parameters(source)
@@ -176,7 +174,7 @@ def _make(kind: OptimizerLike) -> keras.Optimizer:
             f"Keras optimiser, not {brief(repr(made))}."
         )
     if not isinstance(made.learning_rate, keras.Variable):
-        raise UsageError(f"The optimizer {label(source)} has a schedule. Give that as lr instead.")
+        raise UsageError(f"The optimizer {label(source)} has a schedule. Give that as `lr`.")
     return made.from_config(made.get_config()) if made is source or made.built else made
 
 
@@ -185,7 +183,7 @@ def _assign(variables: Iterable[keras.Variable], values: Iterable[np.ndarray]) -
     if [tuple(v.shape) for v in variables] != [getattr(x, "shape", ()) for x in values]:
         raise UsageError(
             "The stored optimiser does not fit. Load the agent with the optimizer and the frozen "
-            "layers that it had, or start a new run from its weights with --load_path."
+            "layers that it had, or start a new run from its weights with `load_path`."
         )
     for variable, value in zip(variables, values, strict=True):
         variable.assign(value)

@@ -8,19 +8,19 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from tfppo.maths.loops import Nest, scan
-from tfppo.networks.recurrent import State
+from tfppo.maths.loops import scan
+from tfppo.networks.memory.recurrent import State
 from tfppo.ppo.terms import Tensors
 
 #: The gradient by trainable variable, and each named value's sum over the rows, [experts].
 Gradient = tuple[list[tf.Tensor], Tensors]
 #: From a segment and the state before it to its loss, its sums and the state after it.
-SegmentLoss = Callable[[Nest, State], tuple[tf.Tensor, Tensors, State]]
+SegmentLoss = Callable[[Tensors, State], tuple[tf.Tensor, Tensors, State]]
 
 
 def differentiate(
     loss_of: SegmentLoss,
-    segment: Nest,
+    segment: Tensors,
     state: State,
     sources: Sequence[tf.Variable],
     d_after: State | None = None,
@@ -38,14 +38,20 @@ def differentiate(
 
 
 def through_time(
-    loss_of: SegmentLoss, segments: Nest, state: State, sources: Sequence[tf.Variable], to: Gradient
+    loss_of: SegmentLoss,
+    segments: Tensors,
+    state: State,
+    sources: Sequence[tf.Variable],
+    to: Gradient,
 ) -> Gradient:
     """Adds the gradient of all `segments`, which are stacked on a first axis, `to` a total."""
 
-    def forwards(state: State, segment: Nest) -> tuple[State, State]:
+    def forwards(state: State, segment: Tensors) -> tuple[State, State]:
         return loss_of(segment, state)[2], state
 
-    def backwards(carry: tuple[Gradient, State], now: Nest) -> tuple[tuple[Gradient, State], Nest]:
+    def backwards(
+        carry: tuple[Gradient, State], now: tuple[Tensors, State]
+    ) -> tuple[tuple[Gradient, State], tuple[()]]:
         (total, d_after), (segment, state) = carry, now
         gradient, d_state = differentiate(loss_of, segment, state, sources, d_after)
         d_state = [tf.ensure_shape(d, part.shape) for d, part in zip(d_state, state, strict=True)]

@@ -1,15 +1,18 @@
 """Sums over a whole rollout, for the normalisers and the explained variance."""
 
+from typing import Any
+
 import tensorflow as tf
 
-from tfppo.maths.loops import Nest
+from tfppo.maths.loops import loop
 from tfppo.maths.moments import mean_and_variance, power_sums
 from tfppo.networks.policy import Policy
 from tfppo.ppo.weights import Weighting
+from tfppo.rollout import Rollout
 from tfppo.rollouts.buffer import Buffer
 
 #: A nest of float64 power sums. It adds up over workers.
-Moments = dict[str, Nest]
+Moments = dict[str, Any]
 
 
 def measure(policy: Policy, buffer: Buffer, weighting: Weighting, trained: tf.Tensor) -> Moments:
@@ -33,6 +36,25 @@ def measure(policy: Policy, buffer: Buffer, weighting: Weighting, trained: tf.Te
                 own[key] = preprocessor.normalizer.measure(rollout.observation[key], weight)
         sums["experts"].append(own)
     return sums
+
+
+def measure_batch_norms(
+    policy: Policy, buffer: Buffer, weighting: Weighting, size: int, trained: tf.Tensor
+) -> list[tf.Tensor]:
+    """The power sums for each of the policy's `batch_norms`, taken `size` rows at a time."""
+    count = buffer.capacity * buffer.lanes
+
+    def add(start: tf.Tensor, total: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        numbers, valid = buffer.chunk_rows(start + tf.range(size), 1, fill=True)
+        rows = Rollout.from_keys(buffer.take(numbers[0])).replace(valid=valid[0])
+        weights = (tf.where(trained, mask, 0.0) for mask in weighting.masks(rows))
+        sums = policy.batch_sums(rows.observation, *weights)
+        return start + size, [
+            a + tf.ensure_shape(b, a.shape) for a, b in zip(total, sums, strict=True)
+        ]
+
+    zeros = [tf.zeros((3, *x.layer.moving_mean.shape), tf.float64) for x in policy.batch_norms]
+    return loop(lambda start, _: start < count, add, (0, zeros))[1]
 
 
 def follow_targets(policy: Policy, sums: Moments) -> None:

@@ -1,4 +1,4 @@
-"""The protocol of a loss term, and PPO's own three.
+"""The protocol of a loss term, and PPO's own policy and value losses.
 
 A term gives a value per row and never takes a mean. The core applies the row weights, which is why
 any term is exact in microbatches and over workers.
@@ -81,24 +81,12 @@ class Surrogate(Objective):
         return dict(zip(self.names(self.groups), values, strict=True))
 
 
-def entropy(rows: Rollout, outputs: Outputs) -> Tensors:
-    return {"policy_entropy": outputs.distribution.entropy()}
-
-
-@dataclasses.dataclass(frozen=True)
-class ValueLoss:
-    """The critic's loss, in the units that it learns in."""
-
-    #: From each row's expert to the shift and the scale of those units.
-    units: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
-    cliprange: tf.Tensor | None
-    huber_delta: float | None
-
-    def __call__(self, rows: Rollout, outputs: Outputs) -> Tensors:
-        shift, scale = self.units(rows.expert)
-        value, target = (outputs.value - shift) * scale, (rows.extras["target"] - shift) * scale
-        # Under ValueNorm the units have moved since collection, and the critic's output has not.
-        old = rows.extras.get("normalized_value", (rows.value - shift) * scale)
-        return {
-            "value_loss": losses.value_loss(value, target, old, self.cliprange, self.huber_delta)
-        }
+def value_loss(
+    rows: Rollout, outputs: Outputs, cliprange: tf.Tensor | None, huber_delta: float | None
+) -> tf.Tensor:
+    """The critic's loss per row, in the units that it learns in."""
+    shift, scale = outputs.policy.value_units(rows.expert)
+    value, target = (outputs.value - shift) * scale, (rows.extras["target"] - shift) * scale
+    # Under ValueNorm the units have moved since collection, and the critic's output has not.
+    old = rows.extras.get("normalized_value", (rows.value - shift) * scale)
+    return losses.value_loss(value, target, old, cliprange, huber_delta)

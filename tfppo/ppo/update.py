@@ -71,11 +71,16 @@ class Update:
             lambda: suits(self._version())
         )
         part = functools.partial(
-            Program, eager=execution.eager, xla=self.uses_xla, version=self._version
+            Program,
+            eager=execution.eager,
+            xla=self.uses_xla,
+            version=self._version,
+            parts=self._parts,
         )
         self.measure = part(
             functools.partial(rollout_moments.measure, self._policy, loss.buffer, loss.weighting)
         )
+        self.measure_batch_norms = part(self._measure_batch_norms, xla=bool)
         self._begin_part, self._end_part = part(self._begin), part(self._end)
         self._totals_part, self._step_part = part(self._totals), part(self._step)
         self._gradient_part = part(self._gradient)
@@ -150,11 +155,22 @@ class Update:
             variable.assign(tf.where(finite, variable.value, old))
         return rollout_moments.explained_variance(moments)
 
+    def _measure_batch_norms(self, trained: Tensor) -> list[Tensor]:
+        loss = self._loss
+        rows = loss.sizes.microbatch * loss.sizes.segment
+        return rollout_moments.measure_batch_norms(
+            loss.policy, loss.buffer, loss.weighting, rows, trained
+        )
+
     def _changing(self) -> list[keras.Variable]:
         return [*self._policy.weights, *self._optimizer.variables]
 
     def frozen(self) -> tuple[bool, ...]:
         return tuple(not each.trainable for each in self._switches)
+
+    def _parts(self) -> list[object]:
+        optimizers = (cohort.optimizer for cohort in self._optimizer.cohorts)
+        return [*self._loss.parts(), *optimizers, self._value_pass and self._value_pass.estimator]
 
     def _version(self) -> Hashable:
         buffers = self._value_pass.version() if self._value_pass else self._loss.buffer.version

@@ -1,9 +1,9 @@
 """Makes the user's loss terms for a policy, and refuses one that breaks the protocol."""
 
+import contextlib
 import dataclasses
 import inspect
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import keras
 import numpy as np
@@ -12,13 +12,14 @@ import tensorflow as tf
 from tfppo.backend import private
 from tfppo.config.imports import label, load, required_parameters
 from tfppo.errors import UsageError, brief, did_you_mean
+from tfppo.networks import batch_norm, checks, rowwise
 from tfppo.networks.layer import seeded
 from tfppo.networks.policy import Policy
+from tfppo.networks.row_noise import RowNoise
 from tfppo.ppo.terms import LossTerm, Outputs, Tensors
 from tfppo.resources import Layout
 from tfppo.rollout import Rollout
 
-_ROWS = 3
 _EXPECTED = "A term is called as term(rows, outputs) and returns {name: a tensor of [rows]}"
 
 
@@ -56,53 +57,59 @@ def _make(source: object, policy: Policy, layout: Layout) -> LossTerm:
     if not callable(term) or isinstance(term, keras.losses.Loss):
         raise UsageError(f"{brief(repr(term))} is no loss term. {_EXPECTED}.")
     if isinstance(term, keras.Layer):
-        private.take_records(term)
         private.reseed_initializers(term)
         policy.loss_layers.append(term)
-        checked(term, *example(policy, layout, _ROWS))  # Builds it.
+        try_on(term, policy, layout)(np.arange(2))  # Builds it.
+        if not policy.config.legacy_networks:
+            checks.refuse_added_losses(_called(term), term)
+        if _is_exact(policy) and any(map(batch_norm.is_new, batch_norm.batch_norms(term))):
+            raise UsageError(
+                f"{_called(term)} has a new BatchNormalization, whose moments only a network's "
+                "data would move. Use LayerNormalization."
+            )
     return term
 
 
 def names_of(
     terms: Iterable[LossTerm], policy: Policy, layout: Layout, taken: list[str]
 ) -> list[str]:
-    """The names that are `taken` already, followed by those of the terms' values."""
-    names = list(taken)
+    """The names of the terms' values. One that is `taken` already is refused."""
+    names: list[str] = []
     for term in terms:
-        for name in _try_out(term, policy, layout):
-            if name in (*names, "grad_norm"):
-                problem = f"The loss term {label(term)} returns {name}, which is logged already."
+        run = try_on(term, policy, layout)
+        for name in run(np.arange(3)):
+            if name in (*taken, *names, "grad_norm"):
+                problem = f"{_called(term)} returns {name}, which is logged already."
                 raise UsageError(f"{problem} Rename it.")
             names.append(name)
+        if _is_exact(policy):
+            rowwise.require_exact(_called(term), run, [term] * isinstance(term, keras.Layer))
     return names
 
 
-def _try_out(term: LossTerm, policy: Policy, layout: Layout) -> list[str]:
-    """Runs a term on a few made-up rows, and returns the names of its values."""
-    values = checked(term, *example(policy, layout, _ROWS))
-    fewer = checked(term, *example(policy, layout, _ROWS - 1))
-    for name, x in fewer.items():
-        if not np.allclose(x, values[name][:-1], 1e-2, 1e-4, equal_nan=True):
-            warnings.warn(
-                f"The loss term {label(term)}'s {name} depends on chance or on other rows, as with "
-                "a mean. The update then varies with microbatch_size.",
-                stacklevel=2,
-            )
-    return list(values)
-
-
-def checked(term: LossTerm, rows: Rollout, outputs: Outputs) -> Tensors:
-    """The term's values, as float32."""
-    name, count = f"The loss term {label(term)}", outputs.value.shape[0]
+def checked(term: LossTerm, rows: Rollout, outputs: Outputs, seeds: tf.Tensor) -> Tensors:
+    """The term's values, as float32. Any dropout in it follows the rows' `seeds`."""
+    name, count, policy = _called(term), outputs.value.shape[0], outputs.policy
     rows = rows.replace(extras=_Extras(rows.extras, f"{name} reads rows.extras"))
     outputs = dataclasses.replace(
         outputs, extras=_Extras(outputs.extras, f"{name} reads outputs.extras")
     )
     try:
-        inspect.signature(getattr(term, "call", term)).bind(rows, outputs)
+        bound = inspect.signature(getattr(term, "call", term)).bind(rows, outputs)
     except TypeError:
         raise UsageError(f"{name} takes other arguments. {_EXPECTED}.") from None
-    values = term(rows, outputs)
+    with contextlib.ExitStack() as stack:
+        if exact := _is_exact(policy):
+            stack.enter_context(private.drawing_from(RowNoise(seeds, label(term))))
+        if isinstance(term, keras.Layer):  # Keras takes what is no tensor only by keyword.
+            stack.enter_context(
+                batch_norm.stored_moments(term) if exact else contextlib.ExitStack()
+            )
+            values = term(
+                **bound.arguments, training=None if policy.config.legacy_networks else True
+            )
+        else:
+            values = term(rows, outputs)
     if not (isinstance(values, Mapping) and all(isinstance(key, str) for key in values)):
         raise UsageError(f"{name} returned a {type(values).__name__}, not a dict. {_EXPECTED}.")
     for key, x in values.items():
@@ -115,21 +122,40 @@ def checked(term: LossTerm, rows: Rollout, outputs: Outputs) -> Tensors:
     return {key: tf.cast(x, tf.float32) for key, x in values.items()}
 
 
-def example(policy: Policy, layout: Layout, count: int) -> tuple[Rollout, Outputs]:
-    """The first `count` of a few plausible rows, and the policy's outputs for them."""
-    inputs = {name: tf.constant(x[:count]) for name, x in policy.examples(_ROWS).items()}
+def try_on(term: LossTerm, policy: Policy, layout: Layout) -> Callable[[np.ndarray], Tensors]:
+    """The term's values as a function of indices into a few made-up rows."""
+    rng, count = np.random.default_rng(0), rowwise.ROWS
+    inputs = {name: tf.constant(x) for name, x in policy.examples(count).items()}
     state = [inputs[f"state_{i}"] for i in range(len(policy.state_sizes))]
-    outputs = Outputs.of(policy, policy.forward(inputs, state), inputs.get("action_mask"))
-    rng, keys = np.random.default_rng(0), {}
-    for key, (shape, dtype) in layout.items():
-        is_float = np.dtype(dtype).kind == "f"
-        values = rng.uniform(0.1, 1, (_ROWS, *shape)) if is_float else np.zeros((_ROWS, *shape))
-        keys[key] = tf.constant(values[:count].astype(dtype))
+    forward = policy.forward(inputs, state)
+    # A new policy gives all rows nearly the same parameters, which would hide a mean.
+    varied = {k: x + rng.uniform(0, 0.5, x.shape) for k, x in forward.parameters.items()}
+    forward, keys = forward._replace(parameters=varied), {}
+    for key, (shape, dtype) in layout.items():  # Integers and booleans are 0.
+        keys[key] = (rng.uniform(0.1, 1, (count, *shape)) * (np.dtype(dtype).kind == "f")).astype(
+            dtype
+        )
     keys |= {f"observation/{name}": inputs[name] for name in policy.spec.inputs}
-    keys |= {f"action/{kind}": x for kind, x in outputs.distribution.mode().items()}
-    keys |= dict.fromkeys(("valid", "active"), tf.ones(count, bool))
+    keys |= dict.fromkeys(("valid", "active"), np.ones(count, bool))
     keys |= {"action_mask": inputs["action_mask"]} if "action_mask" in inputs else {}
-    return Rollout.from_keys(keys), outputs
+
+    def run(indices: np.ndarray) -> Tensors:
+        some, passed = tf.nest.map_structure(
+            lambda x: None if x is None else tf.gather(x, indices), (keys, forward)
+        )
+        outputs = Outputs.of(policy, passed, some.get("action_mask"))
+        rows = Rollout.from_keys(some).replace(action=outputs.distribution.mode())
+        return checked(term, rows, outputs, tf.constant(indices))
+
+    return run
+
+
+def _is_exact(policy: Policy) -> bool:
+    return policy.config.exact_layers and not policy.config.legacy_networks
+
+
+def _called(term: LossTerm) -> str:
+    return f"The loss term {label(term)}"
 
 
 class _Extras(dict[str, tf.Tensor]):
@@ -142,5 +168,5 @@ class _Extras(dict[str, tf.Tensor]):
     def __missing__(self, key: str) -> tf.Tensor:
         hint = did_you_mean(key, self) or f" It has {', '.join(self) or 'nothing'}."
         error = MissingExtra if "rows.extras" in self._reader else UsageError
-        declare = " Declare keys of your own in --extra_keys." * (error is MissingExtra)
+        declare = " Declare keys of your own in `extra_keys`." * (error is MissingExtra)
         raise error(f"{self._reader}[{key!r}], which is not there.{hint}{declare}")

@@ -10,11 +10,12 @@ import tensorflow as tf
 
 from tfppo.backend import lite, programs
 from tfppo.backend.programs import ArrayFunction, Arrays, Execution, Tensors
+from tfppo.backend.python_state import PythonState
 from tfppo.envs.spaces import MASK
 from tfppo.envs.spec import Spec
 from tfppo.envs.time_step import TimeStep
 from tfppo.errors import brief
-from tfppo.networks.policy import Policy
+from tfppo.networks.policy import Decision, Policy
 from tfppo.networks.row_noise import DROPOUT_SEED, draw_seeds
 from tfppo.networks.weights_copy import WeightsCopy
 from tfppo.resources import row_bytes
@@ -68,16 +69,21 @@ class PolicyActor:
         self._functions: dict[tuple[bool, int], ArrayFunction] = {}
         self._lite: list[lite.LiteFunction] = []
         self._noise: Iterator[Arrays] = iter(())
+        self._state = PythonState(lambda: () if execution.eager else traced_parts(policy))
 
     def refresh(self) -> None:
         self._noise = iter(())
+        self._drop_stale_functions()
         for function in self._lite:
             function.refresh(self._stand_ins)
 
     def decide(self, inputs: Mapping[str, np.ndarray], deterministic: bool) -> Arrays:
+        if not self._rows:  # One that collects is refreshed before each rollout.
+            self._drop_stale_functions()
         kind = deterministic, inputs[MASK].shape[1]
         if kind not in self._functions:
-            self._functions[kind] = self._compile(*kind)
+            with self._state.tracing():
+                self._functions[kind] = self._compile(*kind)
         if not deterministic:
             inputs = {**inputs, **(next(self._noise, {}) or self._draw(len(inputs[MASK])))}
         if not self._drops:
@@ -85,6 +91,10 @@ class PolicyActor:
         seeds = draw_seeds(self.rng, len(inputs[MASK]))
         outputs = self._functions[kind]({**inputs, DROPOUT_SEED: seeds})
         return outputs | {f"observation/{DROPOUT_SEED}": seeds}
+
+    def _drop_stale_functions(self) -> None:
+        if self._state.is_stale():
+            self._functions, self._lite = {}, []
 
     def _draw(self, rows: int) -> Arrays:
         """Draws noise for many steps at once where the batch size is fixed. Returns the first."""
@@ -105,20 +115,20 @@ class PolicyActor:
             layout[DROPOUT_SEED] = (), np.int64
         specs = programs.tensor_specs(layout, self._piece)
 
-        def decide(inputs: Tensors) -> Tensors:
+        def decide(inputs: Tensors, checked: bool = False) -> Tensors:
             decision = policy.decide(inputs, noise_layout.noise(inputs) if noise_layout else None)
             sample = {f"action/{kind}": x for kind, x in decision.sample.items()}
-            return decision.outputs | sample
+            return decision.outputs | sample | (_parameters(decision) if checked else {})
 
         with_weights = self._weights.applied_to(decide) if self._weights else decide
         function = None
         if execution.eager:
             function = programs.on_arrays(with_weights, specs)
         elif self._piece and execution.host_actor:
-            function = self._to_lite(decide, specs)
+            function = self._to_lite(functools.partial(decide, checked=True), specs)
         if function is None:
             xla = bool(self._piece) and execution.uses_xla(lambda: policy.suits_xla)
-            function = programs.traced_once(with_weights, specs, xla=xla)
+            function = programs.traced_once(with_weights, specs, xla=xla and self._state.suits_xla)
         if self._piece and self._piece != self._rows:
             return functools.partial(_in_pieces, function, self._piece)
         return function
@@ -134,16 +144,19 @@ class PolicyActor:
             function = lite.LiteFunction(decide, specs, self.policy.variables)
             ours, expected = function(examples), programs.on_arrays(decide, specs)(examples)
             for name, values in expected.items():
-                if np.isclose(ours[name], values, 1e-3, 1e-3, equal_nan=True).mean() < 0.99:
+                if not _agree(ours[name], values):
                     raise ValueError(f"its {name} differs from the Keras policy's")
         except lite.TooLarge:
             return None
+        except MemoryError:
+            raise
         except Exception as error:
             cause = brief(str(error).strip().partition("\n")[0], 120)
             warnings.warn(
                 f"Acting is slower, as LiteRT cannot run this policy: {cause}", stacklevel=2
             )
             return None
+        function.keep_outputs([name for name in expected if not name.startswith("parameter/")])
         self._lite.append(function)
         function.refresh(self._stand_ins)
         return function
@@ -179,6 +192,26 @@ class Player:
         return outputs, before
 
 
+def traced_parts(policy: Policy) -> list[object]:
+    """The objects whose code a pass through `policy` runs. Its loss terms are not among them."""
+    return [*policy.experts, policy.continuous] if type(policy) is Policy else [policy]
+
+
+def _parameters(decision: Decision) -> Tensors:
+    """A fresh policy's actions hardly depend on its weights, but these do."""
+    parts = decision.distribution.parts.values()
+    named = ((name, vars(part).get(name)) for part in parts for name in part.parameters)
+    return {f"parameter/{name}": x for name, x in named if x is not None}
+
+
+def _agree(ours: np.ndarray, expected: np.ndarray) -> bool:
+    """To a thousandth of their usual size, but for the few choices that rounding may tip."""
+    sizes = np.abs(expected.astype(float))
+    sizes = sizes[sizes < 1e8]  # Not the logits of illegal choices.
+    tolerance = 1e-3 * sizes.sum() / max(1, sizes.size) + 1e-7
+    return bool(np.isclose(ours, expected, 1e-3, tolerance, equal_nan=True).mean() >= 0.99)
+
+
 def stray_task(
     policy: Policy, inputs: Mapping[str, np.ndarray], rows: np.ndarray | bool
 ) -> tuple[int, str, str] | None:
@@ -190,7 +223,7 @@ def stray_task(
     for row in np.flatnonzero(rows & ((ids < start) | (ids >= start + count) | (ids % 1 != 0))):
         fix = (
             f" {count} experts take the whole numbers {start} to {start + count - 1}. Check "
-            "--num_experts and --expert_key."
+            "`num_experts` and `expert_key`."
         )
         return int(row), f"gave the expert id {ids[row]:g}, out of range", fix
     return None

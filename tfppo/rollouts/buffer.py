@@ -14,6 +14,9 @@ from tfppo.resources import Layout, require_rollout_memory, row_bytes
 from tfppo.rollout import Rollout
 from tfppo.rollouts.batches import ceil_div
 
+#: The keys of what an estimator returns.
+ESTIMATES = ("advantage", "target")
+
 
 class Buffer:
     """Holds `size` steps of `lanes` rows. If it has a key `valid`, rows without it are padding.
@@ -33,6 +36,9 @@ class Buffer:
         self.starts: Buffer | None = None
         #: How often `write` has been called, by key.
         self.writes: collections.Counter[str] = collections.Counter()
+        with self._placed():
+            #: What 1 of the environment's reward comes to in the rewards and values stored now.
+            self.reward_scale = tf.Variable(1.0, trainable=False)
 
     def __contains__(self, key: str) -> bool:
         return key in self._variables
@@ -144,7 +150,8 @@ class Buffer:
 
     def rollout(self) -> Rollout:
         """The keys as a record of the variables themselves, so it shows whatever is stored now."""
-        return Rollout.from_keys({key: self._narrowed(key, self[key]) for key in self})
+        rollout = Rollout.from_keys({key: self._narrowed(key, self[key]) for key in self})
+        return rollout.replace(reward_scale=self.reward_scale)
 
     def valid(self) -> np.ndarray:
         """[capacity, lanes]: which rows hold data."""

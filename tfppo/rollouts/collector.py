@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfppo.aliases import StoredDict
 from tfppo.backend import variables
 from tfppo.backend.programs import Execution
 from tfppo.config import Config
@@ -20,7 +20,7 @@ from tfppo.rollouts.batches import BatchSettings, ceil_div
 from tfppo.rollouts.buffer import Buffer
 from tfppo.rollouts.estimator import Estimator, EstimatorSettings
 from tfppo.rollouts.layout import decision_layout, make_buffers
-from tfppo.rollouts.novelty import add_novelty
+from tfppo.rollouts.rewards import RewardScaler
 from tfppo.rollouts.value_pass import ValuePass
 from tfppo.rollouts.writer import RolloutWriter, WriterSettings
 
@@ -47,13 +47,16 @@ class Collector:
         self.envs = envs
         self.config = config = config or envs.config
         if config.opponent and isinstance(envs, VecEnv):
-            raise UsageError("Only tfppo.PPO seats an opponent. Use its collector, or drop that.")
+            raise UsageError(
+                "Only tfppo.PPO seats an opponent. Use its collector, or drop `opponent`."
+            )
         policies = dict.fromkeys(envs.specs, policy) if isinstance(policy, Policy) else policy
         execution, capacity = config.select(Execution), first_capacity(envs, config)
         #: By policy name: who acts, what stores the steps, and what completes the rows.
         self.players: dict[str, Player] = {}
         self.writers: dict[str, RolloutWriter] = {}
         self.value_passes: dict[str, ValuePass] = {}
+        self._scalers: dict[str, RewardScaler] = {}
         for name, step in envs.time_steps.items():
             model, seeds = policies[name], config.seeds(f"actions of {name}", rank)
             if reason := step.spec.difference(model.spec):
@@ -68,10 +71,10 @@ class Collector:
             self.value_passes[name] = ValuePass(
                 model, *buffers, estimator, config.gamma, config.select(BatchSettings), execution
             )
+            self._scalers[name] = RewardScaler(model, buffers[0], config)
+            self.value_passes[name].scaler = self._scalers[name]
         #: Called after each collection, to write further keys, and the loss terms that read those.
-        self.annotators: list[Callable[[], None]] = (
-            [self._add_novelty] if config.novelty_bonus else []
-        )
+        self.annotators: list[Callable[[], None]] = []
         self.loss_terms: dict[str, list[Callable[..., Mapping[str, tf.Tensor]]]]
         self.loss_terms = {name: [] for name in self.writers}
         #: The environment steps and the finished episodes of the latest collection.
@@ -83,8 +86,10 @@ class Collector:
         self.seconds: dict[str, float] = {}
         self._fresh, self._env_seconds = True, 0.0
         self._pairs = list(zip(self.players.values(), self.writers.values(), strict=True))
-        #: While a collection is under way or after it failed: the state from before it.
-        self._before: StoredDict | None = None
+        #: The `state` from before the latest collection.
+        self._before: dict[str, Any] = {}
+        #: Whether that collection is under way, or failed. `state` is then that from before it.
+        self.cut_short = False
 
     @property
     def buffer(self) -> Buffer:
@@ -108,18 +113,25 @@ class Collector:
 
         `num_timesteps` counts steps over all copies, rounded up to a step of each, and episodes
         carry over between calls. `num_episodes` gives each copy its share of whole episodes. With
-        several policies, the result is a dict by name. Without `estimate`, call that method later.
+        several policies, the result is a dict by name.
+
+        With `estimate=False`, rewards and values stay in the environment's units, to be read and
+        written, until `estimate` or a learner scales them.
         """
         if (num_timesteps is None) == (num_episodes is None):
             raise UsageError("Give exactly one of num_timesteps and num_episodes.")
         if (num_timesteps or num_episodes or 0) < 1:
             raise UsageError("num_timesteps or num_episodes must be at least 1.")
-        if self._before is not None:
+        if self.cut_short:
             self.restore(self._before)
-        self._before = self.state()
+        for value_pass in self.value_passes.values():
+            value_pass.scale_rewards()  # The discounted returns run on through every rollout.
+        self._before, self.cut_short = self.state(), True
         self.timesteps, self.episodes, self._env_seconds, start = 0, [], 0.0, perf_counter()
         self._gather(int(num_timesteps or 0), int(num_episodes or 0))
-        self._before = None
+        self.cut_short = False
+        for scaler in self._scalers.values():
+            scaler.begin()
         for annotate in self.annotators:
             annotate()
         self.seconds = {
@@ -148,14 +160,9 @@ class Collector:
             self.annotators = annotators
         self.restart()
 
-    @property
-    def cut_short(self) -> bool:
-        """Whether the latest collection failed. `state` is then that from before it."""
-        return self._before is not None
-
     def restart(self) -> None:
         """Makes the next collection begin with new episodes."""
-        self._fresh, self._before = True, None
+        self._fresh, self.cut_short = True, False
 
     def _gather(self, num_timesteps: int, num_episodes: int) -> None:
         envs = self.envs
@@ -184,10 +191,6 @@ class Collector:
             self.value_passes[name].complete(carried)
             writer.carry()
 
-    def _add_novelty(self) -> None:
-        for name, buffer in self.buffers.items():
-            add_novelty(buffer, self.envs.specs[name].actor_inputs, self.config.novelty_bonus)
-
     def _step(self, running: np.ndarray | None) -> list[Episode]:
         if self.interrupt:
             raise Interrupted
@@ -201,37 +204,38 @@ class Collector:
             writer.note_outcome(running)
         return episodes
 
-    def state(self) -> StoredDict:
+    def state(self) -> dict[str, Any]:
         """All that the next collection depends on, apart from the policies."""
-        if self._before is not None:
+        if self.cut_short:
             return self._before
         policies = {
             name: {
                 "rng": self.players[name].actor.rng.bit_generator.state,
                 "memory": self.players[name].state,
                 "carried": writer.carried,
-                "lanes": list(map(variables.read, self.value_passes[name].variables)),
+                "lanes": list(map(variables.read, self._lane_variables(name))),
                 "capacities": [writer.buffer.capacity, writer.bootstraps.capacity],
             }
             for name, writer in self.writers.items()
         }
         return {"envs": self.envs.state(), "fresh": self._fresh, "policies": policies}
 
-    def restore(self, state: StoredDict) -> bool:
+    def restore(self, state: dict[str, Any]) -> bool:
         """Returns to `state`. False if the episodes could not be restored, and new ones began."""
         restored = self.envs.restore(state["envs"], replay=not state["fresh"])
-        self._fresh, self._before = not restored, None
+        self._fresh, self.cut_short = not restored, False
         for name, writer in self.writers.items():
             saved, player = state["policies"][name], self.players[name]
             player.actor.rng.bit_generator.state = saved["rng"]
             player.state, writer.carried = saved["memory"], saved["carried"]
-            for variable, value in zip(
-                self.value_passes[name].variables, saved["lanes"], strict=True
-            ):
+            for variable, value in zip(self._lane_variables(name), saved["lanes"], strict=True):
                 variable.assign(value)
             writer.buffer.reserve(saved["capacities"][0])
             writer.bootstraps.reserve(saved["capacities"][1])
         return restored or state["fresh"]
+
+    def _lane_variables(self, name: str) -> list[tf.Variable]:
+        return [self._scalers[name].running_return, *self.value_passes[name].memory]
 
 
 def first_capacity(envs: VecEnv, config: Config) -> int:

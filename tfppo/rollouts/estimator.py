@@ -1,6 +1,7 @@
 """Finds the advantage estimator that the settings name, and checks what it returns."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -11,11 +12,10 @@ from tfppo.config.imports import call_with, label, load
 from tfppo.errors import UsageError
 from tfppo.maths import advantages
 from tfppo.rollout import Rollout
+from tfppo.rollouts.buffer import ESTIMATES
 
 #: From a `Rollout`, and any of `gamma`, `lam` and `horizon`, to advantages and value targets.
 Estimator: TypeAlias = Callable[..., tuple[tf.Tensor, tf.Tensor]]
-#: The buffer's keys for those two.
-ESTIMATES = ("advantage", "target")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +34,7 @@ class EstimatorSettings:
             estimator = load(name, "advantage") if ":" in name else getattr(advantages, name)
         bound = call_with(estimator, gamma=self.gamma, lam=self.lam, horizon=self.nstep_horizon)
 
+        @functools.wraps(bound, updated=())  # So that the Python values that it reads are found.
         def estimate(rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor]:
             results = with_control_flow(lambda: bound(rollout))
             if not (isinstance(results, tuple | list) and len(results) == 2):

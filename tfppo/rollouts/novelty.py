@@ -12,21 +12,20 @@ from tfppo.rollouts.buffer import Buffer
 _PIECE = 1024
 
 
-def add_novelty(buffer: Buffer, inputs: Iterable[str], weight: float) -> None:
-    """Pays a step `weight` / √n, where the rollout saw n times what the step led to, less the mean.
+def novelty(inputs: Iterable[str], weight: float, buffer: Buffer) -> np.ndarray:
+    """`weight` / √n for a step that led to what the rollout saw n times, less the mean.
 
     Without that subtraction, a policy would learn to put off the end of its episodes. The counts
     start afresh in each rollout, so there is no state to save.
     """
     valid, last = buffer["valid"].numpy(), buffer["last"].numpy()
+    rarity = np.zeros(valid.shape, np.float32)
     if not valid.any():
-        return
+        return rarity
     digests = _digests(buffer, np.flatnonzero(valid), [f"observation/{name}" for name in inputs])
     _, which, counts = np.unique(digests, return_inverse=True, return_counts=True)
-    rarity = np.zeros(valid.shape, np.float32)
     rarity[valid] = counts[which] ** -0.5
-    bonus = (np.roll(rarity, -1, axis=0) - rarity[valid].mean()) * (valid & ~last)
-    buffer.assign("reward", buffer["reward"] + weight * bonus)
+    return weight * ((np.roll(rarity, -1, axis=0) - rarity[valid].mean()) * (valid & ~last))
 
 
 def _digests(buffer: Buffer, rows: np.ndarray, keys: list[str]) -> list[int]:

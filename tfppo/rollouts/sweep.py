@@ -6,10 +6,10 @@ import tensorflow as tf
 
 from tfppo.backend import private
 from tfppo.maths.loops import in_pieces, scan
+from tfppo.networks.memory.recurrent import State
+from tfppo.networks.memory.state_history import StateHistory, record_size
 from tfppo.networks.policy import ForwardPass, Policy
-from tfppo.networks.recurrent import State
 from tfppo.networks.row_noise import DROPOUT_SEED
-from tfppo.networks.state_history import StateHistory, record_size
 from tfppo.rollout import Rollout
 from tfppo.rollouts.batches import BatchSettings, BatchSizes, in_segments
 from tfppo.rollouts.buffer import Buffer

@@ -7,7 +7,6 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from tfppo.aliases import Nest, StoredDict
 from tfppo.backend.programs import Execution, Program
 from tfppo.config import Config
 from tfppo.envs.adapters.kinds import bare_tensor
@@ -18,6 +17,7 @@ from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import EnvError, UsageError
 from tfppo.maths.loops import merge_axes
 from tfppo.networks.policy import Policy
+from tfppo.rollouts.actor import traced_parts
 from tfppo.rollouts.batches import ceil_div
 from tfppo.rollouts.collector import Collector, Interrupted
 from tfppo.rollouts.estimator import Estimator
@@ -53,11 +53,12 @@ class TensorCollector(Collector):
         self._carry: Tensors = {}
         #: What each column of the compiled loop's faults means.
         self._problems: list[str] = []
-        self._draw = Program(self._loop.draw, version=self._version)
+        self._draw = Program(self._loop.draw, version=self._version, parts=lambda: [env])
         self._play = Program(
             self._play_and_store,
             xla=lambda: execution.uses_xla(lambda: policy.suits_xla),
             version=self._version,
+            parts=lambda: [env, *traced_parts(policy)],
         )
 
     def _version(self) -> Hashable:
@@ -105,7 +106,7 @@ class TensorCollector(Collector):
         rng = self.players[self._name].actor.rng
         return tf.constant(rng.integers(2**31, size=2, dtype=np.int32))
 
-    def _play_and_store(self, carry: Tensors, drawn: Tensors) -> tuple[Tensors, Nest]:
+    def _play_and_store(self, carry: Tensors, drawn: Tensors) -> tuple[Tensors, Any]:
         """Also reports ended episodes' returns and lengths, faults, and the cut traces' count."""
         carry, kept = self._loop.run(carry, drawn)
         rows, after = kept["row"], kept["after"]
@@ -123,7 +124,7 @@ class TensorCollector(Collector):
     def _store_rows(self, rows: Tensors) -> None:
         reward = tf.sign(rows["reward"]) if self.config.clip_rewards else rows["reward"]
         every = tf.ones_like(rows["last"])
-        rows |= {"reward": self.config.reward_scale * reward, "valid": every, "active": every}
+        rows |= {"reward": reward, "valid": every, "active": every}
         for key, values in rows.items():
             spare = self.buffer.capacity - values.shape[0]
             values = tf.cast(values, self.buffer.layout[key][1])
@@ -157,13 +158,13 @@ class TensorCollector(Collector):
             faults["had no legal action"] = _any(~free)
         return faults
 
-    def state(self) -> StoredDict:
-        if self._before is not None:
+    def state(self) -> dict[str, Any]:
+        if self.cut_short:
             return self._before
         carry = [] if self._fresh else [x.numpy() for x in tf.nest.flatten(self._carry)]
         return super().state() | {"fresh": True, "tensors": carry}
 
-    def restore(self, state: StoredDict) -> bool:
+    def restore(self, state: dict[str, Any]) -> bool:
         super().restore(state | {"fresh": True})
         self._carry, self._fresh = {}, not state.get("tensors")
         if not self._fresh:

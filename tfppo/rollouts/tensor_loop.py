@@ -1,10 +1,10 @@
 """A policy and a `TensorEnv` stepping together inside one program."""
 
 import functools
+from typing import Any
 
 import tensorflow as tf
 
-from tfppo.aliases import Nest
 from tfppo.envs.episodes import NO_LIMIT, episode_ends
 from tfppo.envs.spaces import MASK, assemble
 from tfppo.errors import EnvError
@@ -14,7 +14,7 @@ from tfppo.networks.row_noise import DROPOUT_SEED
 from tfppo.rollouts.layout import keeps_states
 from tfppo.tensor.env import TensorEnv
 
-Tensors = dict[str, Nest]
+Tensors = dict[str, Any]
 
 
 class TensorLoop:
@@ -56,7 +56,7 @@ class TensorLoop:
         _, example = self._step(carry, tf.nest.map_structure(lambda x: x[0], drawn))
         return scan(self._step, carry, drawn, tf.nest.map_structure(lambda x: x.dtype, example))
 
-    def observe(self, state: Nest) -> Tensors:
+    def observe(self, state: Any) -> Tensors:
         """The policy's inputs by name, as the environment gives them, and any action mask."""
         observation, spec = self.env.observe(state), self.policy.spec
         seen = {MASK: tf.cast(observation[MASK], tf.bool)} if spec.mask_size else {}

@@ -10,14 +10,15 @@ from tfppo.backend import graphs, variables
 from tfppo.backend.programs import Execution, Program
 from tfppo.maths import advantages
 from tfppo.maths.loops import loop
-from tfppo.networks.normalizer import CLIP
+from tfppo.networks.memory.recurrent import State
+from tfppo.networks.memory.state_history import StateHistory
 from tfppo.networks.policy import ForwardPass, Policy
-from tfppo.networks.recurrent import State
-from tfppo.networks.state_history import StateHistory
 from tfppo.rollout import Rollout
+from tfppo.rollouts.actor import traced_parts
 from tfppo.rollouts.batches import BatchSettings, ceil_div
-from tfppo.rollouts.buffer import Buffer
-from tfppo.rollouts.estimator import ESTIMATES, Estimator
+from tfppo.rollouts.buffer import ESTIMATES, Buffer
+from tfppo.rollouts.estimator import Estimator
+from tfppo.rollouts.rewards import RewardScaler
 from tfppo.rollouts.sweep import Sweep
 
 
@@ -35,23 +36,27 @@ class ValuePass:
         execution: Execution,
     ) -> None:
         self.policy, self.buffer, self.bootstraps = policy, buffer, bootstraps
-        self._estimator, self._gamma = estimator, gamma
+        self.estimator = estimator
+        #: Set if the buffer's rewards arrive in the environment's units.
+        self.scaler: RewardScaler | None = None
         self._batches, self._execution = batches, execution
-        #: What each lane takes into the next rollout: its discounted return, and the parts of
-        #: the state that the actor has not stored.
         self._stored = policy.actor_states.stop if buffer.starts is None else 0
         sizes = policy.state_sizes[self._stored :]
-        self._return = tf.Variable(tf.zeros(buffer.lanes), trainable=False)
-        self._memory = [tf.Variable(tf.zeros((buffer.lanes, n)), trainable=False) for n in sizes]
-        self.variables = [self._return, *self._memory]
+        #: The parts of each lane's state that the actor has not stored, for the next rollout.
+        self.memory = [tf.Variable(tf.zeros((buffer.lanes, n)), trainable=False) for n in sizes]
         self._cut = tf.Variable(0, dtype=tf.int64, trainable=False)
         #: For each of the `ESTIMATES`: the count of `Buffer.write`s and the values that we know of.
         self._known: dict[str, tuple[int, np.ndarray]] = {}
 
         program = functools.partial(Program, eager=execution.eager, version=self.version)
-        self._complete_program = program(self._complete, xla=self._networks_use_xla)
-        self._evaluate_program = program(self._evaluate_again, xla=self._networks_use_xla)
-        self.estimate_program = program(self._estimate, xla=self.estimator_uses_xla)
+        networks = functools.partial(
+            program, xla=self._networks_use_xla, parts=lambda: traced_parts(policy)
+        )
+        self._complete_program = networks(self._complete)
+        self._evaluate_program = networks(self._evaluate_again)
+        self.estimate_program = program(
+            self._estimate, xla=self.estimator_uses_xla, parts=lambda: [estimator]
+        )
 
     def version(self) -> Hashable:
         return self.buffer.version, self.bootstraps.version
@@ -63,7 +68,13 @@ class ValuePass:
         self._complete_program(carried, np.int64(self.bootstraps.size))
         self.remember(np.zeros(2, bool))
 
+    def scale_rewards(self) -> None:
+        """Brings the buffer to the units trained on, if it is not in them yet."""
+        if self.scaler:
+            self.scaler.finish(self.written_by_user)
+
     def estimate(self, overwrite: bool) -> None:
+        self.scale_rewards()
         keep = np.zeros(2, bool) if overwrite else self.written_by_user()
         self.estimate_program(keep, {})
         self.remember(keep)
@@ -94,7 +105,7 @@ class ValuePass:
     @functools.cached_property
     def _estimator_suits_xla(self) -> bool:
         """A user's estimator may have ops that XLA lacks."""
-        return graphs.suits_xla(lambda: self._estimator(self.buffer.rollout()), loops=True)
+        return graphs.suits_xla(lambda: self.estimator(self.buffer.rollout()), loops=True)
 
     def _networks_use_xla(self) -> bool:
         return self._execution.uses_xla(lambda: self.policy.suits_xla)
@@ -102,15 +113,13 @@ class ValuePass:
     def _complete(self, carried: tf.Tensor, cut: tf.Tensor) -> None:
         buffer, policy = self.buffer, self.policy
         self._cut.assign(cut)
-        if policy.reward_normalizer:
-            self._normalize_rewards()
         if len(policy.experts) > 1:
             everything = tf.range(buffer.capacity * buffer.lanes)
             task = buffer.take(everything, [f"observation/{policy.task_element()[0]}"])
             expert = policy.expert_of(Rollout.from_keys(task).observation)
             expert = tf.clip_by_value(tf.cast(expert, tf.int64), 0, len(policy.experts) - 1)
             buffer.assign("expert", tf.reshape(expert, (buffer.capacity, buffer.lanes)))
-        start = [tf.identity(state) for state in self._memory]
+        start = [tf.identity(state) for state in self.memory]
         log_prob, value, next_value, history = self._evaluate(start)
         keep = (tf.range(buffer.capacity) == 0)[:, None, None] & carried[:, None]
         buffer.assign("log_prob", tf.where(keep, buffer["log_prob"], log_prob))
@@ -119,7 +128,7 @@ class ValuePass:
         if policy.values_drift:
             shift, scale = policy.value_units(buffer["expert"].value())
             buffer.assign("normalized_value", (value - shift) * scale)
-        if self._memory:
+        if self.memory:
             self._store_states(history[self._stored :])
 
     def _store_states(self, history: StateHistory) -> None:
@@ -132,11 +141,11 @@ class ValuePass:
         for i, before in enumerate(history.after(*tf.meshgrid(time - 1, lanes, indexing="ij"))):
             store.assign(f"state/{self._stored + i}", tf.where(first, 0.0, before))
         ends = history.after(buffer.valid_counts() - 1, lanes)
-        for memory, state in zip(self._memory, ends, strict=True):
+        for memory, state in zip(self.memory, ends, strict=True):
             memory.assign(state)
 
     def _estimate(self, keep: tf.Tensor, current: dict[str, tf.Tensor]) -> None:
-        results = self._estimator(self.buffer.rollout().replace(**current))
+        results = self.estimator(self.buffer.rollout().replace(**current))
         for i, (key, result) in enumerate(zip(ESTIMATES, results, strict=True)):
             result = tf.where(keep[i], self.buffer[key], result)
             self.buffer.assign(key, tf.where(self.buffer["valid"], result, 0.0))
@@ -146,18 +155,6 @@ class ValuePass:
         start = self.buffer.chunk_states(lanes, lanes)[self._stored :]
         log_prob, value, next_value, _ = self._evaluate(start)
         return {"current_log_prob": log_prob, "value": value, "next_value": next_value}
-
-    def _normalize_rewards(self) -> None:
-        reward, gamma = tf.identity(self.buffer["reward"]), self._gamma
-        decay = tf.where(self.buffer["first"], 0.0, gamma)
-        # The sum looks back in time, and row -1 holds what the last rollout left.
-        terms = tf.concat([self._return[None], reward], axis=0)[::-1]
-        running = advantages.discounted_sum(terms, tf.pad(decay, [[1, 0], [0, 0]])[::-1])[::-1]
-        ends = tf.stack([self.buffer.valid_counts(), tf.range(self.buffer.lanes)], axis=1)
-        self._return.assign(tf.gather_nd(running, ends))
-        self.buffer["running_return"].assign(running[1:])
-        scaled = reward * self.policy.reward_normalizer.scale.value  # type: ignore[union-attr]
-        self.buffer["reward"].assign(tf.clip_by_value(scaled, -CLIP, CLIP))
 
     def _sweep(self) -> Sweep:
         return Sweep(self.policy, self.buffer, self._batches)

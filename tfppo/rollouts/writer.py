@@ -27,7 +27,6 @@ class WriterSettings:
 
     nsteps: int | None
     clip_rewards: bool
-    reward_scale: float
 
 
 class RolloutWriter:
@@ -166,7 +165,7 @@ class RolloutWriter:
 
         reward = np.sign(after["reward"]) if self._settings.clip_rewards else after["reward"]
         lane = np.broadcast_to(np.arange(self.time_step.lanes), newest.shape)
-        np.add.at(self._rows["reward"], (newest, lane), self._settings.reward_scale * reward)
+        np.add.at(self._rows["reward"], (newest, lane), reward)
         for key, signal in (("last", "ended"), ("terminated", "terminated")):
             self._rows[key][newest[after[signal]], lane[after[signal]]] = True
         for step, lanes, observation in self._finals:
