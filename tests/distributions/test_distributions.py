@@ -6,7 +6,7 @@ import tensorflow as tf
 from scipy import integrate, special, stats
 
 from tfppo.distributions import ActionDistribution, Beta, Distribution, Gaussian, TanhGaussian
-from tfppo.distributions.categorical import Categorical
+from tfppo.distributions.action import Categorical
 from tfppo.distributions.noise import NoiseLayout
 
 LOW, HIGH = np.float32([1]), np.float32([5])

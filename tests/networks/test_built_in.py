@@ -56,31 +56,40 @@ def on_a_grid(network=None, **settings):
 
 
 @pytest.mark.parametrize(
-    ("settings", "unused"),
+    ("own", "settings", "unused"),
     [
-        ({"layer_norm": True, "num_hidden": 5}, ["layer_norm", "num_hidden"]),
-        ({"layer_norm": True, "num_hidden": 5, "critic_sizes": [4]}, ["num_hidden"]),
-        ({"preset": "mujoco", "num_hidden": 192, "activation": "tanh"}, []),
+        (True, {"layer_norm": True, "num_hidden": 5}, ["layer_norm", "num_hidden"]),
+        (True, {"layer_norm": True, "num_hidden": 5, "critic_sizes": [4]}, ["num_hidden"]),
+        (True, {"preset": "mujoco", "num_hidden": 192, "activation": "tanh"}, []),
+        (False, {"network": "cnn", "activation": "elu"}, ["activation"]),
+        (False, {"network": "cnn", "activation": "elu", "hidden_sizes": [4]}, []),
+        (False, {"hidden_sizes": [4], "num_layers": 3}, ["num_layers"]),
+        (False, {"num_layers": 0}, []),
     ],
 )
-def test_a_setting_of_the_mlp_beside_ones_own_network_is_named(settings, unused, recwarn):
-    on_a_grid(keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(4)]), **settings)
+def test_a_setting_that_shapes_nothing_is_named(own, settings, unused, recwarn):
+    network = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(4)]) if own else None
+    on_a_grid(network, **settings)
     messages = [str(each.message) for each in recwarn]
     assert [text.split("`")[1] for text in messages if "has no effect" in text] == unused
 
 
-@pytest.mark.parametrize(
-    ("settings", "cure"),
-    [
-        ({"activation": "elu", "network": "cnn"}, {"hidden_sizes": [4]}),
-        ({"num_layers": 3, "hidden_sizes": [4]}, {"hidden_sizes": None}),
-        ({"one_hot_size": 4}, {"raw_inputs": "observation"}),
-    ],
-)
-def test_a_setting_that_the_built_in_network_would_ignore_is_refused(settings, cure):
-    with pytest.raises(tfppo.UsageError, match=f"`{next(iter(settings))}` would have no effect"):
-        on_a_grid(**settings)
-    on_a_grid(**settings | cure)
+def test_categories_without_a_raw_grid_are_refused():
+    with pytest.raises(tfppo.UsageError, match="`one_hot_size` needs"):
+        on_a_grid(one_hot_size=4)
+
+
+@pytest.mark.parametrize(("size", "shape"), [(5, (2000, 5)), (None, (2000, 64))])
+def test_a_large_category_is_embedded_in_the_width_that_is_set(size, shape):
+    made = tfppo.Policy(Spec(spaces.Discrete(2000), TWO), tfppo.Config(embedding_size=size))
+    assert made.weights[0].shape == shape
+
+
+@pytest.mark.parametrize(("images", "shape"), [(False, (2, 5, 5)), (True, (5, 5, 2))])
+def test_a_small_grid_is_a_picture_on_request(images, shape):
+    config = tfppo.Config(grids_as_images=images)
+    made = tfppo.Policy(Spec(box(2, 5, 5), TWO), config, keras.layers.Flatten)
+    assert made.prepare(made.examples(1))["observation"].shape[1:] == shape
 
 
 def test_numbers_in_a_grid_are_categories_and_large_ones_share_the_last():

@@ -88,14 +88,25 @@ def of(function):
     return lambda: layers.Lambda(function, output_shape=lambda shape: shape)
 
 
+class RarelySkipped(keras.Layer):
+    def __init__(self):
+        super().__init__()
+        self.seeds = keras.random.SeedGenerator(0)
+
+    def call(self, x):
+        return x * tf.cast(keras.random.uniform((), seed=self.seeds) > 1e-6, tf.float32)
+
+
+CHANCE = np.random.default_rng(0)
 INEXACT = {
+    "rare draw for all rows": RarelySkipped,
     "batch mean": of(centre),
     "faint batch mean": of(lambda x: x + 1e-3 * centre(x)),
     "batch size": of(lambda x: x / x.shape[0]),
     "shut gate": behind_a_shut_gate,
     "tf dropout": of(lambda x: tf.nn.dropout(x, 0.5)),
     "rare tf dropout": of(lambda x: tf.nn.dropout(x, 1e-6)),
-    "numpy": of(lambda x: x + np.random.default_rng().random()),
+    "numpy": of(lambda x: x + CHANCE.random()),
     "after the memory": lambda: Late(of(centre)()),
 }
 

@@ -1,4 +1,4 @@
-"""Action distributions: one protocol, and a file for each of ours."""
+"""Action distributions: the protocol, the built-in ones, and that of a whole action."""
 
 from tfppo.distributions.action import ActionDistribution
 from tfppo.distributions.base import Distribution

@@ -20,7 +20,7 @@ from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError
 from tfppo.networks import checks
 from tfppo.networks.actor_critic import ActorCritic, Trunk
-from tfppo.networks.encoders import Encoder
+from tfppo.networks.encoders import Encoder, mlp_widths
 from tfppo.networks.heads import PolicyHead, ValueHead, parameter_sizes
 from tfppo.networks.inputs import usage
 from tfppo.networks.inputs.preprocessor import Preprocessor, integers_for
@@ -39,7 +39,7 @@ _BYTES_PER_WEIGHT = 4 * 7
 
 
 class NetworkBuilder:
-    """A part that is None comes from the setting that names it."""
+    """Makes each expert's networks. A part that is None comes from the setting that names it."""
 
     def __init__(
         self,
@@ -160,7 +160,7 @@ class NetworkBuilder:
                 tables += vocabulary(space) * settings.embedding_size * has_mlp
             else:
                 inputs += elements if hasattr(space, "low") else int(categories(space)[0].sum())
-        widths = [inputs if has_mlp else 0, *settings.widths]
+        widths = [inputs if has_mlp else 0, *mlp_widths(settings)]
         weights = tables + _mlp_weights(*widths)
         if settings.network == "impala" and self._convolves:
             weights += int(97_000 * settings.impala_width**2)
@@ -186,27 +186,21 @@ def _mlp_weights(*widths: int) -> int:
 
 
 def check_unused_settings(experts: Iterable[ActorCritic], user: Config, preset: Config) -> None:
-    """Refuses settings that shaped none of the built-in networks among the `experts`.
+    """Names settings that shaped none of the `experts`. A preset's value or a default passes.
 
-    If the user's network replaces those, it only warns. A preset's value or a default passes.
+    The network is still the documented one, and runs often share settings, so most only warn.
     """
     trunks = [trunk for expert in experts for trunk in filter(None, (expert.actor, expert.critic))]
     built_in = [trunk for trunk in trunks if not trunk.is_own]
+    if user.one_hot_size and not any(trunk.encoder.categories for trunk in built_in):
+        raise UsageError("`one_hot_size` needs the built-in network, and a grid in `raw_inputs`.")
     mlps = {trunk.name for trunk in built_in if trunk.encoder.hidden}
-    sized = mlps - {"critic"} if user.critic_sizes else mlps
-    no_mlp = "a lone picture's CNN has no MLP unless you set `hidden_sizes`"
-    no_mlp = "`num_layers=0` leaves no MLP" if user.num_layers == 0 else no_mlp
-    unused = dict.fromkeys(() if mlps else ("activation", "layer_norm"), no_mlp)
-    if not sized:
-        unused |= dict.fromkeys(("num_hidden", "hidden_sizes"), no_mlp)
-        unused |= {"num_layers": no_mlp} if user.num_layers or trunks[0].is_own else {}
-    elif user.hidden_sizes:
-        unused |= dict.fromkeys(("num_layers", "num_hidden"), "`hidden_sizes` replaces it")
-    if not any(trunk.encoder.categories for trunk in built_in):
-        unused["one_hot_size"] = "no built-in network reads a grid of integers from `raw_inputs`"
-    for name, reason in unused.items():
-        if getattr(user, name) in (SETTINGS[name].default, getattr(preset, name)):
-            continue
-        if reason != no_mlp or not trunks[0].is_own:
-            raise UsageError(f"`{name}` would have no effect: {reason}.")
-        warnings.warn(f"`{name}` has no effect: your network replaces the MLP.", stacklevel=2)
+    widths = ["num_layers", "num_hidden"] if user.num_layers or not built_in else ["num_hidden"]
+    if not (mlps - {"critic"} if user.critic_sizes else mlps):
+        unused = [*([] if mlps else ["activation", "layer_norm"]), *widths, "hidden_sizes"]
+        reason = "it shapes the built-in MLP, which this policy does not have"
+    else:
+        unused, reason = widths if user.hidden_sizes else [], "`hidden_sizes` replaces it"
+    for name in unused:
+        if getattr(user, name) not in (SETTINGS[name].default, getattr(preset, name)):
+            warnings.warn(f"`{name}` has no effect: {reason}.", stacklevel=2)

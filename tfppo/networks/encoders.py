@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfppo.envs.spaces import categories, vocabulary
 from tfppo.networks.convolutions import make_cnn
 from tfppo.networks.inputs.preprocessor import Preprocessor
-from tfppo.networks.layer import Dense, Layer, NormalizedDense, dense, flatten
+from tfppo.networks.layer import Dense, Layer, NormalizedDense, Tensors, dense, flatten
 from tfppo.networks.settings import NetworkSettings
 
 #: The most numbers in one convolution's input. At 3.5 times this, oneDNN's gradient of a first
@@ -42,11 +42,11 @@ class Encoder(Layer):
         grids = (key for key, each in inputs.items() if each.is_raw_grid)
         self.categories = dict.fromkeys(grids, settings.one_hot_size)
         lone_picture = len(inputs) == len(self.cnns) == 1 and not settings.hidden_sizes
-        widths = () if lone_picture else settings.widths
+        widths = () if lone_picture else mlp_widths(settings)
         kind = NormalizedDense if settings.layer_norm else Dense
         self.hidden = [dense(n, settings.hidden_gain, settings.activation, kind) for n in widths]
 
-    def call(self, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    def call(self, inputs: Tensors) -> Tensors:
         parts = [tf.cast(self._encode(key, inputs[key]), tf.float32) for key in self.keys]
         x = tf.concat(parts, axis=-1)
         for layer in self.hidden:
@@ -80,6 +80,10 @@ class Embedding(Layer):
         # An agent that is not there has zeros, which may lie outside its space.
         rows = tf.maximum(tf.minimum(tf.cast(rows, tf.int32), self.table.shape[0] - 1), 0)
         return flatten(tf.gather(self.table.value, rows))
+
+
+def mlp_widths(settings: NetworkSettings) -> tuple[int, ...]:
+    return settings.hidden_sizes or (settings.num_hidden,) * settings.num_layers
 
 
 def _one_hot(x: tf.Tensor, size: int) -> tf.Tensor:

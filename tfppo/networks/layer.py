@@ -1,19 +1,18 @@
-"""The base of our own layers, and what all layers of a policy have in common."""
+"""The base layer and the dense layers, and seeding and copying any Keras layer."""
 
 import contextlib
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfppo.backend import private
+from tfppo.backend import graphs, private
 from tfppo.envs.random_streams import GLOBAL_GENERATORS
 from tfppo.errors import UsageError
-from tfppo.maths.products import matmul
 
 Tensors = dict[str, tf.Tensor]
 
@@ -54,6 +53,33 @@ def dense(
 ) -> keras.Layer:
     initializer = keras.initializers.Orthogonal(gain)
     return kind(units, activation, kernel_initializer=initializer, dtype="float32")
+
+
+def matmul(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """`x @ kernel`, for `x` [rows, inputs], whose gradient uses `outer_sum`."""
+
+    @tf.custom_gradient
+    def product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., object]]:
+        return x @ kernel, lambda d: (tf.matmul(d, kernel, transpose_b=True), outer_sum(x, d))
+
+    return product(x, tf.convert_to_tensor(kernel)) if _in_xla_on_a_cpu() else x @ kernel
+
+
+def outer_sum(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    """aᵀb, as in a kernel's gradient.
+
+    On some CPUs, XLA is three times slower with a transposed left operand, so it is given none.
+    """
+    if not _in_xla_on_a_cpu():
+        return tf.matmul(a, b, transpose_a=True)
+    if a.shape[1] > b.shape[1]:  # The narrower one is the cheaper to transpose.
+        return tf.transpose(outer_sum(b, a))
+    # Without the spare row, XLA would fold the transpose back into the product.
+    return (tf.pad(tf.transpose(a), [[0, 1], [0, 0]]) @ b)[:-1]
+
+
+def _in_xla_on_a_cpu() -> bool:
+    return private.in_xla() and not graphs.has_gpu()
 
 
 def flatten(x: tf.Tensor) -> tf.Tensor:

@@ -14,8 +14,7 @@ from tfppo.backend import graphs, private
 from tfppo.config import Config, checks
 from tfppo.config.imports import name_of
 from tfppo.distributions import ActionDistribution, Distribution, Noise
-from tfppo.distributions.action import Sample
-from tfppo.distributions.categorical import Categorical
+from tfppo.distributions.action import Categorical, Sample
 from tfppo.distributions.noise import NoiseLayout
 from tfppo.envs.spaces import MASK
 from tfppo.envs.spec import Spec
@@ -56,6 +55,8 @@ class ForwardPass(NamedTuple):
 
 
 class Decision(NamedTuple):
+    """What `Policy.decide` gives, per row."""
+
     #: As the buffer keeps it, and as the environment takes it, by leaf name.
     sample: Sample
     action: Tensors
@@ -76,7 +77,7 @@ class LossTerms:
 
 
 class Policy(keras.Model):
-    """Actor and critic for one `Spec`, with their normalisers; one of each per expert.
+    """A Keras model of the actor, the critic and their normalisers, for the spaces in `spec`.
 
     `network`, `critic`, `memory` and `distribution` replace the parts that `config` names. The
     model keeps no recurrent state: that is a list of [lanes, size] tensors, the actors' and then
@@ -275,17 +276,19 @@ class Policy(keras.Model):
 
     @functools.cached_property
     def noise_layout(self) -> NoiseLayout:
+        """The random numbers that sampling one action takes."""
         actions, examples = self.spec.actions, self.examples(PROBE_ROWS)
         sample = functools.partial(self.decide, tf.nest.map_structure(tf.constant, examples))
         return NoiseLayout.of(sample, PROBE_ROWS, actions.heads, actions.width, actions.size)
 
     @property
     def suits_xla(self) -> bool:
+        """Whether XLA can compile the policy faithfully, and would make it faster."""
         return self.workload.suits_xla
 
     @functools.cached_property
     def workload(self) -> graphs.Workload:
-        """Of one row, judged by the ops of the networks and the distribution."""
+        """The cost of one row, judged by the ops of the networks and the distribution."""
 
         def everything() -> object:
             inputs = tf.nest.map_structure(tf.constant, self.examples(PROBE_ROWS))
@@ -298,7 +301,7 @@ class Policy(keras.Model):
 
     @property
     def values_drift(self) -> bool:
-        """Whether following new targets changes the values: with ValueNorm, not with PopArt."""
+        """Whether updating the value normaliser changes the values: ValueNorm does, PopArt not."""
         head = self.experts[0].value_head
         return head.normalizer is not None and not head.preserves
 
@@ -312,6 +315,7 @@ class Policy(keras.Model):
         return tf.gather(shift, expert), tf.gather(scale, expert)
 
     def set_log_std(self, value: float) -> None:
+        """Sets the log deviation of every control, in every expert."""
         weights = [x for each in self.experts if (x := each.policy_head.log_std) is not None]
         if self.spec.actions.size and not weights:
             raise UsageError("`initial_log_std` cannot apply: this policy has no log_std weight.")
@@ -319,7 +323,7 @@ class Policy(keras.Model):
             log_std.assign(np.full(log_std.shape, value, np.float32))
 
     def expert_of(self, observation: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        """[rows]: the task element, counted from the start of its space."""
+        """[rows]: the index of each row's expert."""
         key, index, start = self.task_element()
         return tf.cast(flatten(observation[key])[:, index], tf.int32) - start
 
@@ -342,7 +346,7 @@ class Policy(keras.Model):
         return parts | {"subclass": [each for each in self.variables if id(each) not in grouped]}
 
     def switches(self) -> list[keras.Layer | keras.Variable]:
-        """All that has a `trainable` of its own, each after what contains it."""
+        """Every layer and variable that can be frozen, each after what contains it."""
         return [*private.sublayers(self), *self.variables]
 
     def _to_action(self, sample: Sample) -> Tensors:

@@ -27,6 +27,9 @@ def require_exact(label: str, run: Run, layers: Iterable[keras.Layer]) -> None:
             if variable.trainable and not value.any():  # A gate that starts shut would hide it.
                 variable.assign(rng.uniform(0, 0.1, value.shape))
         exact = _is_rowwise(run) and not _is_random(run)
+        for variable, value in zip(variables, before, strict=True):
+            if variable.name == "seed_generator_state":  # It moves on draws that are not by row.
+                exact &= np.array_equal(variable.numpy(), value)
     finally:
         for variable, value in zip(variables, before, strict=True):
             variable.assign(value)

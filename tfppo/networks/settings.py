@@ -42,8 +42,3 @@ class NetworkSettings:
     precision: str | None
     num_experts: int
     expert_key: int | str
-
-    @property
-    def widths(self) -> tuple[int, ...]:
-        """Of the MLP's hidden layers."""
-        return self.hidden_sizes or (self.num_hidden,) * self.num_layers

@@ -1,4 +1,4 @@
-"""A copy of a policy's weights, with which the same policy acts as it once did.
+"""A snapshot of a policy's weights, which the same policy can be run with.
 
 No network has to be made a second time, so this serves a policy of any kind.
 """
@@ -27,6 +27,7 @@ class WeightsCopy:
         self.by_variable = dict(zip(map(id, self._originals), self._copies, strict=True))
 
     def catch_up(self) -> None:
+        """Copies the policy's present weights."""
         self.restore([each.numpy() for each in self._originals])
 
     def state(self) -> list[np.ndarray]:

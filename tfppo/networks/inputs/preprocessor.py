@@ -73,7 +73,7 @@ class Preprocessor(Layer):
 
     @property
     def is_integer(self) -> bool:
-        """Whether it turns whole numbers, other than a picture's, into something else."""
+        """Whether the input is of integers, other than a picture's, and is converted."""
         is_box = isinstance(self.space, spaces.Box) and not self.raw and self.axes is None
         return self.one_hot or (is_box and stored_dtype(self.space).kind in "iu")
 
@@ -84,7 +84,7 @@ class Preprocessor(Layer):
 
     @property
     def is_ids(self) -> bool:
-        """Whether those are likely to be tokens, and not a few choices or a machine's bytes."""
+        """Whether its integers are likely to be tokens, and not a few choices or a machine's bytes."""
         return self.is_large if self.one_hot else self.is_integer and self.space.dtype != np.uint8
 
     def _choose_scaling(

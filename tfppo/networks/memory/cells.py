@@ -10,8 +10,7 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from tfppo.maths.loops import merge_axes, scan
-from tfppo.maths.products import matmul, outer_sum
-from tfppo.networks.layer import Layer
+from tfppo.networks.layer import Layer, matmul, outer_sum
 
 Tensor: TypeAlias = tf.Tensor
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfppo.maths.products import matmul
+from tfppo.networks.layer import matmul
 
 
 @pytest.mark.parametrize("xla", [False, True])
