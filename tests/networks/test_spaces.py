@@ -214,3 +214,13 @@ def test_an_experts_memory_advances_on_its_own_rows_only():
         [False, True],
         [True, False],
     ]
+
+
+@pytest.mark.parametrize(("scaled", "mean", "deviation"), [(False, 0, 1), (True, 6, 4)])
+def test_scaled_actions_start_at_the_centre_with_a_deviation_of_half_the_range(
+    scaled, mean, deviation
+):
+    model = policy(box(1), box(1, low=2, high=10), scale_actions=scaled, policy_gain=0)
+    parameters = model(np.ones((1, 1), "f4")).parameters
+    assert parameters["mean"].numpy() == mean
+    assert np.exp(parameters["log_std"]) == pytest.approx(deviation)

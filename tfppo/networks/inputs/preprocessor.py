@@ -84,7 +84,7 @@ class Preprocessor(Layer):
 
     @property
     def is_ids(self) -> bool:
-        """Whether its integers are likely to be tokens, and not a few choices or a machine's bytes."""
+        """Whether its integers are likely to be tokens, and not a few choices or bytes."""
         return self.is_large if self.one_hot else self.is_integer and self.space.dtype != np.uint8
 
     def _choose_scaling(
