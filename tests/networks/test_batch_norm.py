@@ -74,6 +74,6 @@ def test_an_agent_starts_them_before_it_trains_and_resumes_exactly(tmp_path):
     agent.save(tmp_path / "agent")
     again = tfppo.PPO.load(tmp_path / "agent", env, policy=(loaded := stacked()))
     before = moments(network)
-    agent.learn(16), again.learn(16)
+    agent.learn(16), again.learn(16, callbacks=[])
     assert not np.array_equal(moments(network), before)
     np.testing.assert_array_equal(moments(loaded), moments(network))

@@ -50,9 +50,9 @@ def test_widths_for_a_critic_that_is_not_there_are_refused(other):
         tiny("CartPole-v1", critic_sizes=[4], **other)
 
 
-def on_a_grid(network=None, **settings):
+def on_a_grid(policy=None, **settings):
     config = tfppo.Config(num_env=1, **settings)
-    tfppo.PPO(functools.partial(Noise, GRID, TWO), config, policy=network).close()
+    tfppo.PPO(functools.partial(Noise, GRID, TWO), config, policy=policy).close()
 
 
 @pytest.mark.parametrize(
