@@ -47,6 +47,14 @@ def test_a_run_that_died_before_it_logged_anything_counts_too(write_run, compare
     assert [row[4] for row in comparison.arrivals()] == [1]
 
 
+def test_the_curve_of_an_unfinished_run_falls_to_the_worst(write_run, compared):
+    write_run("a-0", [0], progress={"m": [0, 2, 4]}, metadata=DONE)
+    write_run("a-1", [0], progress={"m": [0, 8]}, metadata=UNDER_WAY)
+    band = compared(metric="m").mean_curve("Env-v0", "a", "steps")
+    assert band.x.tolist() == [100, 200, 201, 300]
+    assert band.value == pytest.approx([0, 5, 1.01, 2])
+
+
 def test_the_runs_that_a_grid_saw_fail(write_run, tmp_path, blank_figures):
     good, bad = write_run("a-0", learns(9)), write_run("a-1", learns(99))
     failed = {bad: "NaN with the token abc123", bad.with_name("a-2"): "It never began."}

@@ -34,7 +34,7 @@ def write(
     overview, drawn = figures.overview(), list(_CAPTIONS) if comparison.aggregates else []
     scores, across = _scores(comparison), _across_environments(comparison)
     across.figures = {_CAPTIONS[name]: figures.for_print(name, "png", 5) for name in drawn}
-    about = "The mean over seeds with a 95% band, as far as the shortest run goes."
+    about = "The mean over seeds with a 95% band, as far as the shortest finished run goes."
     caption = "Thin lines are single runs. On the right, each run's score, and their mean."
     sections = [Section("Learning curves", about, figures={caption: overview}), scores]
     sections += [_arrivals(comparison), _contests(comparison), across, _settings(comparison)]

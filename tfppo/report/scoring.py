@@ -1,11 +1,12 @@
 """Scores the runs of one environment, so that a run that went wrong never flatters its variant."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tfppo.errors import UsageError
-from tfppo.report import curves
+from tfppo.report.curves import Curve, shared_span
 from tfppo.report.options import Options
 from tfppo.report.runs import Run
 
@@ -31,7 +32,7 @@ def score(runs: Sequence[Run], options: Options, notes: list[str]) -> list[Run]:
         notes += [f"{env}: {run.path.name} is left out: {_reason(run, missing)}." for run in runs]
         return []
 
-    start, end = curves.shared_span([logged[run] for run in judged], options.axis)
+    start, end = shared_span([logged[run] for run in judged], options.axis)
     for run in judged:
         if evaluated:
             run.score = float(run.evaluation or 0)
@@ -54,7 +55,7 @@ def score(runs: Sequence[Run], options: Options, notes: list[str]) -> list[Run]:
             notes.append(f"{env}: {run.path.name} is left out: {reason}.")
             continue
         notes.append(f"{env}: {run.path.name} counts as the worst score, {worst:.4g}: {reason}.")
-        run.score, run.curve = worst, run.curve or _flat(worst, list(logged.values()))
+        run.score, run.curve = worst, _ending_at(worst, run.curve, [logged[x] for x in judged])
         run.status = "failed" if run.status == "failed" else "unfinished"
         counted.append(run)
     return counted
@@ -74,11 +75,17 @@ def _mark_short_runs(runs: Sequence[Run]) -> None:
             run.status = "unfinished"
 
 
-def _flat(value: float, others: Sequence[curves.Curve]) -> curves.Curve:
-    """Stands in for the curve of a run that logged nothing, and never reaches a threshold."""
-    steps = np.array([0, max(curve.steps[-1] for curve in others)])
-    seconds = np.array([0, max(curve.seconds[-1] for curve in others)])
-    return curves.Curve(steps, seconds, np.full(2, value), value, tentative=2)
+def _ending_at(worst: float, curve: Curve | None, others: Sequence[Curve]) -> Curve:
+    """A curve that falls to `worst` where it ends, and stays there as long as the others go on."""
+    if curve is None:  # It has logged nothing, so it reaches no threshold either.
+        curve = Curve(np.zeros(1), np.zeros(1), np.full(1, worst), worst, tentative=3)
+
+    def extended(axis: str) -> np.ndarray:
+        end = curve.along(axis)[-1] + (1 if axis == "steps" else 0.001)
+        return np.append(curve.along(axis), [end, max(end, *(x.along(axis)[-1] for x in others))])
+
+    values = np.append(curve.values, [worst, worst])
+    return replace(curve, steps=extended("steps"), seconds=extended("seconds"), values=values)
 
 
 def _plays_itself(run: Run, metric: str | None) -> bool:
