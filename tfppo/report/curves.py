@@ -1,5 +1,6 @@
 """A run's learning curve, from the monitor or progress files of tfppo, baselines or SB3."""
 
+import contextlib
 import json
 import math
 import re
@@ -77,20 +78,18 @@ def from_monitors(paths: Sequence[Path], notes: list[str]) -> tuple[Curve | None
     """The mean return of the last 100 episodes as they ended, and the environment if named."""
     tables, starts, envs = {}, {}, set()
     for path in paths:
-        if table := read_table(path, lambda header: _has(header, _EPISODE)):
-            tables[path] = _episodes(table)
-            envs.add(_env_id(table.preamble))
-            if start := re.search(r't_start"*:\s*(\d{1,20}(\.\d+)?)', table.preamble):
-                starts[path] = float(start[1])
-        elif read_text(path, LARGEST_LOG).strip().count("\n") >= 2:  # Else it is being written.
-            raise UsageError(f"{path} has no header with a monitor file's columns: r, l and t.")
+        preamble, tables[path] = _read_monitor(path)
+        tables[path][:, 2] = _without_restarts(tables[path][:, 2])
+        envs.add(_env_id(preamble))
+        if start := re.search(r't_start"*:\s*(\d{1,20}(\.\d+)?)', preamble):
+            starts[path] = float(start[1])
     env, *others = sorted(envs - {""}) or [""]
     if others:
         raise UsageError(f"{path.parent} has logs of {env} and {others[0]}. Keep each run apart.")
     if not (most := max(map(len, tables.values()), default=0)):
         return None, env
     for path in paths:
-        if not len(tables.get(path, ())) and most >= _FIRST_EPISODES:
+        if not len(tables[path]) and most >= _FIRST_EPISODES:
             notes.append(f"{path.parent.name}/{path.name} holds no episodes. Was it emptied?")
         if path in starts:
             tables[path][:, 2] += starts[path] - min(starts.values())
@@ -152,14 +151,28 @@ def _numbers(table: Table, wanted: Sequence[Sequence[str]]) -> np.ndarray:
     return rows[:-1] if torn else rows
 
 
-def _episodes(table: Table) -> np.ndarray:
-    rows = _numbers(table, _EPISODE)
-    broken = ~np.isfinite(rows).all(1) | (rows[:, 1] != abs(rows[:, 1].round()))
-    _refuse(
-        table, broken, "an episode needs a finite return (r), a whole length (l) and a time (t)"
-    )
-    rows[:, 2] = _without_restarts(rows[:, 2])
-    return rows
+def _read_monitor(path: Path) -> tuple[str, np.ndarray]:
+    """The text above its header, and each episode's return, length and time."""
+    text = read_text(path, LARGEST_LOG)
+    # NumPy reads a file that is as its trainer left it several times faster.
+    if plain := re.fullmatch(r"(#.*)\nr,l,t\n([-\d][-\d.,e\n]*\n)", text):
+        with contextlib.suppress(ValueError):
+            rows = np.loadtxt(plain[2].split(), delimiter=",", ndmin=2)
+            if rows.shape[1] == 3 and not _broken(rows).any():
+                return plain[1], rows
+    if table := read_table(path, lambda header: _has(header, _EPISODE)):
+        rows = _numbers(table, _EPISODE)
+        problem = "an episode needs a finite return (r), a whole length (l) and a time (t)"
+        _refuse(table, _broken(rows), problem)
+        return table.preamble, rows
+    if text.strip().count("\n") >= 2:  # Otherwise the header is still being written.
+        raise UsageError(f"{path} has no header with a monitor file's columns: r, l and t.")
+    return "", np.zeros((0, 3))
+
+
+def _broken(episodes: np.ndarray) -> np.ndarray:
+    lengths = episodes[:, 1]
+    return ~(abs(episodes) <= LARGEST_NUMBER).all(1) | (lengths != abs(lengths.round()))
 
 
 def _refuse(table: Table, rows: np.ndarray, problem: str) -> None:
