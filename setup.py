@@ -7,12 +7,7 @@ from setuptools import find_packages, setup
 EXTRAS = {
     "atari": ["ale-py>=0.12", "opencv-python-headless"],
     "box2d": ["gymnasium[box2d]"],
-    "compare": [
-        "matplotlib>=3.8",
-        "scipy>=1.11",
-        "jinja2>=3.1",
-        "tabulate[widechars]>=0.9",
-    ],
+    "compare": ["matplotlib>=3.8", "scipy>=1.11", "jinja2>=3.1", "tabulate[widechars]>=0.9"],
     "dm_control": ["shimmy[dm-control]>=2; python_version < '3.13'"],  # labmaze has no later build.
     "envpool": ["envpool>=1.2; python_version >= '3.11'"],
     "gpu": ["tensorflow[and-cuda]"],
@@ -20,26 +15,21 @@ EXTRAS = {
     "minari": ["minari[hdf5]>=0.5"],
     "minatar": ["MinAtar>=1.0.15"],  # Under the GPL, so it is only ever imported.
     "minigrid": ["minigrid>=3"],
-    "mlflow": ["mlflow-skinny>=3.19", "sqlalchemy", "alembic"],
+    "mlflow": ["mlflow-skinny>=3.18", "sqlalchemy", "alembic"],
     "mujoco": ["gymnasium[mujoco]"],
-    "multiagent": ["pettingzoo[classic]>=1.28", "mpe2>=1.2"],
+    "multiagent": ["pettingzoo[classic]>=1.27", "mpe2>=1.1.1"],
     "popgym": ["popgym>=1.0.7"],
     "video": ["gymnasium[classic-control]", "imageio[ffmpeg]"],
     "wandb": ["wandb>=0.32"],
 }
-EXTRAS["docs"] = ["mkdocs>=1.6,<2", "mkdocs-material", "mkdocstrings[python]"]
 EXTRAS["tune"] = [*EXTRAS["compare"], "optuna>=5"]
 EXTRAS["test"] = [
-    *(
-        package
-        for extra in EXTRAS
-        if extra not in ("box2d", "docs", "gpu")
-        for package in EXTRAS[extra]
-    ),
+    *(package for extra in EXTRAS if extra not in ("box2d", "gpu") for package in EXTRAS[extra]),
     *("pytest", "pytest-xdist", "hypothesis", "pandas", "onnxruntime", "tf2onnx"),
     "psycopg[binary]",  # For a search that is shared through PostgreSQL.
     "tensorflow-serving-api",  # For the schema of the warm-up file.
 ]
+EXTRAS["docs"] = ["mkdocs>=1.6,<2", "mkdocs-material", "mkdocstrings[python]"]
 EXTRAS["dev"] = [
     *EXTRAS["test"],
     *EXTRAS["docs"],
@@ -65,7 +55,7 @@ setup(
         "ai-edge-litert>=2,<3",
         "chardet>=7",
         "cloudpickle>=3",
-        "filelock>=3.13",
+        "filelock>=4",
         "flatbuffers>=24",
         "gymnasium>=1.4",
         "keras>=3.12,<3.17",

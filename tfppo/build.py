@@ -14,6 +14,7 @@ from tfppo.checkpoint import weights
 from tfppo.config import Config, presets
 from tfppo.envs.spec import Spec
 from tfppo.envs.vec_env import VecEnv
+from tfppo.evaluation.loading import vet_copies
 from tfppo.imitation.reference import References
 from tfppo.launch import Launch
 from tfppo.networks.policy import Policy
@@ -45,6 +46,8 @@ def build_policies(launch: Launch, parts: Parts) -> tuple[dict[str, Policy], Con
     """Starts TensorFlow and builds the policies. The settings record what was chosen for them."""
     user, source = launch.request.config, launch.resumed or launch.weights
     config = parts.after_preset(launch.config, user)
+    if launch.resumed:
+        vet_copies(launch.resumed.parts, launch.origin, config)
     threads = _start_tensorflow(config, launch.specs, bool(user.threads))
     specs = launch.specs
     if source:

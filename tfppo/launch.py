@@ -64,6 +64,8 @@ class Launch:
     weights: TrainState | None = None
     #: Whether `resumed` is the directory's own, so that its logs go on too.
     continues: bool = False
+    #: The path that `resumed` came from.
+    origin: object = None
 
     @property
     def specs(self) -> dict[str, Spec]:
@@ -103,7 +105,9 @@ def from_file(path: str | Path, request: Request) -> Launch:
         if request.env is not None:
             raise
         launch = Launch(request, config, error)
-    return dataclasses.replace(launch, request=request, resumed=launch.resumed or state)
+    return dataclasses.replace(
+        launch, request=request, resumed=launch.resumed or state, origin=path
+    )
 
 
 def join(config: Config) -> Cluster:
@@ -159,8 +163,10 @@ def prepare(request: Request, cluster: Cluster) -> Launch:
                 config = config.replace(seed=past["seed"])
             if cluster.rank == 0:
                 _require_destinations(config, directory)
-            if not resumed or config.opponent == PYTHON_OBJECT:
-                _require_opponent(config.opponent)
+            if config.opponent == PYTHON_OBJECT:
+                raise NotFoundError(
+                    "This run's opponent was a Python function. Give `opponent` again."
+                )
             envs = make_envs(env, config, rank=cluster.rank)
         config = envs.config
         if cluster.size > 1 or config.rank_weight != (1.0,):
@@ -172,7 +178,9 @@ def prepare(request: Request, cluster: Cluster) -> Launch:
         if envs is not None:
             envs.close()
         raise
-    return Launch(request, config, envs, cluster, directory, resumed, weights, bool(resumed))
+    return Launch(
+        request, config, envs, cluster, directory, resumed, weights, bool(resumed), config.log_path
+    )
 
 
 def _read_past(directory: RunDirectory | None, config: Config, has_env: bool) -> dict[str, Any]:
@@ -227,17 +235,6 @@ def _with_own_save_path(saved: Config, asked: Config) -> Config:
         return saved
     print(f"The run's save_path, {saved.save_path}, applies only if given again.", file=sys.stderr)
     return saved.replace(save_path=None)
-
-
-def _require_opponent(opponent: object) -> None:
-    if opponent == PYTHON_OBJECT:
-        raise NotFoundError("This run's opponent was a Python function. Give `opponent` again.")
-    is_path = isinstance(opponent, str) and opponent not in ("random", "pool")
-    if is_path and ":" not in str(opponent) and not Path(str(opponent)).exists():
-        raise NotFoundError(
-            f"`opponent={opponent}` is neither random nor pool nor a module:callable nor a path "
-            "that exists."
-        )
 
 
 def _require_destinations(config: Config, directory: RunDirectory | None) -> None:

@@ -65,6 +65,11 @@ def fitted(config: Config, user: Config, agents: int) -> Config:
             f"`network={config.network}` has its own memory. Drop `memory_cell`, or use it with "
             "`network=mlp` or cnn."
         )
+    if config.reference_path and not config.kl_coef and "kl_coef" not in user.given:
+        raise UsageError(
+            "`reference_path` needs a `kl_coef`, such as 0.1. With `kl_coef=0` the divergence is "
+            "only logged."
+        )
     if config.critic_sizes and config.critic_network:
         raise UsageError("`critic_sizes` is for the built-in critic. Drop it, or your own critic.")
     if reasons := [name for name in SEPARATE_CRITIC if getattr(config, name)]:

@@ -211,7 +211,7 @@ class Config:
     compile_cache: str = setting("auto", read.folder, "Where compiled programs are kept between launches. auto is under the user's cache directory, and empty is nowhere.", resumable=True, local=True, per_launch=True, bookkeeping=True)
     host_actor: bool = setting(True, read.boolean, "Act through LiteRT, which is far faster than a TensorFlow call for small networks.", resumable=True, local=True)
     buffer_on_host: bool = setting(False, read.boolean, "Keep the buffer in main memory when there is a GPU.", resumable=True, local=True)
-    deterministic_ops: bool = setting(False, read.boolean, "On a GPU: no TF32 and only deterministic kernels, so that microbatching and resuming are exact.", resumable=True)
+    deterministic_ops: bool = setting(False, read.boolean, "On a GPU: only deterministic kernels, so that resuming is exact.", resumable=True)
     eager: bool = setting(False, read.boolean, "No tracing and no fast paths, for a debugger.", resumable=True)
 
     # Several workers
@@ -276,11 +276,6 @@ class Config:
         """The name of the recurrent cell, or None for a feed-forward policy."""
         named = self.network.removeprefix("cnn_")
         return named if named in ("lstm", "gru") else self.memory_cell
-
-    @property
-    def yardstick(self) -> Opponent | None:
-        """Whom an evaluation faces unless told otherwise. A pool changes, so it cannot serve."""
-        return "random" if self.opponent == "pool" else self.opponent
 
     @property
     def rows_per_pass(self) -> int:
