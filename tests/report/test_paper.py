@@ -56,8 +56,8 @@ def test_names_are_escaped():
     assert [" ".join(line.split()) for line in latex[4:7]] == [
         r"Name & 95\% \\",
         r"\midrule",
-        r"{[}a]{*}\_b \& 5\% \$x\textasciicircum{}2\$ \#\{\textasciitilde{}\}\textbackslash{} "
-        r"\textless{}i\textgreater{}\textbar{}-{}- & $-1.5$ to $2$ \\",
+        r"[a]*\_b \& 5\% \$x\^{}2\$ \#\{\textasciitilde{}\}\textbackslash{} "
+        r"\ensuremath{<}i\ensuremath{>}|-- & $-$1.5 to 2 \\",
     ]
     assert page.markdown([section], []).decode().splitlines()[6] == (
         r"| \[a\]\*\_b &amp; 5% \$x^2\$ #{\~}\\ &lt;i&gt;\|-- | -1.5 to 2 |"

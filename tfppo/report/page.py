@@ -59,14 +59,7 @@ def markdown(sections: Sequence[Section], warnings: Sequence[str]) -> bytes:
 
 def latex(section: Section) -> bytes:
     """A tabular that needs no package, and takes booktabs' rules where that is loaded."""
-
-    def cell(content: str) -> str:
-        if re.fullmatch(r"-?[\d.]+( to -?[\d.]+)?", content):
-            return re.sub(r"-?[\d.]+", r"$\g<0>$", content)
-        return text.latex(content)
-
-    rules = iter([r"\toprule", r"\midrule", r"\bottomrule"])
-    table = re.sub(r"(?m)^\\hline$", lambda _: next(rules), section.table("latex_raw", cell))
+    table = re.sub(r"(?<= )-(?=\d)", "$-$", section.table("latex_booktabs", str))
     return f"% {section.explanation}\n{_RULES}%\n{table}%\n".encode()
 
 

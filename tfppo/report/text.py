@@ -1,24 +1,10 @@
-"""Makes names and numbers fit to show: on a terminal, in CSV, in Markdown and in LaTeX."""
+"""Makes names and numbers fit to show: on a terminal, in CSV and in Markdown."""
 
-import csv
-import io
 import math
 import re
 from collections.abc import Iterable, Sequence
 
-_LATEX = {letter: f"\\{letter}" for letter in "#$%&_{}"} | {
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r"\texttt{\char34}",
-    "`": r"\textasciigrave{}",
-    "'": r"\textquotesingle{}",
-    "[": "{[}",  # At the start of a row, these two would be read as a part of the \\ before it.
-    "*": "{*}",
-}
+from tfppo.logs import tables
 
 
 def printable(text: str) -> str:
@@ -49,16 +35,9 @@ def to_csv(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) 
             return f"'{value}" if formula else value
         return "" if value is None or math.isnan(value) else f"{value:.10g}"
 
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in (header, *rows))
-    return text.getvalue().encode(errors="backslashreplace")
+    return tables.to_csv([list(map(cell, row)) for row in (header, *rows)])
 
 
 def markdown(text: str) -> str:
     escaped = re.sub(r"[\\`*_\[\]|~$]", r"\\\g<0>", text)
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-
-
-def latex(text: str) -> str:
-    escaped = "".join(_LATEX.get(letter, letter) for letter in text)
-    return re.sub(r"([-,])(?=\1)", r"\1{}", escaped)  # Two in a row would make one other sign.
