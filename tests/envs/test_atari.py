@@ -12,6 +12,8 @@ VECTORIZERS = ["native", "sync", "envpool"]
 
 
 def opened(env, **settings):
+    if settings.get("vectorizer") == "envpool":
+        pytest.importorskip("envpool")
     envs = make_envs(env, Config(seed=0, num_env=1, **settings))
     envs.reset()
     return closing(envs)
@@ -56,6 +58,8 @@ def test_the_preset_takes_ales_vector_environment_only_where_it_applies():
 
 
 def test_envpool_follows_the_seed_and_counts_no_reset_step():
+    pytest.importorskip("envpool")
+
     def episodes(seed):
         with closing(make_envs("CartPole-v1", Config(seed=seed, vectorizer="envpool"))) as envs:
             envs.reset()

@@ -43,6 +43,14 @@ def test_a_simulator_that_opens_once_trains_is_evaluated_and_resumes(tmp_path):
     assert_same_agents(resumed, whole)
 
 
+def test_single_instance_opens_one_copy_and_keeps_the_presets_rows():
+    envs = tfppo.make_envs(Licensed, tfppo.Config(single_instance=True))
+    envs.close()
+    assert (envs.num_env, envs.config.nsteps) == (1, 8 * 128)
+    with pytest.raises(tfppo.UsageError, match="allows one copy"):
+        tfppo.make_envs(Licensed, tfppo.Config(single_instance=True, num_env=2))
+
+
 class Global(Walk):
     def observe(self):
         return np.array([np.random.random(), random.random()], np.float32)

@@ -22,7 +22,7 @@ def test_waiting_awake_grows_rare_while_it_is_in_vain_and_returns_once_it_pays(m
 
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        receiver, sender = channel.Channel(ours), channel.Channel(theirs)
+        receiver, sender = (channel.Channel(end.detach()) for end in (ours, theirs))
         assert [i for i in range(16) if waits_awake()] == [0, 1, 3, 7, 15]
         for message in range(1, 17):
             sender.send(message)

@@ -123,6 +123,8 @@ def test_an_agent_acts_and_exports_where_its_id_is_unknown(tmp_path, monkeypatch
     ],
 )
 def test_a_suite_trains_by_its_own_id(env, preset, convolves):
+    if preset == "dm_control":
+        pytest.importorskip("dm_control")
     with tiny(env, num_env=1, nsteps=2) as agent:
         assert (agent.config.preset, agent.config.convolves) == (preset, convolves)
         assert np.isfinite(agent.learn(2).history[0]["loss/policy_loss"])

@@ -40,6 +40,14 @@ def test_one_that_never_varies_or_is_dropped_is_not(env, settings):
     assert set(envs.spec.inputs) == {"observation_direction", "observation_image"}
 
 
+def test_a_wrapped_vector_environment_shows_each_copys_own():
+    ready = gymnasium.make_vec("minigrid:MiniGrid-Fetch-5x5-N2-v0", 3, "sync")
+    envs = tfppo.make_envs(gymnasium.vector.VectorWrapper(ready), tfppo.Config(seed=0))
+    envs.reset()
+    seen = envs.time_steps["policy"].inputs["observation_mission"]
+    np.testing.assert_equal(seen, missions.encode(envs.get_attr("mission")))
+
+
 def test_act_takes_the_sentence():
     config = tfppo.Config(num_env=1, seed=0, eager=True)
     agent = tfppo.PPO("MiniGrid-Fetch-5x5-N2-v0", config)

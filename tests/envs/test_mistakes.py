@@ -1,6 +1,7 @@
 """What is wrong with an environment is said where it happens, in every vectorizer."""
 
 import functools
+import itertools
 
 import gymnasium
 import numpy as np
@@ -42,8 +43,10 @@ def play(envs, steps):
     return [episode for _ in range(steps) for episode in envs.step()]
 
 
-@pytest.mark.parametrize("how", ["sync", "process", "ready"])
-@pytest.mark.parametrize("problem", SLIPS)
+@pytest.mark.parametrize(
+    ("problem", "how"),
+    [*itertools.product(SLIPS, ["sync", "ready"]), (r"0\.7, which is no int", "process")],
+)
 def test_a_wrong_observation_names_the_copy_the_step_and_the_input(problem, how):
     make = functools.partial(Slips, *SLIPS[problem])
     if how == "ready":

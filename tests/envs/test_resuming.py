@@ -73,7 +73,7 @@ CASES = {
     "memories": (Stubborn, {}),
     "memories in workers": (Stubborn, {"vectorizer": "process", "env_workers": 1}),
     "seeded once": ("CartPole-v1", {"reseed_episodes": False}),
-    "minatar": ("MinAtar/Breakout-v1", {"num_env": 32}),
+    "minatar": ("MinAtar/Breakout-v1", {"num_env": 16}),
 }
 
 

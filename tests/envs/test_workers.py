@@ -156,6 +156,7 @@ def test_auto_stays_in_process_where_workers_would_differ_or_fail():
 
 
 @pytest.mark.parametrize("vectorizer", ["auto", "process"])
+@pytest.mark.quick("auto")
 def test_workers_see_the_variables_of_modules_classes_and_closures(vectorizer, monkeypatch):
     tip = 0
 

@@ -128,3 +128,11 @@ def test_a_recurrent_agent_goes_on_exactly_after_loading(tmp_path):
     np.testing.assert_array_equal(
         flat(loaded.policy.weights), flat(agent.learn(128).policy.weights)
     )
+
+
+def test_a_single_step_follows_a_changed_attribute():
+    env = Counter()
+    env.reset(seed=0)
+    assert env.step(0)[1] == 1
+    env.poison = 2.0
+    assert np.isnan(env.step(0)[1])

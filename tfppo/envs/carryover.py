@@ -11,7 +11,7 @@ import copy
 import functools
 import pickle
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,12 +20,14 @@ from tfppo.envs.adapters.kinds import Env, layers
 from tfppo.storage import plain
 
 _SCALARS = (type(None), bool, int, float, str, tuple, np.number, np.bool_)
+_PLAIN = frozenset(_SCALARS[:-2])
 _CONTAINERS = (list, dict, set, collections.deque)
 _MOST_ELEMENTS = 10_000
 _DEPTH = 2
 
-#: By path, as `0.game.last_action` in the innermost layer: the owner, the value and its contents.
-Snapshot = dict[str, tuple[object, Any, Any]]
+#: By the path of each owner, such as `0.game` inside the innermost layer: the owner, its
+#: attributes, and the contents of those that can change in place.
+Snapshot = dict[str, tuple[object, dict[str, Any], dict[str, Any]]]
 
 
 class Stored(NamedTuple):
@@ -44,11 +46,19 @@ def snapshot(env: Env) -> Snapshot:
     return found
 
 
+def first_snapshot(env: Env) -> Snapshot:
+    """Reading `vars` slows an object's attributes in CPython, until its dict has lost an item."""
+    found = snapshot(env)
+    for attributes in (vars(owner) for owner, names, _ in found.values() if names):
+        attributes.update([attributes.popitem()])
+    return found
+
+
 def changes(before: Snapshot, after: Snapshot) -> dict[str, Stored]:
     """The attributes that differ in `after`, for `assign`."""
-    changed = {}
-    for path, (_, value, contents) in after.items():
-        _, old, old_contents = before.get(path, (None, ..., ...))
+    changed, earlier = {}, dict(_entries(before))
+    for path, (value, contents) in _entries(after):
+        old, old_contents = earlier.get(path, (..., ...))
         items = contents.values() if isinstance(contents, dict) else contents
         flat = not isinstance(value, _CONTAINERS) or all(isinstance(x, _SCALARS) for x in items)
         if flat and contents is not old_contents:
@@ -61,8 +71,7 @@ def changes(before: Snapshot, after: Snapshot) -> dict[str, Stored]:
 
 def assign(env: Env, values: Mapping[str, Stored]) -> None:
     """Sets the attributes that `changes` found, as far as `env` has their owners."""
-    now = snapshot(env)
-    owners = {path.rpartition(".")[0]: owner for path, (owner, _, _) in now.items()}
+    owners = {prefix: owner for prefix, (owner, _, _) in snapshot(env).items()}
     for path, (contents, is_numpy_scalar, in_place) in values.items():
         prefix, _, name = path.rpartition(".")
         if prefix in owners:
@@ -70,7 +79,7 @@ def assign(env: Env, values: Mapping[str, Stored]) -> None:
             if isinstance(old, _CONTAINERS) and not in_place:
                 old = copy.copy(old)  # It keeps its class, and whoever else holds it is unharmed.
             if is_numpy_scalar:
-                value = (type(old) if isinstance(old, np.generic) else np.asarray)(value)[()]
+                value = np.asarray(value, old.dtype if isinstance(old, np.generic) else None)[()]
             elif in_place or not isinstance(old, np.ndarray):
                 value = refilled(old, value)
             vars(owners[prefix])[name] = value
@@ -93,21 +102,28 @@ def refilled(old: Any, new: Any) -> Any:
 
 
 def _read(owner: object, prefix: str, depth: int, found: Snapshot) -> None:
-    for name, value in vars(owner).items():
-        reader = _reader(type(value), type(owner))
-        if reader is _read:
-            if depth:
+    """This runs before every episode, so it leaves all that it can to `changes`."""
+    found[prefix] = _, attributes, contents = owner, vars(owner).copy(), {}
+    for name, value in attributes.items():
+        if type(value) not in _PLAIN and (reader := _reader(type(value), type(owner))):  # type: ignore[arg-type]
+            if reader is not _read:
+                contents[name] = reader(value)
+            elif depth:
                 _read(value, f"{prefix}.{name}", depth - 1, found)
-        elif reader and (contents := reader(value)) is not ...:
-            found[f"{prefix}.{name}"] = owner, value, contents
+
+
+def _entries(taken: Snapshot) -> Iterator[tuple[str, tuple[Any, Any]]]:
+    for prefix, (_, attributes, contents) in taken.items():
+        for name, value in attributes.items():
+            if type(value) in _PLAIN or contents.get(name, ...) is not ...:
+                yield f"{prefix}.{name}", (value, contents.get(name, value))
 
 
 @functools.cache
 def _reader(kind: Any, owner: Any) -> Callable[..., Any] | None:
     """What copies the contents of a value of this `kind`, or gives `...` if they are too large."""
     if issubclass(kind, _SCALARS):
-        is_plain = kind in _SCALARS or issubclass(kind, np.generic)  # No enum, no named tuple.
-        return (lambda x: x) if is_plain else None
+        return kind if issubclass(kind, np.generic) else None  # No enum, no named tuple.
     if kind is np.ndarray:
         return lambda x: x.copy() if x.size <= _MOST_ELEMENTS else ...
     if issubclass(kind, _CONTAINERS):

@@ -3,15 +3,12 @@
 import collections
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from tfppo.config.values import REDUCTIONS
 
 #: Stands for the time limit where there is none. It fits the int32 that counts steps in tensors.
 NO_LIMIT = 2**31 - 1
-
-#: A bool, or an array or tensor of them.
-Flag = TypeVar("Flag", bound=Any)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,8 +23,8 @@ class Episode:
     info: dict[str, float] = dataclasses.field(default_factory=dict)
 
 
-def episode_ends(terminated: Flag, truncated: Flag, length: Any, time_limit: int) -> Flag:
-    """Whether an episode is over after `length` steps, for one copy or for a batch of them.
+def episode_ends(terminated: Any, truncated: Any, length: Any, time_limit: int) -> Any:
+    """Whether an episode is over after `length` steps, for a batch of copies.
 
     An episode that is over but not `terminated` bootstraps from its final observation.
     """

@@ -16,9 +16,9 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from tfppo import resources
 from tfppo.config import Config, checks, presets, resolve
 from tfppo.config.imports import PYTHON_OBJECT
+from tfppo.envs import registry, wrappers
 from tfppo.envs import spaces as nest
-from tfppo.envs import wrappers
-from tfppo.envs.adapters import atari, kinds, ready_vector, suites
+from tfppo.envs.adapters import atari, kinds, ready_vector
 from tfppo.envs.adapters.base import EpisodeSettings
 from tfppo.envs.adapters.discovery import InputSettings, discover, foresee
 from tfppo.envs.adapters.kinds import Env
@@ -69,10 +69,9 @@ def preset_for(config: Config) -> str:
     """The name of the preset that applies. That may take a look at one copy of the environment."""
     family = "default"
     if config.env and not (config.preset or config.env_type or config.safe_mode):
-        with contextlib.closing(
-            EnvRecipe.find(config.env, config.select(RecipeSettings)).make()
-        ) as env:
-            family = suites.family_of(env)
+        recipe = EnvRecipe.find(config.env, config.select(RecipeSettings))
+        with contextlib.closing(recipe.make()) as env:
+            family = registry.family_of(env)
     return str(resolve(config, family).preset)
 
 
@@ -112,13 +111,15 @@ def _create(env: EnvLike, user: Config, rank: int) -> VecEnv:
 
 def _fitting(user: Config, recipe: EnvRecipe, first: Env) -> Config:
     """The resolved settings, less the preset's choices that this environment rules out."""
-    config = resolve(user, suites.family_of(first))
+    config = resolve(user, registry.family_of(first))
     changes = _suited(config, user, kinds.spaces_of(first)[0][0], first) | {"env": recipe.name}
     if recipe.replaces_normalizers:
         changes |= wrappers.replace_normalizers(kinds.layers(first)[1:])
     plain = not (recipe.wrappers or recipe.kwargs.keys() - atari.COMMON_KWARGS or recipe.time_limit)
     if config.vectorizer == "native" and "vectorizer" not in user.given:
-        changes["vectorizer"] = "native" if plain and atari.is_game(recipe.registered) else "auto"
+        changes["vectorizer"] = (
+            "native" if plain and registry.is_atari(recipe.registered) else "auto"
+        )
     if config.single_instance and config.num_env > 1:
         if "num_env" in user.given:
             raise UsageError("`single_instance` allows one copy. Drop it, or set `num_env=1`.")
@@ -138,12 +139,12 @@ def _suited(config: Config, user: Config, space: Space, env: Env | None) -> dict
     if config.raw_inputs and is_presets("raw_inputs"):  # The user's wrappers may have taken them.
         grids = {key for key, x in (keys or {"observation": space}).items() if not nest.is_image(x)}
         changes["raw_inputs"] = [key for key in config.raw_inputs if key in grids]
-    if "drop_inputs" not in user.given and suites.has_one_mission(keys.get("mission"), env):
+    if "drop_inputs" not in user.given and registry.has_one_mission(keys.get("mission"), env):
         changes["drop_inputs"] = ["mission"]
     if config.trace_seconds and "lam" not in user.given:
         dt = None if env is None else getattr(env.unwrapped, "dt", None)
         if isinstance(dt, numbers.Real) and float(dt) > 0:
-            changes["lam"] = round(math.exp(-dt / config.trace_seconds), 3)
+            changes["lam"] = round(math.exp(-float(dt) / config.trace_seconds), 3)
         elif is_presets("trace_seconds"):
             changes["trace_seconds"] = None
         else:
@@ -194,33 +195,23 @@ def _open(
         # Resetting a tensor environment would start TensorFlow before its threads are chosen.
         foreseen = None if name == "process" else foresee(first, copies.inputs)
         specs = foreseen or copies.discover(first)
-        free = (
-            name == "auto"
-            and workers > 1
-            and not (config.eager or kinds.is_tensor(first.unwrapped))
-        )
-        probed = bool(free and before and auto.snapshot(recipe) == before)
+        free = name == "auto" and not (config.eager or kinds.is_tensor(first.unwrapped))
+        probed = bool(free and workers > 1 and before and auto.snapshot(recipe) == before)
         if name != "process" and not probed:
             envs = {0: first} | copies.open(range(1, copies.count), beside_another=True)
             closing_first.pop_all()
             serial = made(_serial(envs, specs, copies.episodes), "sync")
             serial.discover_later = functools.partial(copies.discover, first) if foreseen else None
             return serial
-        classes = list(map(type, kinds.layers(first)))
-        faster = probed and auto.workers_pay(
-            first, specs, copies, workers, bool(config.env_workers)
-        )
+        classes, asked = list(map(type, kinds.layers(first))), bool(config.env_workers)
+        faster = probed and auto.workers_pay(first, specs, copies, workers, asked)
 
+    spread = functools.partial(ProcessVectorizer, copies, specs, classes, workers)
     if name == "process":
-        return made(
-            ProcessVectorizer(copies, specs, classes, workers, config.env_timeout, False), name
-        )
+        return made(spread(config.env_timeout, helps=False), name)
     if faster and auto.snapshot(recipe) == before:
         with contextlib.suppress(UsageError, EnvError):  # It may work only in this process.
-            vectorizer = ProcessVectorizer(
-                copies, specs, classes, workers, config.env_timeout, True
-            )
-            return made(vectorizer, "process")
+            return made(spread(config.env_timeout, helps=True), "process")
     envs = copies.open([*range(1, copies.count), 0])  # The steps that were timed leave no trace.
     copies.discover(envs[0])
     return made(_serial(dict(sorted(envs.items())), specs, copies.episodes), "sync")
@@ -240,11 +231,8 @@ def _adopt(env: VectorEnv, user: Config, rank: int) -> VecEnv:
             "environment. Pass an id or a factory."
         )
     inner = env.unwrapped
-    where = f"{type(inner).__module__} {getattr(inner.spec, 'entry_point', '')}"
-    plain = suites.family_by_actions(env.single_action_space)
-    family = "atari" if "ale_py" in where else "mujoco" if "mujoco" in where else plain
     first = inner.envs[0] if isinstance(inner, SyncVectorEnv) else None
-    config = resolve(user, family if first is None else suites.family_of(first))
+    config = resolve(user, registry.family_of(env))
     changes = _suited(config, user, env.single_observation_space, first)
     changes |= _without_normalizers(env, config)
     config = config.replace(env=PYTHON_OBJECT, num_env=env.num_envs, **changes)

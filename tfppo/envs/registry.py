@@ -1,4 +1,4 @@
-"""Looks up the environment that an id or a `module:NAME` stands for."""
+"""Known environments: what an id or a `module:NAME` stands for, and which preset suits it."""
 
 import contextlib
 import dataclasses
@@ -6,6 +6,7 @@ import functools
 import importlib
 import re
 import sys
+import warnings
 from collections.abc import Callable, Mapping
 from types import ModuleType
 
@@ -13,8 +14,8 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from tfppo.config.imports import PYTHON_OBJECT, import_module, load
-from tfppo.envs.adapters import atari, suites
-from tfppo.envs.adapters.kinds import Env
+from tfppo.envs.adapters import atari
+from tfppo.envs.adapters.kinds import Env, kind_of, spaces_of
 from tfppo.errors import NotFoundError, did_you_mean
 
 _OURS = {
@@ -26,13 +27,85 @@ for _id, _entry_point in _OURS.items():
     gymnasium.register(_id, _entry_point, order_enforce=False, disable_env_checker=True)
 
 
+@dataclasses.dataclass(frozen=True)
+class Suite:
+    #: Matches its ids.
+    ids: str
+    #: Importing these registers them, after a call of the last one's `register`, if that is named.
+    modules: tuple[str, ...]
+    register: str | None = None
+
+
+_ROADS = "exit|highway|intersection|lane-keeping|merge|parking|racetrack|random-road|roundabout"
+SUITES = (
+    Suite(r"ALE/.*|.*(NoFrameskip|Deterministic)-v\d", ("ale_py",)),
+    Suite(r"mpe/.*", ("mpe2",)),
+    Suite(r"(classic|butterfly|sisl|atari)/.*", ("pettingzoo",)),
+    Suite(r"(MiniGrid|BabyAI)-.*", ("minigrid",)),
+    Suite(r"MinAtar/.*", ("minatar.gym",), "register_envs"),
+    Suite(r"popgym-.*", ("popgym",)),
+    Suite(r"dm_control/.*", ("dm_control.suite", "shimmy")),
+    Suite(rf"({_ROADS}|two-way|u-turn)(-.*)?", ("highway_env",)),
+)
+#: The preset for an environment with a base class from a module whose name contains the key.
+_PRESETS = {
+    "tfppo.examples.aiming": "aiming",
+    "minigrid.": "minigrid",
+    "minatar.": "minatar",
+    "popgym.": "popgym",
+    ".dm_control_": "dm_control",
+    "highway_env.": "highway",
+    "mujoco": "mujoco",
+}
+
+
+def register(env_id: str) -> None:
+    """Registers the suite that `env_id` belongs to, if it needs that."""
+    for suite in SUITES:
+        if re.fullmatch(suite.ids, env_id) and env_id not in gymnasium.registry:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # A missing display, and others' deprecations.
+                *_, module = (import_module(name, users=False) for name in suite.modules)
+                if suite.register:
+                    getattr(module, suite.register)()
+
+
+def family_of(env: Env) -> str:
+    """The name of the preset that suits an environment, or a vector environment."""
+    inner = env.unwrapped
+    modules = " ".join(base.__module__ for base in type(inner).__mro__)
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        if isinstance(inner, gymnasium.vector.SyncVectorEnv):
+            return family_of(inner.envs[0])
+        modules += f" {getattr(inner.spec, 'entry_point', '')}"
+        seen, actions = env.single_observation_space, env.single_action_space
+    elif (kind := kind_of(env)) != "gymnasium":
+        return "mappo" if kind == "parallel" else "turn_based"
+    else:
+        ((seen, actions),) = spaces_of(env)
+    if "ale_py" in modules and len(seen.shape or ()) > 1:
+        return "atari"
+    plain = "continuous" if isinstance(actions, gymnasium.spaces.Box) else "default"
+    return next((name for part, name in _PRESETS.items() if part in modules), plain)
+
+
+def has_one_mission(space: Env, env: Env | None) -> bool:
+    """Whether `space` is that of a task of MiniGrid's own whose mission is always the same."""
+    is_theirs = env is not None and type(env.unwrapped).__module__.startswith("minigrid.")
+    return is_theirs and type(space).__name__ == "MissionSpace" and not space.ordered_placeholders
+
+
+def is_atari(spec: EnvSpec | None) -> bool:
+    return spec is not None and str(spec.entry_point).startswith("ale_py")
+
+
 def look_up(name: str) -> tuple[Callable[..., Env], EnvSpec | None]:
     """A function that makes the environment, and any entry of it in Gymnasium's registry."""
     if name == PYTHON_OBJECT:
         load(name, "env")
     module_name, _, env_id = name.rpartition(":")
     module = import_module(module_name) if module_name else None
-    suites.register(env_id)
+    register(env_id)
     if not module and env_id not in gymnasium.registry and "/" not in env_id:
         with contextlib.suppress(ImportError):
             importlib.import_module("ale_py")  # For ids such as Pong-v4.
@@ -41,7 +114,7 @@ def look_up(name: str) -> tuple[Callable[..., Env], EnvSpec | None]:
         if str(spec.entry_point).startswith("__main__:"):  # A worker has another main module.
             spec = dataclasses.replace(spec, entry_point=load(str(spec.entry_point), "env"))
         spec = dataclasses.replace(spec, order_enforce=False)  # One wrapper less in every step.
-        if atari.is_game(spec):
+        if is_atari(spec):
             return functools.partial(atari.make, spec), spec
         return functools.partial(gymnasium.make, spec, disable_env_checker=True), spec
     for kind, registry in _game_registries().items():

@@ -8,13 +8,14 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
-from tfppo.envs.episodes import NO_LIMIT, episode_ends
+from tfppo.backend.programs import Program
 from tfppo.envs.spaces import assemble, leaves, stored_dtype
 
 
 class TensorEnv(gymnasium.Env, abc.ABC):
-    """Three pure functions over a batch of states, a state being any nest of [count, ...] tensors.
+    """The base class for an environment written in TensorFlow ops.
 
+    Write three pure functions over a batch of states, which is any nest of [count, ...] tensors.
     Set `observation_space`, `action_space` and, if there is a time limit, `max_episode_steps`.
     Training runs the functions inside its own program. The same object is also an ordinary
     Gymnasium environment with one copy, which is how it is evaluated and wrapped.
@@ -51,23 +52,17 @@ class TensorEnv(gymnasium.Env, abc.ABC):
         action = assemble(self.action_space, parts)
         self._state, observation, reward, terminated = self._step(self._state, action, self._seed())
         self._steps += 1
-        limit = self.max_episode_steps or NO_LIMIT
-        truncated = episode_ends(False, False, self._steps, limit)
+        truncated = 0 < (self.max_episode_steps or 0) <= self._steps
         reward, terminated = float(reward.numpy()[0]), bool(terminated.numpy()[0])
         return self._first(observation), reward, terminated, truncated, {}
 
-    def __setattr__(self, name: str, value: object) -> None:
-        if not name.startswith("_"):
-            vars(self).pop("_step", None)  # Its trace holds the old value.
-        super().__setattr__(name, value)
-
     @functools.cached_property
-    def _step(self) -> Any:
+    def _step(self) -> Program[Any]:
         def step(state: Any, action: Any, seed: tf.Tensor) -> Any:
             state, reward, terminated = self.transition(state, action, seed)
             return state, self.observe(state), reward, terminated
 
-        return tf.function(functools.partial(step), autograph=False)  # Counts its own traces.
+        return Program(step, parts=lambda: [self])
 
     def _seed(self) -> tf.Tensor:
         return tf.constant(self.np_random.integers(2**31, size=2, dtype=np.int32))

@@ -17,10 +17,6 @@ from tfppo.errors import UsageError
 COMMON_KWARGS = frozenset({"repeat_action_probability", "full_action_space"})
 
 
-def is_game(spec: EnvSpec | None) -> bool:
-    return spec is not None and str(spec.entry_point).startswith("ale_py")
-
-
 def make(spec: EnvSpec, **kwargs: Any) -> gymnasium.Env:
     """One game, from Gymnasium's wrappers."""
     _quieten()

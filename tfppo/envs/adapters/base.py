@@ -119,7 +119,7 @@ class EnvAdapter(abc.ABC):
             self.streams.reseed(seed)
         self._begin(seed)
         if self._at_first is None:
-            self._at_first = carryover.snapshot(self.env)
+            self._at_first = carryover.first_snapshot(self.env)
 
     def _finish(self, reward: float, agent_rewards: dict[str, float]) -> Episode:
         episode = Episode(self.index, reward, self._length, agent_rewards, self._info.finish())

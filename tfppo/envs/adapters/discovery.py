@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -44,17 +44,6 @@ class InputSettings:
     actor_only: bool = False
 
 
-class SpecFields(TypedDict, total=False):
-    """The fields of a `Spec` that only some kinds of environment fill in."""
-
-    agents: tuple[str, ...]
-    agent_id: bool
-    outlives: bool
-    critic_space: Space
-    critic_sees_actor: bool
-    wrappers: tuple[str, ...]
-
-
 def discover(env: Env, settings: InputSettings, seed: int) -> dict[str, Spec]:
     """The spec of each policy, by name. Resets `env`."""
     for observation_space, action_space in kinds.spaces_of(env):
@@ -63,12 +52,12 @@ def discover(env: Env, settings: InputSettings, seed: int) -> dict[str, Spec]:
         specs = _discover_agents(env, settings, seed)
     else:
         first = kinds.reset(env, seed)
-        more: SpecFields = {"wrappers": _wrappers_of(env)}
+        more: dict[str, Any] = {"wrappers": _wrappers_of(env)}
         if _wants_state(env.observation_space, settings):
             state_space = _state_space(env, kinds.state_of(env))
             more |= {"critic_space": state_space, "critic_sees_actor": True}
         both = env.observation_space, env.action_space
-        specs = {SOLO: describe(*both, *first, kinds.mask_method(env), settings, more)}
+        specs = {SOLO: describe(*both, *first, kinds.mask_method(env), settings, **more)}
     require_named_inputs(specs, settings)
     return specs
 
@@ -80,7 +69,7 @@ def foresee(env: Env, settings: InputSettings) -> dict[str, Spec] | None:
         return None
     (both,) = kinds.spaces_of(env)
     check_spaces(*both, settings)
-    specs = {SOLO: describe(*both, copy.deepcopy(both[0]).sample(), {}, None, settings, {})}
+    specs = {SOLO: describe(*both, copy.deepcopy(both[0]).sample(), {}, None, settings)}
     require_named_inputs(specs, settings)
     return specs
 
@@ -97,9 +86,9 @@ def describe(
     info: Mapping[str, Any],
     method: Callable[[], Any] | None,
     settings: InputSettings,
-    more: SpecFields,
+    **more: Any,
 ) -> Spec:
-    """The spec for a pair of spaces, given a first observation and its `info`."""
+    """The spec for a pair of spaces, given a first observation, its `info` and `more` fields."""
     hidden = settings.critic_inputs if settings.actor_only else ()
     visible = nest.without(observation_space, (*settings.drop_inputs, *hidden))
     source, mask = None, None
@@ -197,7 +186,7 @@ def _discover_agents(env: Env, settings: InputSettings, seed: int) -> dict[str, 
     else:
         env.reset(seed=seed)
         observations, infos = {agent: env.observe(agent) for agent in env.agents}, env.infos
-    critic: SpecFields = {}
+    critic: dict[str, Any] = {}
     if _wants_state(kinds.spaces_of(env)[0][0], settings):
         critic["critic_space"] = _state_space(env, _game_state(env))
         critic["critic_sees_actor"] = not settings.centralized_critic
@@ -229,13 +218,11 @@ def _discover_agents(env: Env, settings: InputSettings, seed: int) -> dict[str, 
             info,
             (lambda: kinds.own_mask(method, agent) if asked else all_legal) if method else None,
             settings,
-            {
-                "agents": tuple(map(str, agents)),
-                "agent_id": settings.agent_id,
-                "outlives": settings.team_reward,
-                "wrappers": _wrappers_of(env),
-                **critic,
-            },
+            agents=tuple(map(str, agents)),
+            agent_id=settings.agent_id,
+            outlives=settings.team_reward,
+            wrappers=_wrappers_of(env),
+            **critic,
         )
 
     groups = group_agents(env, settings.policy_groups, settings.drop_inputs)

@@ -8,7 +8,7 @@ from tfppo.envs.adapters import kinds
 from tfppo.envs.adapters.agent_slot import AgentSlot
 from tfppo.envs.adapters.base import EnvAdapter, EpisodeSettings, track
 from tfppo.envs.adapters.kinds import Agent
-from tfppo.envs.episodes import Episode, episode_ends
+from tfppo.envs.episodes import Episode
 from tfppo.envs.time_step import TimeStep
 from tfppo.errors import EnvError
 
@@ -177,7 +177,7 @@ class ParallelAdapter(MultiAgentAdapter):
             observations, rewards, terminations, truncations, infos = self.env.step(actions)
         infos = kinds.checked_info(infos, "step")
         self._length += 1
-        if episode_ends(False, False, self._length, self._time_limit):
+        if self._length >= self._time_limit:
             truncations = dict.fromkeys([*actions, *self.env.agents], True)
         self._clear()
         self._pay(rewards)
@@ -213,7 +213,7 @@ class TurnBasedAdapter(MultiAgentAdapter):
         if self.settings.team_reward:
             self._pay(self.env.rewards)
         self._read(self.env.infos)
-        if episode_ends(False, False, self._length, self._time_limit):
+        if self._length >= self._time_limit:
             return self._cut_short()
         truncated = self._advance()
         return None if self.env.agents else self._end(truncated)

@@ -51,8 +51,8 @@ class GymnasiumVectorizer:
         with kinds.explaining_old_api("reset"):
             observations, infos = env.reset(seed=seed)
         first, method = _at(observations, 0), (lambda: masks()[0]) if masks else None
-        more: discovery.SpecFields = {"wrappers": _wrappers_of(env)}
-        spec = discovery.describe(*spaces, first, _row(infos, 0), method, inputs, more)
+        info, applied = _row(infos, 0), _wrappers_of(env)
+        spec = discovery.describe(*spaces, first, info, method, inputs, wrappers=applied)
         # Under a mask, the unseen steps of a waiting copy might be illegal.
         singly = getattr(env, "seeds_singly", resets_on_request) and not spec.mask_source
         self.replayable = bool(singly and settings.reseed_episodes)
@@ -92,9 +92,7 @@ class GymnasiumVectorizer:
     def step(self, running: np.ndarray | None) -> list[Episode]:
         """Steps every copy, but reports only the `running` ones' episodes."""
         step = self._step
-        waiting = (
-            ~running if self.replayable and running is not None else np.zeros(step.lanes, bool)
-        )
+        waiting = np.zeros(step.lanes, bool) if running is None else ~running & self.replayable
         self._restart(self._waited & ~waiting)
         parts = (array.copy() for array in step.action.values())
         action = assemble(step.spec.action_space, parts)
@@ -109,9 +107,8 @@ class GymnasiumVectorizer:
         self._returns += rewards
         self._lengths += played
 
-        for lane in np.flatnonzero(
-            played if self._settings.info_keys or step.extras else ended
-        ).tolist():
+        read = played if self._settings.info_keys or step.extras else ended
+        for lane in np.flatnonzero(read).tolist():
             info = _row(infos, lane)
             if ended[lane] and self._mode == AutoresetMode.SAME_STEP:
                 info = info.get("final_info", info)
@@ -147,17 +144,18 @@ class GymnasiumVectorizer:
                 "Use `vectorizer='auto'`."
             )
         name, *rest = next(iter(arguments.values()))
-        if method == "lacks":
-            problem = f"The environment has no attribute {name}."
-            return dict(
-                enumerate(None if x else problem for x in inner.call("has_wrapper_attr", name))
-            )
         if method == "call":
             return {i: (x, {}) for i, x in enumerate(inner.call(name, *rest[0], **rest[1]))}
+        has, problem = (
+            inner.call("has_wrapper_attr", name),
+            f"The environment has no attribute {name}.",
+        )
+        if method == "lacks":
+            return {index: None if each else problem for index, each in enumerate(has)}
         values = {index: each[-1] for index, each in arguments.items()}
         if method == "get" or len(values) < inner.num_envs:
-            if not all(inner.call("has_wrapper_attr", name)):  # Asking would end the workers.
-                raise AttributeError(name)
+            if not all(has):  # Asking for it would end the workers.
+                raise AttributeError(problem)
             old = dict(enumerate(inner.call("get_wrapper_attr", name)))
             values = old if method == "get" else old | values
         if method == "set":
@@ -180,7 +178,8 @@ class GymnasiumVectorizer:
         if lanes.any():
             self._waited &= ~lanes
             seed = self._seeds(lanes) if self.replayable else None
-            self._show(*self.env.reset(seed=seed, options={"reset_mask": lanes.copy()}), lanes)
+            observations, infos = self.env.reset(seed=seed, options={"reset_mask": lanes.copy()})
+            self._show(observations, infos, lanes)
 
     def _per_copy(self, values: object, name: str) -> np.ndarray:
         try:
@@ -241,7 +240,7 @@ def replace_normalizers(env: VectorEnv) -> dict[str, bool]:
         if learns and f"<Normalize{part}<" in inner.call("__str__")[0]:
             problem = "it is inside an AsyncVectorEnv. Remove it, or pass the factory of one copy"
             raise wrappers.irreplaceable(part, problem)
-    settings = {}
+    settings: dict[str, bool] = {}
     for own in [kinds.layers(each)[1:] for each in getattr(inner, "envs", ())] or [[]]:
         settings |= wrappers.replace_normalizers([*own, *outer])
     return settings
@@ -270,17 +269,11 @@ def _mask_method(env: VectorEnv) -> Callable[[], Any] | None:
 
 
 def _at(batch: Any, lane: int) -> Any:
+    """One copy's value. None where a batch has no such row, which the slot then reports."""
     if isinstance(batch, Mapping):
         return {key: _at(part, lane) for key, part in batch.items()}
-    return (
-        tuple(_at(part, lane) for part in batch)
-        if isinstance(batch, tuple)
-        else _entry(batch, lane)
-    )
-
-
-def _entry(batch: Any, lane: int) -> Any:
-    """None where a batch has no such row, which the slot then reports."""
+    if isinstance(batch, tuple) and not any(isinstance(part, str) for part in batch):
+        return tuple(_at(part, lane) for part in batch)
     try:
         return batch[lane]
     except (IndexError, TypeError):

@@ -8,7 +8,7 @@ import numpy as np
 from tfppo.envs.adapters import kinds
 from tfppo.envs.adapters.agent_slot import AgentSlot
 from tfppo.envs.adapters.base import EnvAdapter, EpisodeSettings, track
-from tfppo.envs.episodes import Episode, episode_ends
+from tfppo.envs.episodes import Episode
 from tfppo.envs.time_step import TimeStep
 
 
@@ -46,7 +46,7 @@ class GymnasiumAdapter(EnvAdapter):
         self._return += reward
         self._length += 1
         died = self._reads_info and self._read(kinds.checked_info(info, "step"))
-        if episode_ends(terminated, truncated, self._length, self._time_limit):
+        if terminated or truncated or self._length >= self._time_limit:
             signals[self.index] = (reward, terminated, True, True, True, True)
             if not terminated:
                 slot.write(self._step.final, observation, info)

@@ -42,17 +42,12 @@ def workers_pay(env: Env, specs: dict[str, Spec], copies: Copies, count: int, as
         elapsed, computing = _step_seconds(env, specs, copies)
     except CopyError:
         return False  # The run itself will say at which step.
-    if not worth_spreading(elapsed * copies.count, count):
+    if elapsed * copies.count * (1 - 1 / count) < _WORTH_SECONDS:
         return False
     needs_cores = computing > elapsed / 2 and elapsed * copies.count < _PATIENT_SECONDS
     if asked or not needs_cores:
         return True
     return any(_free_cores(count) > 0.85 * count for _ in range(3))
-
-
-def worth_spreading(seconds: float, count: int) -> bool:
-    """Whether `count` workers would shorten a step of all copies that takes so long."""
-    return seconds * (1 - 1 / count) >= _WORTH_SECONDS
 
 
 def _step_seconds(env: Env, specs: dict[str, Spec], copies: Copies) -> tuple[float, float]:

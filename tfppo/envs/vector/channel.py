@@ -1,15 +1,15 @@
 """How a vectorizer and its worker processes talk: short messages, and arrays in shared memory."""
 
+import contextlib
 import mmap
 import os
 import pickle
 import select
-import socket
-import struct
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,9 +23,6 @@ _SPIN_SECONDS = 1e-3
 #: vain doubles the number of waits that are then slept through, up to this many.
 _MOST_NAPS = 63
 
-#: Whatever the other process pickled. What was asked says what the answer is.
-Message: TypeAlias = Any
-
 
 class Failure(NamedTuple):
     """A worker's answer when it has raised."""
@@ -37,27 +34,24 @@ class Failure(NamedTuple):
 
 
 class Channel:
-    """Messages between two of our processes. `None`, the common one, is just a length of 0."""
+    """Messages between two of our processes. `None`, the common one, is empty."""
 
-    def __init__(self, connection: socket.socket, spins: bool = True) -> None:
-        self.connection, self._spin_seconds = connection, _SPIN_SECONDS * spins
+    def __init__(self, descriptor: int, spins: bool = True) -> None:
+        self.connection, self._spin_seconds = Connection(descriptor), _SPIN_SECONDS * spins
         self._backoff = self._naps = 0
         self._poll = select.poll()
-        self._poll.register(connection, select.POLLIN)
+        self._poll.register(descriptor, select.POLLIN)
 
     def send(self, message: object, dumps: Callable[[object], bytes] = pickle.dumps) -> None:
-        data = b"" if message is None else dumps(message)
-        try:
-            self.connection.sendall(struct.pack("I", len(data)) + data)
-        except ConnectionError:
-            return  # The other end has gone, which the next `receive` reports.
+        with contextlib.suppress(ConnectionError):  # The next `receive` reports that.
+            self.connection.send_bytes(b"" if message is None else dumps(message))
 
-    def receive(self, timeout: float | None = None) -> Message:
+    def receive(self, timeout: float | None = None) -> Any:
         milliseconds = None if timeout is None else min(1000 * timeout, 2**31 - 1)
         if not (self._arrives_while_awake() or self._poll.poll(milliseconds)):
             raise TimeoutError
-        (size,) = struct.unpack("I", self._read(4))
-        return pickle.loads(self._read(size)) if size else None
+        data = self.connection.recv_bytes()
+        return pickle.loads(data) if data else None
 
     def _arrives_while_awake(self) -> bool:
         if self._naps:
@@ -71,14 +65,6 @@ class Channel:
             os.sched_yield()
         self._backoff = 0
         return True
-
-    def _read(self, size: int) -> bytes:
-        data = b""
-        while len(data) < size:
-            if not (more := self.connection.recv(size - len(data))):
-                raise EOFError
-            data += more
-        return data
 
 
 def shared_time_steps(file: int, specs: Mapping[str, Spec], num_env: int) -> dict[str, TimeStep]:

@@ -1,9 +1,8 @@
 """Makes the vector environments that a simulator brings with it."""
 
-import contextlib
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -14,6 +13,7 @@ from gymnasium.vector.utils import batch_space
 from tfppo.envs.adapters import atari
 from tfppo.envs.adapters.kinds import Env
 from tfppo.envs.recipe import EnvRecipe
+from tfppo.envs.registry import is_atari
 from tfppo.errors import UsageError, missing_extra
 
 
@@ -26,24 +26,16 @@ def make_native(
         raise UsageError(
             f"`vectorizer={library!r}` needs a Gymnasium id and no `wrappers`. Use 'auto'."
         )
-    if recipe.time_limit and (library == "envpool" or atari.is_game(spec)):
+    if recipe.time_limit and (library == "envpool" or is_atari(spec)):
         raise UsageError(f"`vectorizer={library!r}` has no `max_episode_steps`. Use 'auto'.")
     if library == "envpool":
         return _EnvPool(spec, recipe.kwargs, count, threads)
-    if atari.is_game(spec):
+    if is_atari(spec):
         return atari.make_vector(spec, count, threads, recipe.kwargs)
     if spec.vector_entry_point is None:
         raise UsageError(f"{spec.id} has no vector environment of its own. Drop `vectorizer`.")
     limit = {"max_episode_steps": recipe.time_limit} if recipe.time_limit else {}
     return gymnasium.make_vec(spec.id, count, "vector_entry_point", **{**recipe.kwargs, **limit})
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """EnvPool makes float32 spaces from float64 bounds, and Gymnasium warns of that."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        yield
 
 
 class _EnvPool(gymnasium.vector.VectorEnv):
@@ -61,7 +53,7 @@ class _EnvPool(gymnasium.vector.VectorEnv):
         if name not in envpool.list_all_envs():
             raise UsageError(f"EnvPool has no {name}. Use `vectorizer='auto'`.")
         settings = dict(kwargs)
-        if atari.is_game(spec):
+        if is_atari(spec):
             sticky = spec.kwargs["repeat_action_probability"]
             settings.setdefault("repeat_action_probability", sticky)
         self.num_envs = count
@@ -69,7 +61,8 @@ class _EnvPool(gymnasium.vector.VectorEnv):
             name, num_envs=count, num_threads=threads, seed=seed, **settings
         )
         try:
-            with _quietly():
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # About float32 spaces from float64 bounds.
                 described = envpool.make_spec(name, **settings)
                 self.single_observation_space = described.gymnasium_observation_space
                 self.single_action_space = described.gymnasium_action_space
@@ -80,7 +73,8 @@ class _EnvPool(gymnasium.vector.VectorEnv):
     def reset(
         self, *, seed: int | None = None, options: object = None
     ) -> tuple[Any, dict[str, Any]]:
-        with _quietly():
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             self._pool = self._make(seed)
             return self._pool.reset()
 

@@ -24,7 +24,7 @@ from tfppo.envs.episodes import Episode
 from tfppo.envs.recipe import Copies
 from tfppo.envs.spec import Spec
 from tfppo.envs.vector import variables
-from tfppo.envs.vector.channel import Channel, Failure, Message, anonymous_file, shared_time_steps
+from tfppo.envs.vector.channel import Channel, Failure, anonymous_file, shared_time_steps
 from tfppo.envs.vector.serial import SerialVectorizer
 from tfppo.errors import EnvError, UsageError
 from tfppo.resources import cores
@@ -136,7 +136,7 @@ class ProcessVectorizer:
             )
         self._processes.append(process)
         # Waiting awake needs a core to spare. Without one, it would push two workers onto one core.
-        self._channels.append(Channel(ours, spins=len(self._blocks) < cores()))
+        self._channels.append(Channel(ours.detach(), spins=len(self._blocks) < cores()))
 
     def _play(
         self, message: object, meanwhile: Callable[[], object], patience: float = 0
@@ -151,7 +151,7 @@ class ProcessVectorizer:
 
     def _ask(
         self, message: object, timeout: float, meanwhile: Callable[[], object] = list
-    ) -> list[Message]:
+    ) -> list[Any]:
         """Sends every worker the message. Returns their answers, and last that of `meanwhile`."""
         if not self._channels:
             raise EnvError("The environment workers have ended. Make a new agent, or load one.")
@@ -164,7 +164,7 @@ class ProcessVectorizer:
             _shut_down(self._processes, self._channels)
             raise
 
-    def _answer(self, index: int, timeout: float) -> Message:
+    def _answer(self, index: int, timeout: float) -> Any:
         try:
             return self._channels[index].receive(timeout)
         except TimeoutError:

@@ -23,7 +23,7 @@ from tfppo.envs.carryover import refilled
 Place = tuple[Any, str | int | None]
 #: Of a value with more bytes than this, only the identity is watched.
 _LARGEST = 2**20
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_LIBRARIES = Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2]
 
 
 def find(things: Iterable[object]) -> list[Place]:
@@ -33,7 +33,8 @@ def find(things: Iterable[object]) -> list[Place]:
     while todo:
         if id(thing := todo.pop()) in seen:
             continue
-        seen[id(thing)], named = thing, []
+        seen[id(thing)] = thing
+        named: list[Place] = []
         if isinstance(thing, functools.partial):
             todo.append(thing.func)
             named = [(x, None) for x in (*thing.args, *thing.keywords.values())]
@@ -112,7 +113,7 @@ def _named_by(function: FunctionType) -> list[Place]:
     owner = module if imported else function
     places: list[Place] = [(owner, name) for name in names if name in function.__globals__]
     places += [(function, index) for index in range(len(function.__closure__ or ()))]
-    modules = [*map(sys.modules.get, names), *map(get, places)]
+    modules: list[Any] = [*map(sys.modules.get, names), *map(get, places)]
     for each in modules:  # It grows by the modules that these name in turn.
         if _is_users(_file(each)) and sys.modules.get(each.__name__) is each:
             found = {name: vars(each)[name] for name in names if name in vars(each)}
@@ -135,4 +136,4 @@ def _is_users(file: str | None) -> bool:
     """Whether code lies outside the standard library, the installed packages and tfppo."""
     if not file or file.startswith("<frozen") or "-packages" in file:
         return False
-    return not any(map(Path(file).is_relative_to, (_STANDARD_LIBRARY, Path(__file__).parents[2])))
+    return not any(Path(file).is_relative_to(folder) for folder in _LIBRARIES)

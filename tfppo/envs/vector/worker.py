@@ -5,7 +5,6 @@ import ctypes
 import os
 import pickle
 import signal
-import socket
 import sys
 import threading
 import time
@@ -64,13 +63,9 @@ def _failure(error: Exception, asked: bool = False) -> Failure:
 
 def end_with(parent: int) -> None:
     """Ends this process soon after its parent, even from inside an environment that hangs."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
 
 
 if __name__ == "__main__":
@@ -78,9 +73,9 @@ if __name__ == "__main__":
     # Signals to the process group are for the parent, which needs us until its checkpoint is made.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    end_with(parent)
+    threading.Thread(target=end_with, args=[parent], daemon=True).start()
     # Linux can end even a worker that hangs in C, but goes by the thread that started it.
     if from_main_thread and sys.platform == "linux":
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL))
     with contextlib.suppress(EOFError, ConnectionError):
-        serve(Channel(socket.socket(fileno=connection)), memory, index)
+        serve(Channel(connection), memory, index)
