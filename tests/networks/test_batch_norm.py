@@ -41,6 +41,17 @@ def test_stacked_layers_start_at_the_moments_of_their_inputs_and_then_follow(mic
     np.testing.assert_allclose(moments(network)[:, :3], [mixed.mean(0), mixed.var(0)], atol=1e-5)
 
 
+def test_following_the_data_leaves_the_policy_as_it_was():
+    network = stacked()
+    collector, learner = parts(Noise, network)
+    learner.update()
+    collector.collect(64)
+    before, outputs = moments(network), network(seen(collector))
+    learner.update_normalizers()
+    assert np.abs(moments(network) - before).max() > 0.1
+    np.testing.assert_allclose(network(seen(collector)), outputs, atol=1e-5)
+
+
 def test_each_expert_follows_its_own_rows():
     collector, learner = parts(lambda: Noise(2), stacked, num_experts=2, expert_key=0)
     learner.update(experts=[1])

@@ -57,7 +57,7 @@ class BatchNorm:
     layer: keras.Layer
     #: Whether tfppo set its moments, which then do not mean that it is pretrained.
     started: keras.Variable
-    #: The weight of each rollout. Stacked layers all correct one drift, so theirs sum to under 1.
+    #: The weight of a rollout. Stacked layers may all correct one drift, so theirs sum to under 1.
     rate: float
 
     def measure(self, calls: Calls, weight: tf.Tensor) -> tf.Tensor:
@@ -73,15 +73,32 @@ class BatchNorm:
             sums += power_sums(x, weights[:, None], axis=0)
         return sums
 
-    def absorb(self, sums: tf.Tensor, rate: float) -> None:
-        """Mixes in data with that weight, if there is any."""
+    def start(self, sums: tf.Tensor) -> None:
+        """Takes the moments of the data, if there is any."""
         if sums[0, 0] > 0:
-            mean, variance = (tf.cast(x, tf.float32) for x in mean_and_variance(sums))
-            old_mean, old_variance = self.layer.moving_mean, self.layer.moving_variance
-            move = mean - old_mean.value
-            old_variance.assign(rate * variance + (1 - rate) * (old_variance + rate * move**2))
-            old_mean.assign_add(rate * move)
+            mean, variance = mean_and_variance(sums)
+            self.layer.moving_mean.assign(tf.cast(mean, tf.float32))
+            self.layer.moving_variance.assign(tf.cast(variance, tf.float32))
             self.started.assign(1)
+
+    def absorb(self, sums: tf.Tensor) -> None:
+        """Mixes in the data. As in PopArt, the scale and offset keep the outputs as they were.
+
+        Otherwise the move would undo much of what the update learned, with no clipping to limit it.
+        """
+        layer, rate = self.layer, self.rate * float(sums[0, 0] > 0)
+        mean, variance = (tf.cast(x, tf.float32) for x in mean_and_variance(sums))
+        move, before = mean - layer.moving_mean, layer.moving_variance.numpy()
+        after = rate * variance + (1 - rate) * (before + rate * move**2)
+        layer.moving_mean.assign_add(rate * move)
+        layer.moving_variance.assign(after)
+        if layer.center:
+            gamma = layer.gamma.value if layer.scale else 1.0
+            layer.beta.assign_add(gamma * rate * move / tf.sqrt(before + layer.epsilon))
+        if layer.scale:
+            layer.gamma.assign(
+                layer.gamma * tf.sqrt((after + layer.epsilon) / (before + layer.epsilon))
+            )
 
 
 def follow(norms: Sequence[BatchNorm], measure: Callable[[], Sequence[tf.Tensor]]) -> None:
@@ -92,7 +109,7 @@ def follow(norms: Sequence[BatchNorm], measure: Callable[[], Sequence[tf.Tensor]
     moving = [i for i, norm in enumerate(norms) if norm.started.numpy() and norm.layer.trainable]
     sums = measure() if moving else ()
     for i in moving:
-        norms[i].absorb(sums[i], norms[i].rate)
+        norms[i].absorb(sums[i])
     for i, norm in enumerate(norms):
         if i not in moving and is_new(norm.layer):
-            norm.absorb(measure()[i], 1.0)
+            norm.start(measure()[i])
