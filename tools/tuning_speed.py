@@ -26,11 +26,11 @@ from tfppo import resources
 from tfppo.cli.command import command
 from tfppo.config import Config
 from tfppo.errors import Error
-from tfppo.tuning import database, study
-from tfppo.tuning.baseline import Baseline
-from tfppo.tuning.parsing import parse_space
-from tfppo.tuning.sampling import distribution, random_trials
-from tfppo.tuning.worker import POINTS
+from tfppo.experiments import attempts, database
+from tfppo.experiments.baseline import Baseline
+from tfppo.experiments.plan import distribution, random_trials
+from tfppo.experiments.space_parser import parse_space
+from tfppo.experiments.trial import POINTS
 from tools.benchmark import matching, peers
 
 SPACE = ["lr=log:2e-4:5e-3", "ent_coef=log:1e-4:0.05", "gamma=0.98,0.995", "noptepochs=5,10"]
@@ -88,7 +88,7 @@ def ours(config: Config, trials: int, jobs: int, folder: Path) -> Timing:
 
 
 def theirs(config: Config, trials: int, jobs: int, folder: Path, python: Path) -> Timing:
-    resolved, space = Baseline.of(config).resolved, parse_space(SPACE)
+    resolved, space = Baseline.of(config, {}).resolved, parse_space(SPACE)
     url = database.embedded_url(folder / "sb3.db")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     preset = {name: dimension.find(resolved) for name, dimension in space.items()}
@@ -100,7 +100,7 @@ def theirs(config: Config, trials: int, jobs: int, folder: Path, python: Path) -
         "storage": url,
         "trials": trials,
         "points": POINTS,
-        "pruner": study.PRUNING,
+        "pruner": attempts.PRUNING,
     }
     commands = []
     for seed in range(jobs):

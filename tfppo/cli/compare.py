@@ -2,27 +2,29 @@
 
 Trains every variant on every environment with several seeds, into DIR/<env>/<variant>-<seed>/,
 then reports. The flags after -- go to every run of tfppo-train. Run again, it skips what is
-finished, resumes the rest, and refuses runs that were trained with other settings.
+finished, resumes the rest, and refuses runs that were trained with other settings or code.
 """
 
-import contextlib
+import dataclasses
 import shlex
-import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from absl import flags
 
 from tfppo.cli import report_flags
-from tfppo.cli.command import command, parse, say
-from tfppo.cli.report import closed_pipe_as_exit
-from tfppo.compare import Grid, destinations, foresight, require_extra, run_grid, sources
-from tfppo.errors import Error, UsageError
+from tfppo.cli.command import command, parse
+from tfppo.errors import Error, UsageError, with_flags
+from tfppo.experiments.cells import Grid
+from tfppo.experiments.grid import run_grid
+from tfppo.experiments.storage_errors import resumable
+from tfppo.jobs.signals import signals_as_exits
+from tfppo.report import check_report, require_extra, write_report
 
 
 @command
-@closed_pipe_as_exit()
+@resumable()
 def main(arguments: list[str]) -> None:
     split = arguments.index("--") if "--" in arguments else len(arguments)
     values = _flags()
@@ -30,22 +32,19 @@ def main(arguments: list[str]) -> None:
         raise UsageError(f"Unexpected {stray[0]!r}. Quote a variant, and put TRAIN_FLAGS after --.")
     grid = _grid(values, train_flags=arguments[split + 1 :])
     options = report_flags.options(values)
+    if grid.mixes_opponents and not (options.metric or values["score"].present):
+        options = dataclasses.replace(options, score="evaluation")
     require_extra()
-    foresight.check(grid, options, say)
-    destinations.check_report(grid.out, options.paper_formats)
-    with _signals_as_exits():
-        failures = run_grid(grid, values.jobs)
-
-    # A failed run may hold logs made with other flags, so it stays out of the report.
-    failed = {cell.path for cell in failures}
-    if finished := [cell.path for cell in grid.cells() if cell.path not in failed]:
-        from tfppo.compare.report import write_report
-
-        warnings = [f"{cell} failed and is left out: {why}" for cell, why in failures.items()]
-        warnings += sources.warnings(grid)
-        print(write_report(finished, grid.out, warnings=warnings, options=options), flush=True)
+    check_report(grid.out, options, grid.envs)
+    with signals_as_exits():
+        failures = run_grid(grid, values.jobs, options.metric)
+    paths = [cell.path for cell in grid.cells()]
+    if len(failures) < len(paths):
+        failed = {cell.path: cause for cell, cause in failures.items()}
+        summary = write_report(paths, grid.out, options=options, failed=failed)
+        print(with_flags(summary, values), flush=True)
     if failures:
-        raise Error(f"{len(failures)} of {len(grid.cells())} runs failed.")
+        raise Error(f"{len(failures)} of {len(paths)} runs failed.")
 
 
 def _flags() -> flags.FlagValues:
@@ -105,27 +104,6 @@ def _split(text: str) -> list[str]:
     if sys.platform == "win32":
         lexer.escape = ""
     return list(lexer)
-
-
-@contextlib.contextmanager
-def _signals_as_exits() -> Iterator[None]:
-    """Makes SIGTERM and a closed terminal unwind as Ctrl-C does, so that the runs stop too."""
-    names = [name for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
-    numbers = [getattr(signal, name) for name in names]
-    fatal = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
-
-    def leave(number: int, frame: object) -> None:
-        if hasattr(signal, "SIGHUP") and signal.SIGHUP in fatal:
-            signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A closing terminal sends it twice.
-        sys.exit(128 + number)
-
-    for number in fatal:  # Under nohup, SIGHUP stays ignored.
-        signal.signal(number, leave)
-    try:
-        yield
-    finally:
-        for number in fatal:
-            signal.signal(number, signal.SIG_DFL)
 
 
 if __name__ == "__main__":

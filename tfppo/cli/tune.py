@@ -5,22 +5,26 @@ and writes DIR/best.flags for tfppo-train and the page DIR/tuning.html. The flag
 every trial, as in -- --num_timesteps=2e5. Run again, it goes on where it was.
 """
 
+import functools
+import importlib.util
 import sys
 from pathlib import Path
 
 from absl import flags
 
+from tfppo import resources
 from tfppo.cli import settings
 from tfppo.cli.command import command, parse, say
-from tfppo.compare.terminal import printable
-from tfppo.config import Config, stored
+from tfppo.config import Config
 from tfppo.config.settings import SETTINGS
-from tfppo.errors import UsageError
-from tfppo.tuning import destinations, require_extra
-from tfppo.tuning.baseline import Baseline
-from tfppo.tuning.default_space import default_space
-from tfppo.tuning.parsing import parse_space
-from tfppo.tuning.search import Search
+from tfppo.errors import UsageError, missing_extra, with_flags
+from tfppo.experiments.space_parser import parse_space
+from tfppo.experiments.storage_errors import resumable
+from tfppo.jobs.local import LocalExecutor
+from tfppo.jobs.protocol import Job
+from tfppo.jobs.signals import signals_as_exits
+from tfppo.report import require_extra
+from tfppo.report.text import printable
 
 
 @command
@@ -28,36 +32,45 @@ def main(arguments: list[str]) -> None:
     split = arguments.index("--") if "--" in arguments else len(arguments)
     values = _own_flags(arguments[:split])
     space = parse_space(values.search or [])
-    from_files, typed = _train_flags(arguments[split + 1 :], values)
-    given = from_files.replace(**typed.given)
+    given, typed = _train_flags(arguments[split + 1 :], values)
     if not values.out:
         raise UsageError("--out is required, as in --env=CartPole-v1 --out=runs/search")
     if values.study and not values.storage:
         raise UsageError("--study names a search in a --storage. Add that, or drop it.")
     if values.score == "evaluation" and values["metric"].present:
         raise UsageError("--score=evaluation is always a return. Drop it, or drop --metric.")
-    out = Path(values.out).expanduser()
+    if not importlib.util.find_spec("optuna"):
+        raise missing_extra("tfppo-tune", "tune")
     require_extra()
-    destinations.check(out, embedded=not values.storage)
+    from tfppo.experiments.baseline import Baseline
+    from tfppo.experiments.default_space import default_space
+    from tfppo.experiments.plan import Search
+    from tfppo.experiments.search import Place, run_search
 
-    baseline = Baseline.of(given)
-    baseline.require_usable(space)
-    search = Search(
-        baseline,
-        space or default_space(baseline, fixed=typed.given),
-        trials=values.trials,
-        finalists=values.finalists,
-        seeds=values.seeds,
-        seed=given.seed or 0,
-        metric=values.metric,
-        score=values.score,
-        lower_is_better=values.lower_is_better,
-        prune=values.prune,
-    )
-    from tfppo.tuning.session import Place, tune
-
-    place = Place(out, values.storage, values.study, values.jobs, values.trial_timeout)
-    print(tune(search, place, lambda line: say(printable(line))), flush=True)
+    executor = LocalExecutor(values.jobs or resources.cores())
+    with signals_as_exits(), resumable():
+        try:
+            baseline = executor.submit(Job(functools.partial(Baseline.of, given, space))).result()
+            names = "trials", "finalists", "seeds", "metric", "score", "lower_is_better", "prune"
+            search = Search(
+                baseline,
+                space or default_space(baseline, fixed=typed.given),
+                **{name: values[name].value for name in names},
+            )
+            place = Place(
+                Path(values.out).expanduser(),
+                executor,
+                say=lambda line: say(printable(line)),
+                storage=values.storage,
+                study=values.study,
+                trial_timeout=values.trial_timeout,
+            )
+            print(with_flags(run_search(search, place), values), flush=True)
+        except (KeyboardInterrupt, SystemExit):
+            say("Interrupted. The same command goes on from here.")
+            raise
+        finally:
+            executor.stop(0)
 
 
 def _own_flags(arguments: list[str]) -> flags.FlagValues:
@@ -77,25 +90,25 @@ def _own_flags(arguments: list[str]) -> flags.FlagValues:
         values,
     )
     for name, default, least, meaning in [
-        ("trials", Search.trials, 1, "Trials in all, the preset's included."),
-        ("finalists", Search.finalists, 1, "The best trials that run again, beside the preset."),
-        ("seeds", Search.seeds, 2, "Fresh seeds for each of those."),
+        ("trials", 40, 1, "Trials in all, the preset's included."),
+        ("finalists", 3, 1, "The best trials that run again, beside the preset."),
+        ("seeds", 5, 2, "Fresh seeds for each of those."),
         ("seed", None, 0, "Seeds the sampler and every run. 0 if unset."),
         ("jobs", None, 1, "Runs at a time, which share the cores. If unset, one per core."),
         ("trial_timeout", None, 1, "Seconds after which a run counts as failed."),
     ]:
         flags.DEFINE_integer(name, default, meaning, lower_bound=least, flag_values=values)
-    flags.DEFINE_string("metric", Search.metric, "The column of progress.csv to go by.", values)
+    flags.DEFINE_string("metric", "eprewmean", "The column of progress.csv to go by.", values)
     flags.DEFINE_bool("lower_is_better", False, "For a metric such as a cost.", values)
     flags.DEFINE_enum(
         "score",
-        Search.score,
+        "training",
         ["training", "auc", "evaluation"],
         "A run's score: the metric's last value, its mean over the run, or the mean return of "
         "eval_episodes deterministic episodes after it.",
         flag_values=values,
     )
-    flags.DEFINE_bool("prune", Search.prune, "Stop trials that fall behind the median.", values)
+    flags.DEFINE_bool("prune", True, "Stop trials that fall behind the median.", values)
     for argument in arguments:
         name = argument.lstrip("-").partition("=")[0]
         if argument.startswith("-") and name in {*SETTINGS, "flagfile"} and name not in values:
@@ -106,8 +119,8 @@ def _own_flags(arguments: list[str]) -> flags.FlagValues:
 
 
 def _train_flags(arguments: list[str], own: flags.FlagValues) -> tuple[Config, Config]:
-    """The settings in flagfiles, and those on the command line with --env and --seed."""
-    from_files, arguments = settings.take_flagfiles(arguments)
+    """All the user's settings, and those of them that are on the command line."""
+    flagfiles, arguments = settings.find_flagfiles(arguments)
     defined = settings.define()
     for argument in arguments:
         name = argument.lstrip("-").partition("=")[0]
@@ -120,10 +133,7 @@ def _train_flags(arguments: list[str], own: flags.FlagValues) -> tuple[Config, C
             if getattr(typed, name) not in (None, value):
                 raise UsageError(f"--{name} has one value before -- and another after. Drop one.")
             typed = typed.replace(**{name: value})
-    if typed.safe_mode:  # A flagfile may be a stranger's.
-        stored.vet_code(from_files, SETTINGS.keys() - typed.given.keys(), "A flagfile", True)
-        from_files = from_files.replace(compile_cache="auto")
-    return from_files, typed
+    return settings.merged(flagfiles, typed), typed
 
 
 if __name__ == "__main__":

@@ -1,0 +1,108 @@
+"""Reads a grid's flags as text by name. They may be those of a trainer other than tfppo-train."""
+
+import contextlib
+import itertools
+import json
+import re
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from tfppo.config import Config, flagfile, values
+from tfppo.config.settings import SETTINGS
+from tfppo.errors import UsageError
+from tfppo.storage.text import read_text
+
+#: Values by flag name. Those of tfppo's settings are spelled as `Config.as_text` spells them.
+Flags = dict[str, str]
+
+
+def of_command(arguments: Sequence[str]) -> Flags:
+    """The flags of a command line, on top of those of its flagfiles, as in tfppo-train."""
+    stored = [pair for path in flagfiles(arguments) for pair in _of_file(path)]
+    found = [pair for pair in stored if pair != ("safe_mode", "false")] + pairs(arguments)
+    config, others = Config(), dict[str, str]()
+    for name, value in found:
+        try:
+            config = config.replace(**{name: value})
+            others.pop(name, None)
+        except (UsageError, TypeError):
+            others[name] = f"{others[name]} {value}" if name in others else value
+    others.pop("flagfile", None)
+    return of_config(config) | others
+
+
+def flagfiles(arguments: Sequence[str]) -> list[Path]:
+    return [Path(value).expanduser() for name, value in pairs(arguments) if name == "flagfile"]
+
+
+def of_config(config: Config) -> Flags:
+    """The settings that `config` was given."""
+    return {name: value for name, value in config.as_text().items() if name in config.given}
+
+
+def to_config(flags: Mapping[str, str]) -> Config:
+    """Those of `flags` that tfppo can use."""
+    config = Config()
+    for name, value in flags.items():
+        with contextlib.suppress(UsageError, TypeError):
+            config = config.replace(**{name: value})
+    return config
+
+
+def texts_in(name: str, text: str) -> list[str]:
+    """The text values in a setting that is JSON, at any depth."""
+    is_json = name in SETTINGS and SETTINGS[name].read is values.json_object
+    found = re.findall(r'("(?:\\["\\/bfnrt]|\\u\w{4}|[^"\\])*")(\s*:)?', text) if is_json else ()
+    return [json.loads(quoted, strict=False) for quoted, is_key in found if not is_key]
+
+
+def require_unambiguous(entries: Sequence[str], whole: bool) -> None:
+    """Refuses a list of numbers that may have been cut at a decimal or thousands comma.
+
+    `entries` keep their spaces, since a comma with a space after it is surely a separator.
+    """
+    if whole:
+        pattern = r"\d+,0\d+|[1-9],\d{3}"
+    elif any("." in entry for entry in entries):
+        pattern = r"\d+,0\d+(e-?\d+)?"
+    else:
+        pattern = r"\d+,0\d+(e-?\d+)?|0,\d+|[1-9],\d+e-\d+"
+    for first, second in itertools.pairwise(entries):
+        if re.fullmatch(f"-?({pattern})", pair := f"{first.strip()},{second.rstrip()}".lower()):
+            raise UsageError(
+                f"{pair} is ambiguous, since commas separate the values. For one number, write "
+                f"{pair.replace(',', '' if whole else '.')}. For two, put a space after the comma."
+            )
+    for entry in entries:
+        if whole and re.fullmatch(r"\s*\d{1,3}\.000\s*", entry):
+            raise UsageError(f"{entry.strip()} is ambiguous. Write it without the point.")
+
+
+def pairs(arguments: Iterable[str]) -> list[tuple[str, str]]:
+    """Names and values from `--name=value`, `--name value`, `--switch` and `--noswitch`."""
+    found, remaining = [], deque(arguments)
+    while remaining:
+        name, equals, value = remaining.popleft().lstrip("-").partition("=")
+        if equals:
+            found.append((name, value))
+        elif name.startswith("no") and flagfile.is_switch(name[2:]):
+            found.append((name[2:], "false"))
+        elif flagfile.is_switch(name) or not remaining or re.match(r"--?[a-zA-Z]", remaining[0]):
+            found.append((name, "true"))
+        else:
+            found.append((name, remaining.popleft()))
+    return found
+
+
+def _of_file(path: Path, depth: int = 0) -> list[tuple[str, str]]:
+    """A file that tfppo-train would refuse is read line by line, for another trainer's sake."""
+    try:
+        return list(of_config(flagfile.read(path)).items())
+    except UsageError:
+        if depth > 8:
+            raise
+    lines = re.sub(r"(?m)(^|\s)#.*", "", read_text(path, 2**20, "the flagfile")).splitlines()
+    arguments = [line.strip() for line in lines if line.strip()]
+    included = [path.parent / x if (path.parent / x).exists() else x for x in flagfiles(arguments)]
+    return [pair for other in included for pair in _of_file(other, depth + 1)] + pairs(arguments)

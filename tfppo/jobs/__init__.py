@@ -1,0 +1,1 @@
+"""Runs jobs in other processes, for grids, searches and local workers."""
