@@ -71,8 +71,9 @@ class LocalExecutor:
         if job.reuse is None or future.exception():
             process.close()
         if isinstance(error := future.exception(), TerminatedWorkerError):
-            status = re.search(r"exit codes of the workers are \{(.*)\}", str(error))
-            raise JobFailed(f"Its process died{f' with {status[1]}' if status else ''}.")
+            found = re.search(r"\{(SIG\w+)\(-(\d+)\)\}", str(error))
+            how = f"died of signal {found[2]} ({found[1]})" if found else "ended without a result"
+            raise JobFailed(f"Its process {how}.")
         return future.result()
 
 
