@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tfppo
-from tests.ppo.toys import Constant, Noise, drift, flat, parts
+from tests.ppo.toys import Constant, Mortals, Noise, drift, flat, parts
 from tfppo.rollouts import batches
 
 THREE_TASKS = {"env": functools.partial(Noise, 3), "num_experts": 3, "noptepochs": 1}
@@ -150,6 +150,31 @@ def test_experts_without_rows_or_permission_do_not_move(eager):
     assert moved(experts=[1]) == [False, True, False]
     collector.buffer.write("valid", collector.buffer.read("expert") != 2)
     assert moved() == [True, True, False]
+
+
+def test_only_the_train_experts_learn_until_that_is_changed():
+    collector, learner = parts(train_experts="0,2", **THREE_TASKS)
+
+    def moved():
+        before = [flat(expert.weights) for expert in learner.policy.experts]
+        learner.update()
+        after = [flat(expert.weights) for expert in learner.policy.experts]
+        return [i for i in range(3) if not np.array_equal(before[i], after[i])]
+
+    assert moved() == [0, 2]
+    learner.config = collector.config.replace(train_experts="1")
+    assert moved() == [1]
+
+
+@pytest.mark.parametrize("active_only", [False, True])
+def test_value_active_only_leaves_the_dead_out_of_the_value_loss(active_only):
+    collector, learner = parts(Mortals, team_reward=True, value_active_only=active_only)
+    valid, active, value, target = (
+        collector.buffer.read(key).numpy() for key in ("valid", "active", "value", "target")
+    )
+    assert (valid & ~active).any()
+    expected = 0.5 * np.mean((value - target)[valid & (active | (not active_only))] ** 2)
+    assert learner.statistics()["loss/value_loss"] == pytest.approx(expected, rel=1e-4)
 
 
 def test_each_expert_has_its_own_mean_and_coefficients():

@@ -50,6 +50,15 @@ def has_xla_kernel(op: str) -> bool:
     return any(kernel.device_type.startswith(("XLA", "TPU")) for kernel in registered)
 
 
+@_or(lambda function: function)
+def flat_caller(
+    function: tf.types.experimental.ConcreteFunction,
+) -> Callable[..., Sequence[tf.Tensor]]:
+    """Skips TensorFlow's binding of arguments, which takes longer than a small network does."""
+    call, captured = function.inference_fn.call_flat, function.captured_inputs
+    return lambda *tensors: call(*tensors, *captured)
+
+
 def _sublayers_by_attributes(layer: keras.Layer) -> list[keras.Layer]:
     found = [layer]
     for each in found:

@@ -172,7 +172,7 @@ def traced_once(
         names[:] = outputs
         return list(outputs.values())
 
-    run = graph(flat, xla=xla).get_concrete_function(*specs.values())
+    run = private.flat_caller(graph(flat, xla=xla).get_concrete_function(*specs.values()))
 
     def call(arrays: Mapping[str, np.ndarray]) -> Arrays:
         with _in_this_thread(xla):

@@ -1,6 +1,6 @@
 """Moves arrays into and out of variables by one op each, outside any program.
 
-A variable's own methods take three times as long, which for a small network is a sixth of a run.
+A variable's own methods take three times as long, which slows a small network's run by 6%.
 """
 
 import keras

@@ -11,21 +11,17 @@ from tfppo.backend.programs import Execution, Program
 from tfppo.config import Config
 from tfppo.errors import UsageError
 from tfppo.networks import batch_norm
-from tfppo.networks.policy import Policy
 from tfppo.ppo import rollout_moments
 from tfppo.ppo.cluster import Cluster
-from tfppo.ppo.hyperparameters import Hyperparameters, LiveSettings
-from tfppo.ppo.loss import Loss, LossSettings
+from tfppo.ppo.hyperparameters import Hyperparameters
+from tfppo.ppo.loss import Loss
 from tfppo.ppo.metrics import UpdateMetrics
 from tfppo.ppo.optimizer import Optimizer, OptimizerLike
 from tfppo.ppo.recompute import Gradient
 from tfppo.ppo.terms import LossTerm, Objective, Surrogate, Tensors
 from tfppo.ppo.update import Plan, Update
-from tfppo.ppo.user_terms import make_terms
-from tfppo.ppo.weights import Weighting, row_counts
+from tfppo.ppo.weights import row_counts
 from tfppo.rollouts import batches
-from tfppo.rollouts.batches import BatchSettings
-from tfppo.rollouts.buffer import Buffer
 from tfppo.rollouts.value_pass import ValuePass
 
 #: `adaptive_kl` changes the rate by this factor at a time, and by no more than these in all.
@@ -77,7 +73,7 @@ class Learner:
                 "Only tfppo.PPO keeps a reference. Use its collector, or drop `kl_coef`."
             )
         losses = [*(config.losses if losses is None else losses), *collector.loss_terms[name]]
-        self._loss = make_loss(self.policy, self.buffer, config, losses, cluster.weight, objective)
+        self._loss = Loss(self.policy, self.buffer, config, losses, cluster.weight, objective)
         self.optimizer = Optimizer(
             self.policy,
             config.optimizer if optimizer is None else optimizer,
@@ -180,6 +176,7 @@ class Learner:
         self._follow_batch_norms(self._trained(None))
 
     def state(self) -> list[dict[str, object]]:
+        """The optimisers' variables, for `restore`."""
         self._follow_frozen_layers()
         return self.optimizer.state()
 
@@ -187,7 +184,7 @@ class Learner:
         self.optimizer.restore(state)
 
     def _hyperparameters(self, remaining: float) -> Hyperparameters:
-        live = self.config.select(LiveSettings, num_experts=len(self.policy.experts)).at(remaining)
+        live = Hyperparameters.of(self.config, len(self.policy.experts), remaining)
         return live._replace(lr=live.lr * self.rate_factor) if self.config.adaptive_kl else live
 
     def _adapt(self, share: float) -> None:
@@ -237,27 +234,3 @@ class Learner:
             raise UsageError(f"There is no expert {min(strangers)}: ids go up to {everyone[-1]}.")
         coefficients = self.config.expert_loss_coefs or [1] * len(everyone)
         return np.array([expert in chosen and coefficients[expert] > 0 for expert in everyone])
-
-
-def make_loss(
-    policy: Policy,
-    buffer: Buffer,
-    config: Config,
-    losses: Sequence[object] | None,
-    worker_weight: float = 1.0,
-    objective: type[Objective] = Surrogate,
-) -> Loss:
-    sources, seeds = config.losses if losses is None else losses, config.seeds("loss terms")
-    terms = make_terms(policy, sources, buffer.layout, seeds)
-    weighting = config.select(
-        Weighting, num_experts=len(policy.experts), worker_weight=worker_weight
-    )
-    return Loss(
-        policy,
-        buffer,
-        terms,
-        weighting,
-        config.select(LossSettings),
-        config.select(BatchSettings),
-        objective,
-    )

@@ -1,7 +1,6 @@
 """The one loss, and its gradient over a minibatch, summed microbatch by microbatch."""
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Sequence
 
@@ -11,9 +10,9 @@ import tensorflow as tf
 
 from tfppo.backend import graphs
 from tfppo.backend.python_state import PythonState
+from tfppo.config import Config
 from tfppo.maths.loops import loop
 from tfppo.networks.memory.recurrent import State
-from tfppo.networks.memory.state_history import StateHistory
 from tfppo.networks.policy import Policy
 from tfppo.ppo import terms, user_terms
 from tfppo.ppo.hyperparameters import Hyperparameters
@@ -27,32 +26,28 @@ from tfppo.rollouts.buffer import Buffer
 from tfppo.rollouts.sweep import forward_rows
 
 
-@dataclasses.dataclass(frozen=True)
-class LossSettings:
-    """Fields of `Config`, which documents them."""
-
-    clip_value: bool
-    huber_delta: float | None
-
-
 class Loss:
-    """An `objective`, the entropy, the value loss and any `extra_terms`, on a buffer's rows."""
+    """An `objective`, the entropy, the value loss and the user's `losses`, on a buffer's rows."""
 
     def __init__(
         self,
         policy: Policy,
         buffer: Buffer,
-        extra_terms: Sequence[LossTerm],
-        weighting: Weighting,
-        settings: LossSettings,
-        batches: BatchSettings,
+        config: Config,
+        losses: Sequence[object],
+        worker_weight: float = 1.0,
         objective: type[terms.Objective] = terms.Surrogate,
     ) -> None:
-        self._objective = objective
-        self.policy, self.buffer, self.weighting = policy, buffer, weighting
-        self._extra_terms, self._settings, self.batches = extra_terms, settings, batches
+        self.policy, self.buffer, self._config, self._objective = policy, buffer, config, objective
+        experts, self.batches = len(policy.experts), config.select(BatchSettings)
+        self.weighting = config.select(Weighting, num_experts=experts, worker_weight=worker_weight)
+        self._extra_terms: list[LossTerm] = []
         self._term_names: list[str] = []
-        self._state = PythonState(lambda: extra_terms)
+        self._state = PythonState(lambda: self._extra_terms)
+        if not losses:
+            return
+        seeds = config.seeds("loss terms")
+        self._extra_terms = user_terms.make_terms(policy, losses, buffer.layout, seeds)
         with contextlib.suppress(user_terms.MissingExtra):  # The key may be registered later.
             self._names()
 
@@ -94,7 +89,8 @@ class Loss:
             rows = Rollout.from_keys(buffer.take(segment["rows"], keys))
             rows = rows.replace(valid=segment["valid"], state=tuple(state))
             rows = rows.replace(reward_scale=buffer.reward_scale.read_value())
-            outputs, history = self._outputs(rows, sizes.segment)
+            forward, history = forward_rows(self.policy, rows, sizes.segment, state, training=True)
+            outputs = Outputs.of(self.policy, forward, rows.action_mask)
             values = self._values(rows, outputs, totals, hyperparameters, salt + segment["rows"])
             return *self.share(rows, values, totals, hyperparameters), history.last()
 
@@ -158,10 +154,6 @@ class Loss:
         runs = (functools.partial(run, np.arange(2)) for run in terms)
         return self.policy.suits_xla and all(map(graphs.suits_xla, runs))
 
-    def _outputs(self, rows: Rollout, steps: int) -> tuple[Outputs, StateHistory]:
-        forward, history = forward_rows(self.policy, rows, steps, list(rows.state), training=True)
-        return Outputs.of(self.policy, forward, rows.action_mask), history
-
     def _values(
         self,
         rows: Rollout,
@@ -173,11 +165,11 @@ class Loss:
         """Every term's named values, each [rows]."""
         advantage, cliprange = self.weighting.advantages(rows, totals), hyperparameters.cliprange
         rows = rows.replace(extras=rows.extras | {"advantage": advantage})
-        value_cliprange = cliprange if self._settings.clip_value else None
+        value_cliprange = cliprange if self._config.clip_value else None
         values = self._objective(self.policy.ratio_groups, cliprange)(rows, outputs)
         values["policy_entropy"] = outputs.distribution.entropy()
         values["value_loss"] = terms.value_loss(
-            rows, outputs, value_cliprange, self._settings.huber_delta
+            rows, outputs, value_cliprange, self._config.huber_delta
         )
         for term in self._extra_terms:
             values |= user_terms.checked(term, rows, outputs, seeds)

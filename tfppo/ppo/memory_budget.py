@@ -20,8 +20,8 @@ from tfppo.config import Config
 from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import UsageError
 from tfppo.networks.policy import Policy
-from tfppo.ppo.hyperparameters import Hyperparameters, LiveSettings
-from tfppo.ppo.learner import make_loss
+from tfppo.ppo.hyperparameters import Hyperparameters
+from tfppo.ppo.loss import Loss
 from tfppo.ppo.recompute import Gradient
 from tfppo.rollouts.batches import BatchSettings, BatchSizes
 from tfppo.rollouts.collector import first_capacity
@@ -102,9 +102,9 @@ def working_memory(
     chunks = max(1, rows // length)
     config = config.replace(nsteps=length, nminibatches=1, microbatch_size=rows)
     execution = config.select(Execution)
-    loss = make_loss(policy, make_buffers(policy, length, chunks)[0], config, losses)
+    loss = Loss(policy, make_buffers(policy, length, chunks)[0], config, losses)
     totals = tf.ones((4, len(policy.experts)), tf.float64)
-    packed = config.select(LiveSettings).at(1.0).pack()
+    packed = Hyperparameters.of(config, len(policy.experts), 1.0).pack()
 
     def gradient(order: tf.Tensor) -> Gradient:
         hyperparameters = Hyperparameters.unpack(tf.constant(packed))

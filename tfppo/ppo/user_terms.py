@@ -33,9 +33,9 @@ class MissingExtra(UsageError, KeyError):
 def make_terms(
     policy: Policy, sources: Iterable[object], layout: Layout, seeds: np.random.SeedSequence
 ) -> list[LossTerm]:
-    """The terms that `sources` are, name or make. Those with weights become part of the policy.
+    """Makes a term of each source: a term, its class, its factory or its `module:callable`.
 
-    A policy makes each once, so several learners share them. `layout` is that of the buffer.
+    Keras layers become part of the policy, so its learners share them. `layout` is the buffer's.
     """
     terms = []
     for source, seed in zip(sources := list(sources), seeds.spawn(len(sources)), strict=True):

@@ -62,7 +62,9 @@ class PolicyActor:
         self.policy, self.spec, self.rng = policy, policy.spec, np.random.default_rng(seeds)
         self.state_sizes = policy.state_sizes[policy.actor_states]
         self._execution, self._rows, self._weights = execution, rows, weights
-        self._piece = ceil_div(rows, ceil_div(rows, microbatch or rows)) if rows else microbatch
+        self._piece = rows or microbatch
+        if rows and microbatch:  # Pieces of equal size need the least padding.
+            self._piece = ceil_div(rows, ceil_div(rows, microbatch))
         self._stand_ins = weights.by_variable if weights else None
         self._drops = bool(rows and policy.has_dropout)
         #: By whether they are deterministic, and by the width of the mask.

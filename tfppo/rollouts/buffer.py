@@ -19,10 +19,10 @@ ESTIMATES = ("advantage", "target")
 
 
 class Buffer:
-    """Holds `size` steps of `lanes` rows. If it has a key `valid`, rows without it are padding.
+    """Stores named arrays with a row per step and lane. A lane is one agent in one environment.
 
-    Every op on the variables has a GPU kernel. For that, int32 is stored as int64, and booleans
-    are read and written whole.
+    It has room for `capacity` steps, and holds `size`. If it has a key `valid`, rows where that is
+    false are padding.
     """
 
     def __init__(self, capacity: int, lanes: int = 1, *, device: str | None = None) -> None:
@@ -30,6 +30,7 @@ class Buffer:
             raise UsageError(f"A buffer needs a step and a lane, not {capacity} and {lanes}.")
         self.capacity, self.lanes, self.size = capacity, lanes, 0
         self._device = device
+        #: For the sake of GPU kernels, int32 is stored as int64, and booleans are moved whole.
         self._variables: dict[str, tf.Variable] = {}
         self._dtypes: dict[str, tf.DType] = {}
         #: The state before each chunk, for a policy whose rows do not each keep theirs.
@@ -139,7 +140,7 @@ class Buffer:
         self.writes[key] += 1
 
     def read(self, key: str) -> tf.Tensor:
-        """`[size, lanes, ...]`"""
+        """The values of a key: `[size, lanes, ...]`."""
         return self._narrowed(key, self[key][: self.size])
 
     def clear(self) -> None:

@@ -1,4 +1,4 @@
-"""The collector: plays policies in a `VecEnv`, and leaves a rollout in each policy's buffer."""
+"""Plays policies in a `VecEnv`, and leaves a rollout in each policy's buffer."""
 
 from collections.abc import Callable, Mapping
 from time import perf_counter
@@ -18,11 +18,11 @@ from tfppo.rollout import Rollout
 from tfppo.rollouts.actor import Player, PolicyActor
 from tfppo.rollouts.batches import BatchSettings, ceil_div
 from tfppo.rollouts.buffer import Buffer
-from tfppo.rollouts.estimator import Estimator, EstimatorSettings
+from tfppo.rollouts.estimator import Estimator, bind_estimator
 from tfppo.rollouts.layout import decision_layout, make_buffers
 from tfppo.rollouts.rewards import RewardScaler
 from tfppo.rollouts.value_pass import ValuePass
-from tfppo.rollouts.writer import RolloutWriter, WriterSettings
+from tfppo.rollouts.writer import RolloutWriter
 
 #: Steps of room per episode at the start, where no time limit or only a long one is known.
 _EPISODE_ROOM = 1024
@@ -33,7 +33,11 @@ class Interrupted(Exception):
 
 
 class Collector:
-    """`policy` is one `Policy`, or one for each name in `envs.specs`."""
+    """Plays a policy in `envs`, and stores each rollout in a `Buffer` with its advantages.
+
+    `policy` is one `Policy`, or a dict with one for each name in `envs.specs`. `advantage` replaces
+    the estimator that the settings name.
+    """
 
     def __init__(
         self,
@@ -64,10 +68,8 @@ class Collector:
             buffers = make_buffers(model, capacity, step.lanes, execution.buffer_device)
             actor = PolicyActor(model, execution, seeds, step.lanes, config.microbatch_size)
             self.players[name] = Player(actor, step)
-            self.writers[name] = RolloutWriter(
-                step, decision_layout(model), *buffers, config.select(WriterSettings)
-            )
-            estimator = config.select(EstimatorSettings).bind(advantage)
+            self.writers[name] = RolloutWriter(step, decision_layout(model), *buffers, config)
+            estimator = bind_estimator(advantage, config)
             self.value_passes[name] = ValuePass(
                 model, *buffers, estimator, config.gamma, config.select(BatchSettings), execution
             )

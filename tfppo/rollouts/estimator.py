@@ -1,6 +1,5 @@
 """Finds the advantage estimator that the settings name, and checks what it returns."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import TypeAlias
@@ -8,6 +7,7 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from tfppo.backend.programs import with_control_flow
+from tfppo.config import Config
 from tfppo.config.imports import call_with, label, load
 from tfppo.errors import UsageError
 from tfppo.maths import advantages
@@ -18,37 +18,28 @@ from tfppo.rollouts.buffer import ESTIMATES
 Estimator: TypeAlias = Callable[..., tuple[tf.Tensor, tf.Tensor]]
 
 
-@dataclasses.dataclass(frozen=True)
-class EstimatorSettings:
-    """Fields of `Config`, which documents them."""
+def bind_estimator(estimator: Estimator | None, config: Config) -> Estimator:
+    """The `estimator`, or else the one named, as a checked function of a `Rollout` alone."""
+    if estimator is None:
+        name = config.advantage
+        estimator = load(name, "advantage") if ":" in name else getattr(advantages, name)
+    bound = call_with(estimator, gamma=config.gamma, lam=config.lam, horizon=config.nstep_horizon)
 
-    advantage: str
-    gamma: float
-    lam: float
-    nstep_horizon: int
-
-    def bind(self, estimator: Estimator | None) -> Estimator:
-        """The `estimator`, or else the one named, as a checked function of a `Rollout` alone."""
-        if estimator is None:
-            name = self.advantage
-            estimator = load(name, "advantage") if ":" in name else getattr(advantages, name)
-        bound = call_with(estimator, gamma=self.gamma, lam=self.lam, horizon=self.nstep_horizon)
-
-        @functools.wraps(bound, updated=())  # So that the Python values that it reads are found.
-        def estimate(rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor]:
-            results = with_control_flow(lambda: bound(rollout))
-            if not (isinstance(results, tuple | list) and len(results) == 2):
+    @functools.wraps(bound, updated=())  # So that the Python values that it reads are found.
+    def estimate(rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor]:
+        results = with_control_flow(lambda: bound(rollout))
+        if not (isinstance(results, tuple | list) and len(results) == 2):
+            raise UsageError(
+                f"The estimator {label(bound)} must return two tensors: advantages and value "
+                "targets, each [time, lane]."
+            )
+        advantage, target = (tf.cast(result, tf.float32) for result in results)
+        for key, result in zip(ESTIMATES, (advantage, target), strict=True):
+            if not result.shape.is_compatible_with(rollout.valid.shape):
                 raise UsageError(
-                    f"The estimator {label(bound)} must return two tensors: advantages and value "
-                    "targets, each [time, lane]."
+                    f"The estimator {label(bound)}'s {key} is {result.shape}, not [time, lane] "
+                    f"{rollout.valid.shape}."
                 )
-            advantage, target = (tf.cast(result, tf.float32) for result in results)
-            for key, result in zip(ESTIMATES, (advantage, target), strict=True):
-                if not result.shape.is_compatible_with(rollout.valid.shape):
-                    raise UsageError(
-                        f"The estimator {label(bound)}'s {key} is {result.shape}, not [time, lane] "
-                        f"{rollout.valid.shape}."
-                    )
-            return advantage, target
+        return advantage, target
 
-        return estimate
+    return estimate

@@ -24,7 +24,7 @@ def make_buffers(
     Rows keep their recurrent state if the policy `acts` on them and `keeps_states`. Otherwise the
     value pass computes the state before each chunk.
     """
-    layout, states = row_layout(policy), _state_layout(policy.state_sizes)
+    layout, states = _row_layout(policy), _state_layout(policy.state_sizes)
     by_row = acts and keeps_states(policy)
     layout = {key: form for key, form in layout.items() if by_row or key not in states}
     require_rollout_memory(row_bytes(layout), capacity, lanes)
@@ -51,7 +51,7 @@ def keeps_states(policy: Policy) -> bool:
     return not any(policy.state_windows)
 
 
-def row_layout(policy: Policy) -> Layout:
+def _row_layout(policy: Policy) -> Layout:
     numbers = [*_NUMBERS]
     if policy.reward_normalizer:
         numbers.append("running_return")

@@ -5,13 +5,13 @@ gets a row when it acts, and rewards add up in its newest row until it acts agai
 ends. A row that is still *open* when a rollout ends is carried over as the next one's first.
 """
 
-import dataclasses
 import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from tfppo.backend.programs import Arrays
+from tfppo.config import Config
 from tfppo.envs.time_step import SIGNALS, TimeStep
 from tfppo.resources import Layout, row_bytes
 from tfppo.rollouts.buffer import Buffer
@@ -19,14 +19,6 @@ from tfppo.rollouts.layout import extras_layout
 
 #: At most this much of a rollout is on the host at once.
 _STAGE_BYTES = 16 * 2**20
-
-
-@dataclasses.dataclass(frozen=True)
-class WriterSettings:
-    """Fields of `Config`, which documents them."""
-
-    nsteps: int | None
-    clip_rewards: bool
 
 
 class RolloutWriter:
@@ -38,10 +30,10 @@ class RolloutWriter:
         decisions: Layout,
         buffer: Buffer,
         bootstraps: Buffer,
-        settings: WriterSettings,
+        config: Config,
     ) -> None:
         self.time_step, self.buffer, self.bootstraps = time_step, buffer, bootstraps
-        self._settings = settings
+        self._config = config
         self._block = min(
             buffer.capacity, 1 + _STAGE_BYTES // (row_bytes(decisions) * time_step.lanes)
         )
@@ -163,7 +155,7 @@ class RolloutWriter:
         for key, stage in self._extras.items():
             self._rows[key][where] = stage[acted]
 
-        reward = np.sign(after["reward"]) if self._settings.clip_rewards else after["reward"]
+        reward = np.sign(after["reward"]) if self._config.clip_rewards else after["reward"]
         lane = np.broadcast_to(np.arange(self.time_step.lanes), newest.shape)
         np.add.at(self._rows["reward"], (newest, lane), reward)
         for key, signal in (("last", "ended"), ("terminated", "terminated")):
@@ -175,7 +167,7 @@ class RolloutWriter:
     def _make_room(self) -> None:
         # With `nsteps`, a lane overruns only by the few steps that others spent on resets.
         growth = (
-            1.25 if self._settings.nsteps and self._count.max() < 1.25 * self.buffer.capacity else 2
+            1.25 if self._config.nsteps and self._count.max() < 1.25 * self.buffer.capacity else 2
         )
         self.buffer.reserve(_grown(self.buffer, int(self._count.max()), growth))
         for key, rows in self._rows.items():
