@@ -58,6 +58,7 @@ setup(
         "filelock>=4",
         "flatbuffers>=24",
         "gymnasium>=1.4",
+        "h5py<3.15; python_version < '3.11'",  # TensorFlow's own bound, which old pips find slowly.
         "keras>=3.12,<3.17",
         "loky>=3.7",
         "numpy>=1.26",

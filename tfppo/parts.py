@@ -12,7 +12,7 @@ from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError
 from tfppo.networks.layer import copies
 from tfppo.networks.policy import Policy, with_parts
-from tfppo.networks.recurrent import CellLike
+from tfppo.networks.memory.recurrent import CellLike
 from tfppo.networks.settings import NetworkSettings
 from tfppo.networks.user_network import NetworkLike
 from tfppo.ppo.optimizer import OptimizerLike

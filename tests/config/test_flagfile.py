@@ -57,7 +57,8 @@ def test_later_files_override_earlier_ones_and_those_that_they_include(tmp_path)
     (tmp_path / "a").write_text("--flagfile=base\n--gamma=0.2\n--lam=0.2")
     (tmp_path / "b").write_text("--lam=0.3\n--nepisodes=2")
     arguments = [f"--flagfile={tmp_path / 'a'}", "--eager", "--flagfile", str(tmp_path / "b")]
-    config, others = settings.take_flagfiles(arguments)
+    paths, others = settings.find_flagfiles(arguments)
+    config = settings.merged(paths, Config())
     assert (config, others) == (Config(seed=1, gamma=0.2, lam=0.3, nepisodes=2), ["--eager"])
 
 

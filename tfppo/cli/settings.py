@@ -60,11 +60,6 @@ def merged(flagfiles: list[str], typed: Config) -> Config:
     return config.replace(**typed.given | ({"safe_mode": True} if safe_mode else {}))
 
 
-def take_flagfiles(arguments: list[str]) -> tuple[Config, list[str]]:
-    paths, others = find_flagfiles(arguments)
-    return merged(paths, Config()), others
-
-
 def refuse_positional(arguments: list[str]) -> None:
     if arguments:
         raise UsageError(f"Unexpected {arguments[0]!r}. Write every setting as --name=value.")

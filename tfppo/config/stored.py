@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfppo.config.imports import PYTHON_OBJECT
-from tfppo.config.safe_mode import vet_code  # noqa: F401
 from tfppo.config.schedule import Schedule
 from tfppo.config.settings import REMEMBERED, RIVALS, SETTINGS, Config
 from tfppo.errors import UsageError, brief

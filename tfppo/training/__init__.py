@@ -1,1 +1,0 @@
-"""What surrounds the updates: the launch, callbacks, signals and the run directory."""

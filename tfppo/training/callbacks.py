@@ -1,1 +1,0 @@
-from tfppo.callbacks.base import *  # noqa: F403

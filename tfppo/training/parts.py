@@ -1,1 +1,0 @@
-from tfppo.parts import *  # noqa: F403

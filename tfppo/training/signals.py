@@ -1,1 +1,0 @@
-from tfppo.signals import *  # noqa: F403
