@@ -98,7 +98,7 @@ def test_an_observation_unlike_its_space_is_reported(entries, eager):
             whole = super().observe(state)
             return {key: whole[key] for key in entries} or whole["count"]
 
-    with pytest.raises(tfppo.EnvError, match=r"no entry .*, unlike its space"):
+    with pytest.raises(tfppo.EnvError, match="Environment 0 gave no observation"):
         tfppo.PPO(Forgetful, tfppo.Config(eager=eager, **QUIET)).learn(1)
 
 
@@ -109,7 +109,7 @@ def test_a_mask_for_fewer_heads_than_its_space_says_is_reported():
             count=spaces.Box(0, 9, (1,)), action_mask=spaces.MultiBinary(5)
         )
 
-    with pytest.raises(tfppo.EnvError, match="not of the size"):
+    with pytest.raises(tfppo.EnvError, match="mask of 3 entries in its observation, not 5"):
         tfppo.PPO(TwoHeads, tfppo.Config(**QUIET))
 
 

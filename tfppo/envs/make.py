@@ -20,7 +20,7 @@ from tfppo.envs import registry, wrappers
 from tfppo.envs import spaces as nest
 from tfppo.envs.adapters import atari, kinds, ready_vector
 from tfppo.envs.adapters.base import EpisodeSettings
-from tfppo.envs.adapters.discovery import InputSettings, discover, foresee
+from tfppo.envs.adapters.discovery import InputSettings, discover
 from tfppo.envs.adapters.kinds import Env
 from tfppo.envs.adapters.ready_vector import GymnasiumVectorizer
 from tfppo.envs.recipe import Copies, EnvLike, EnvRecipe, RecipeSettings, SecondCopyError, open_copy
@@ -116,10 +116,9 @@ def _fitting(user: Config, recipe: EnvRecipe, first: Env) -> Config:
     if recipe.replaces_normalizers:
         changes |= wrappers.replace_normalizers(kinds.layers(first)[1:])
     plain = not (recipe.wrappers or recipe.kwargs.keys() - atari.COMMON_KWARGS or recipe.time_limit)
+    plain_atari = plain and registry.is_atari(recipe.registered)
     if config.vectorizer == "native" and "vectorizer" not in user.given:
-        changes["vectorizer"] = (
-            "native" if plain and registry.is_atari(recipe.registered) else "auto"
-        )
+        changes["vectorizer"] = "native" if plain_atari else "auto"
     if config.single_instance and config.num_env > 1:
         if "num_env" in user.given:
             raise UsageError("`single_instance` allows one copy. Drop it, or set `num_env=1`.")
@@ -192,19 +191,15 @@ def _open(
 
     with contextlib.ExitStack() as closing_first:
         closing_first.callback(first.close)
-        # Resetting a tensor environment would start TensorFlow before its threads are chosen.
-        foreseen = None if name == "process" else foresee(first, copies.inputs)
-        specs = foreseen or copies.discover(first)
+        specs = copies.discover(first)
         free = name == "auto" and not (config.eager or kinds.is_tensor(first.unwrapped))
         probed = bool(free and workers > 1 and before and auto.snapshot(recipe) == before)
         if name != "process" and not probed:
             envs = {0: first} | copies.open(range(1, copies.count), beside_another=True)
             closing_first.pop_all()
-            serial = made(_serial(envs, specs, copies.episodes), "sync")
-            serial.discover_later = functools.partial(copies.discover, first) if foreseen else None
-            return serial
-        classes, asked = list(map(type, kinds.layers(first))), bool(config.env_workers)
-        faster = probed and auto.workers_pay(first, specs, copies, workers, asked)
+            return made(_serial(envs, specs, copies.episodes), "sync")
+        classes = list(map(type, kinds.layers(first)))
+        faster = probed and auto.workers_pay(first, specs, copies, workers)
 
     spread = functools.partial(ProcessVectorizer, copies, specs, classes, workers)
     if name == "process":

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from tfppo.config.values import MAX_DEPTH
 from tfppo.envs import missions
 from tfppo.errors import UsageError, brief
 
@@ -71,7 +70,6 @@ def _walk(
     space: Space, root: str, path: Path, without: str | None
 ) -> Iterator[tuple[Path, LeafSpace]]:
     where = root + "".join(f"[{key!r}]" for key in path)
-    _require_shallow(path)
     if isinstance(space, spaces.Dict):
         for key, child in space.spaces.items():
             if key != without:
@@ -95,11 +93,6 @@ def _walk(
         )
 
 
-def _require_shallow(path: Path) -> None:
-    if len(path) > MAX_DEPTH:
-        raise UsageError(f"The space is nested beyond the limit of {MAX_DEPTH} levels. Flatten it.")
-
-
 def _children(space: Space) -> dict[str | int, Space]:
     if isinstance(space, spaces.Dict):
         return {**space.spaces}  # type: ignore[dict-item]
@@ -112,7 +105,6 @@ def shape_of(space: Space) -> tuple[int, ...]:
 
 def keys(space: Space, path: Path = ()) -> dict[str, Space]:
     """Every part of a nested space, of whatever kind, by its path as `a/b`."""
-    _require_shallow(path)
     found = {"/".join(map(str, path)): space} if path else {}
     for key, child in _children(space).items():
         found |= keys(child, (*path, key))
@@ -121,7 +113,6 @@ def keys(space: Space, path: Path = ()) -> dict[str, Space]:
 
 def without(space: Space, dropped: Collection[str], path: Path = ()) -> Space:
     """`space` as a policy reads it: each `dropped` part is an empty Box, which has no leaf."""
-    _require_shallow(path)
     if path and "/".join(map(str, path)) in dropped:
         return spaces.Box(0, 0, (0,))
     if any(kind.__name__ == "MissionSpace" for kind in type(space).__mro__):

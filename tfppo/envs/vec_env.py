@@ -47,8 +47,9 @@ class Vectorizer(Protocol):
 
 
 class VecEnv:
-    """Write actions into `time_steps`, call `step`, and read what followed from `time_steps`.
+    """The copies of an environment that a run steps together, as `make_envs` returns them.
 
+    Write actions into `time_steps`, call `step`, and read what followed from `time_steps`.
     `config` holds the run's settings, resolved for this environment. A ready vector environment
     has no `recipe`.
     """
@@ -84,8 +85,6 @@ class VecEnv:
         self._carried: dict[int, Any] = {}
         #: A state whose replay waits for the attributes that are missing.
         self._postponed: dict[str, Any] | None = None
-        #: Where the specs are only foreseen: what finds the real ones.
-        self.discover_later: Callable[[], dict[str, Spec]] | None = None
 
     @property
     def specs(self) -> dict[str, Spec]:
@@ -95,9 +94,7 @@ class VecEnv:
     def spec(self) -> Spec:
         """The spec of the only policy."""
         if len(self.time_steps) > 1:
-            raise UsageError(
-                f"There are several policies, {', '.join(self.time_steps)}: use specs."
-            )
+            raise UsageError(f"There are several policies, {', '.join(self.specs)}: use specs.")
         return next(iter(self.specs.values()))
 
     @property
@@ -138,7 +135,12 @@ class VecEnv:
                 self.attributes.add(PAST, name, self._each("get", name), oldest)
         self._set(name, dict(enumerate(values)))
         if self._postponed and self.attributes.missing == {name}:
-            self._resume_postponed()
+            self.attributes.unstored.update(self._postponed["attributes"]["unstored"])
+            if not self.restore(self._postponed):
+                warnings.warn(
+                    "The episodes could not be replayed, so new ones begin.", stacklevel=2
+                )
+                self.reset()
         self.attributes.add(self.clock, name, values, int(self._began.min()))
         if evaluation:
             self.attributes.share_with_evaluation(name, values)
@@ -160,14 +162,14 @@ class VecEnv:
             raise self._timed(error) from None
 
     def confirm_specs(self) -> None:
-        """Refuses an environment whose first observation is not as its spaces made us expect."""
-        if self.discover_later and self.discover_later() != self.specs:
-            raise EnvError("The observation's action_mask is not of the size that its space has.")
-        self.discover_later = None
+        """Checks one copy's first observation, for a collector that steps none of them."""
+        try:
+            self.vectorizer.each("reset", {0: (self._keys[0], 0)})
+        except CopyError as error:
+            raise self._timed(error) from None
 
     def reset(self) -> None:
         """Begins a new episode in every copy."""
-        self.confirm_specs()
         self.attributes.require_complete()
         self.attributes.settle()
         self._reset()
@@ -281,16 +283,6 @@ class VecEnv:
         self.clock, self._episodes = state["clock"], state["episodes"].copy()
         self._began[:] = self.clock
         return bool(self._postponed)
-
-    def _resume_postponed(self) -> None:
-        state, self._postponed = self._postponed, None
-        assert state is not None
-        self.attributes.unstored |= {*state["attributes"]["unstored"]}
-        if not self.restore(state):
-            warnings.warn(
-                "The episodes went differently in their replay, so new ones begin.", stacklevel=3
-            )
-            self.reset()
 
     def _ask_what_is_carried(self) -> None:
         with contextlib.suppress(EnvError):  # The workers have ended.

@@ -3,11 +3,12 @@
 from types import SimpleNamespace
 
 import numpy as np
-from gymnasium.envs.box2d.lunar_lander import heuristic
 
 _DISCRETE = SimpleNamespace(unwrapped=SimpleNamespace(continuous=False))
 
 
 def controller(observation: np.ndarray, mask: None, rng: np.random.Generator) -> int:
     """Gymnasium's own controller for LunarLander-v3, as a function that tfppo-eval can play."""
+    from gymnasium.envs.box2d.lunar_lander import heuristic  # It needs the box2d extra.
+
     return heuristic(_DISCRETE, observation)

@@ -58,6 +58,8 @@ class AgentSlot:
             self.write(self.step.inputs, observation, info)
         if source := self.spec.mask_source:
             holder = observation if source == "observation" else info
+            if source == "observation" and MASK not in observation:
+                raise self._misfit("observation", KeyError(MASK))
             self._allow(method() if method and source == "method" else holder.get(MASK))
         elif info and info.get(MASK) is not None:
             problem = "has an action_mask in the info of a step, but had none in that of reset(),"

@@ -45,31 +45,26 @@ class InputSettings:
 
 
 def discover(env: Env, settings: InputSettings, seed: int) -> dict[str, Spec]:
-    """The spec of each policy, by name. Resets `env`."""
+    """The spec of each policy, by name. It may reset `env`."""
     for observation_space, action_space in kinds.spaces_of(env):
         check_spaces(observation_space, action_space, settings)
     if kinds.kind_of(env) != "gymnasium":
         specs = _discover_agents(env, settings, seed)
     else:
-        first = kinds.reset(env, seed)
+        # Resetting a tensor environment would start TensorFlow before its threads are chosen.
+        reads_more = settings.input_keys or settings.critic_inputs or kinds.mask_method(env)
+        resets = reads_more or kinds.bare_tensor(env) is None
+        first = (
+            kinds.reset(env, seed)
+            if resets
+            else (copy.deepcopy(env.observation_space).sample(), {})
+        )
         more: dict[str, Any] = {"wrappers": _wrappers_of(env)}
         if _wants_state(env.observation_space, settings):
             state_space = _state_space(env, kinds.state_of(env))
             more |= {"critic_space": state_space, "critic_sees_actor": True}
         both = env.observation_space, env.action_space
         specs = {SOLO: describe(*both, *first, kinds.mask_method(env), settings, **more)}
-    require_named_inputs(specs, settings)
-    return specs
-
-
-def foresee(env: Env, settings: InputSettings) -> dict[str, Spec] | None:
-    """What `discover` should find in a plain `TensorEnv`, by its spaces alone. None for others."""
-    reads_more = settings.input_keys or settings.critic_inputs or kinds.mask_method(env)
-    if kinds.bare_tensor(env) is None or reads_more:
-        return None
-    (both,) = kinds.spaces_of(env)
-    check_spaces(*both, settings)
-    specs = {SOLO: describe(*both, copy.deepcopy(both[0]).sample(), {}, None, settings)}
     require_named_inputs(specs, settings)
     return specs
 

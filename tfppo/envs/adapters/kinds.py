@@ -1,9 +1,8 @@
 """The three kinds of environment, and what can be read off one without stepping it."""
 
-import contextlib
 import sys
 import traceback
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Literal, TypeAlias
 
 import gymnasium
@@ -103,9 +102,12 @@ def state_of(env: Env) -> Any:
 
 
 def reset(env: Env, seed: int | None) -> tuple[Any, Mapping[Any, Any]]:
-    """`env.reset`, for a Gymnasium or a parallel environment, with its result checked."""
-    with explaining_old_api("reset"):
+    """`env.reset`, for any environment but a turn-based one, with its result checked."""
+    try:
         result = env.reset(seed=seed)
+    except (TypeError, ValueError) as error:
+        explain_old_api("reset", error)
+        raise
     if not (isinstance(result, tuple) and len(result) == 2):
         raise _wrong_api("reset", f"it returned a {type(result).__name__}")
     return result[0], checked_info(result[1], "reset")
@@ -119,15 +121,6 @@ def checked_info(info: object, method: str) -> Mapping[Any, Any]:
             "be a dict. Return {} if there is nothing to say."
         )
     return info
-
-
-@contextlib.contextmanager
-def explaining_old_api(method: str) -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, ValueError) as error:
-        explain_old_api(method, error)
-        raise
 
 
 def explain_old_api(method: str, error: Exception) -> None:

@@ -173,8 +173,7 @@ class ParallelAdapter(MultiAgentAdapter):
 
     def step(self) -> Episode | None:
         actions = {agent: self._slots[agent].action() for agent in self._live}
-        with kinds.explaining_old_api("step"):
-            observations, rewards, terminations, truncations, infos = self.env.step(actions)
+        observations, rewards, terminations, truncations, infos = self.env.step(actions)
         infos = kinds.checked_info(infos, "step")
         self._length += 1
         if self._length >= self._time_limit:

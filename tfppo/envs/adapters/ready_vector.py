@@ -48,8 +48,7 @@ class GymnasiumVectorizer:
 
         spaces = env.single_observation_space, env.single_action_space
         discovery.check_spaces(*spaces, inputs)
-        with kinds.explaining_old_api("reset"):
-            observations, infos = env.reset(seed=seed)
+        observations, infos = env.reset(seed=seed)
         first, method = _at(observations, 0), (lambda: masks()[0]) if masks else None
         info, applied = _row(infos, 0), _wrappers_of(env)
         spec = discovery.describe(*spaces, first, info, method, inputs, wrappers=applied)
@@ -96,8 +95,7 @@ class GymnasiumVectorizer:
         self._restart(self._waited & ~waiting)
         parts = (array.copy() for array in step.action.values())
         action = assemble(step.spec.action_space, parts)
-        with kinds.explaining_old_api("step"):
-            observations, rewards, terminated, truncated, infos = self.env.step(action)
+        observations, rewards, terminated, truncated, infos = self.env.step(action)
         infos = infos if isinstance(infos, list) else kinds.checked_info(infos, "step")
         played = step.acting & ~waiting
         terminated = self._per_copy(terminated, "terminated").astype(bool) & step.acting
