@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tfppo.envs import carryover
+from tfppo.envs.adapters import carryover
 from tfppo.envs.adapters.agent_slot import AgentSlot
 from tfppo.envs.adapters.kinds import Env, layers, mask_method
 from tfppo.envs.episodes import NO_LIMIT, Episode, InfoTracker, episode_seed, info_entry

@@ -16,7 +16,7 @@ from typing import Any
 import cloudpickle
 import gymnasium
 
-from tfppo.envs.carryover import refilled
+from tfppo.envs.adapters.carryover import refilled
 
 #: A module's name or a class, with an attribute; a function, with the name of a global or the
 #: index of a cell; or, with None, an argument that can only change in place.
@@ -115,7 +115,7 @@ def _named_by(function: FunctionType) -> list[Place]:
     places += [(function, index) for index in range(len(function.__closure__ or ()))]
     modules: list[Any] = [*map(sys.modules.get, names), *map(get, places)]
     for each in modules:  # It grows by the modules that these name in turn.
-        if _is_users(_file(each)) and sys.modules.get(each.__name__) is each:
+        if _is_users(_file(each)) and each.__name__ in sys.modules:
             found = {name: vars(each)[name] for name in names if name in vars(each)}
             places += [(each.__name__, name) for name in found]
             modules += [x for x in found.values() if all(x is not other for other in modules)]
