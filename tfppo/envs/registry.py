@@ -39,7 +39,7 @@ class Suite:
 _ROADS = "exit|highway|intersection|lane-keeping|merge|parking|racetrack|random-road|roundabout"
 SUITES = (
     Suite(r"ALE/.*|.*(NoFrameskip|Deterministic)-v\d", ("ale_py",)),
-    Suite(r"mpe/.*", ("mpe2",)),
+    Suite(r"mpe/.*", ("pettingzoo", "mpe2")),
     Suite(r"(classic|butterfly|sisl|atari)/.*", ("pettingzoo",)),
     Suite(r"(MiniGrid|BabyAI)-.*", ("minigrid",)),
     Suite(r"MinAtar/.*", ("minatar.gym",), "register_envs"),
@@ -126,9 +126,13 @@ def look_up(name: str) -> tuple[Callable[..., Env], EnvSpec | None]:
 
 
 def _game_registries() -> dict[str, Mapping[str, object]]:
-    if pettingzoo := sys.modules.get("pettingzoo"):
-        return {"parallel": pettingzoo.parallel_registry, "aec": pettingzoo.aec_registry}
-    return {}
+    if not (pettingzoo := sys.modules.get("pettingzoo")):
+        return {}
+    if "mpe2" in sys.modules and "mpe/simple_tag" not in str(list(pettingzoo.parallel_registry)):
+        # The last release for Python 3.10 does not register its games.
+        for name, game in importlib.import_module("mpe2.all_modules").mpe_environments.items():
+            pettingzoo.register("parallel", name, game.parallel_env)
+    return {"parallel": pettingzoo.parallel_registry, "aec": pettingzoo.aec_registry}
 
 
 def _unknown(name: str, module: ModuleType | None) -> NotFoundError:
