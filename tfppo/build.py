@@ -9,6 +9,7 @@ from typing import cast
 
 from tfppo import resources
 from tfppo.backend import graphs, startup
+from tfppo.callbacks.opponents import Opponents
 from tfppo.callbacks.user import UserCallbacks
 from tfppo.checkpoint import weights
 from tfppo.config import Config, presets
@@ -17,9 +18,8 @@ from tfppo.envs.vec_env import VecEnv
 from tfppo.evaluation.loading import vet_copies
 from tfppo.imitation.reference import References
 from tfppo.launch import Launch
-from tfppo.networks.policy import Policy
 from tfppo.networks.builder import check_unused_settings
-from tfppo.opponents.training import Opponents
+from tfppo.networks.policy import Policy
 from tfppo.parts import Parts, joined, losses_by_policy
 from tfppo.ppo import memory_budget
 from tfppo.ppo.learner import Learner

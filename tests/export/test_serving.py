@@ -258,10 +258,9 @@ def test_a_version_is_never_overwritten(exported):
         agent.export(path)
 
 
-def test_an_export_that_differs_from_the_policy_is_discarded(tmp_path):
-    def fickle():
-        return keras.layers.Lambda(lambda x: x + tf.random.normal(tf.shape(x)))
-
+def test_an_export_that_gives_nan_is_discarded(tmp_path):
+    agent = tiny(functools.partial(Noise, box(2), box(2)))
+    agent.policy.experts[0].value_head.linear.bias.assign([np.nan])
     with pytest.raises(tfppo.Error, match="discarded"):
-        tiny(functools.partial(Noise, box(2), box(2)), fickle).export(tmp_path / "1")
+        agent.export(tmp_path / "1")
     assert not list(tmp_path.iterdir())

@@ -27,7 +27,6 @@ from tfppo.config.shareable import LEFT_OUT
 from tfppo.envs.make import preset_for
 from tfppo.envs.recipe import EnvRecipe, RecipeSettings
 from tfppo.errors import UsageError
-from tfppo.evaluation import recording
 
 if TYPE_CHECKING:
     from tfppo.evaluation.players import Player
@@ -36,6 +35,12 @@ _SETTINGS = (
     *("env", "env_kwargs", "wrappers", "max_episode_steps", "info_keys", "seed", "episode_limit"),
     *("vectorizer", "single_instance", "safe_mode", *POLICY_CODE),
 )
+_TEXT_FLAGS = {
+    "load_path": "A run, a checkpoint file, a SavedModel, random or module:callable.",
+    "opponent": "random, pool, a saved policy or module:callable, to face in each seat.",
+    "video": "Also record one episode in this .mp4 file.",
+    "record": "Keep the episodes in this .npz, as demonstrations.",
+}
 
 
 @command
@@ -91,9 +96,9 @@ def _players(name: str, opponent: str | None, asked: Config) -> tuple["Player", 
         if opponent is None:
             vet_code(config, ["opponent"], path, asked.safe_mode)
             loading.vet_copies({"opponents": parts.get("opponents", {})}, path, config)
-    return player, None if opponent == "" else evaluation_opponent(
-        opponent, policies, config, parts
-    )
+    if opponent == "":
+        return player, None
+    return player, evaluation_opponent(opponent, policies, config, parts)
 
 
 def _preset(asked: Config) -> Config:
@@ -105,22 +110,10 @@ def _preset(asked: Config) -> Config:
 
 def _read(arguments: list[str]) -> flags.FlagValues:
     given = settings.define(_SETTINGS)
-    flags.DEFINE_string(
-        "load_path",
-        None,
-        "A run, a checkpoint file, a SavedModel, random or module:callable.",
-        given,
-    )
+    for name, text in _TEXT_FLAGS.items():
+        flags.DEFINE_string(name, None, text, given)
     flags.DEFINE_integer("episodes", 20, "Whole episodes to play.", 1, None, given)
     flags.DEFINE_bool("deterministic", True, "Take the most likely action, or else sample.", given)
-    flags.DEFINE_string(
-        "opponent",
-        None,
-        "random, pool, a saved policy or module:callable, to face in each seat.",
-        given,
-    )
-    flags.DEFINE_string("video", None, "Also record one episode in this .mp4 file.", given)
-    flags.DEFINE_string("record", None, "Keep the episodes in this .npz, as demonstrations.", given)
     flags.DEFINE_bool("play", False, "Show the episodes in the environment's window.", given)
     settings.refuse_positional(parse(given, arguments, __doc__))
     if not given.load_path:
@@ -130,12 +123,8 @@ def _read(arguments: list[str]) -> flags.FlagValues:
         raise UsageError(f"--load_path={given.load_path} does not exist.")
     if given.video and not given.video.endswith(".mp4"):
         raise UsageError(f"--video={given.video} must be a file name that ends in .mp4.")
-    if given.play and given.opponent:
-        raise UsageError("--play shows the policy in every seat. Leave out --opponent.")
-    if given.play and given.record:
-        raise UsageError("--play only shows episodes. Leave it out to --record them.")
-    if given.record:
-        recording.require_destination(Path(given.record).expanduser())
+    if given.play and (given.opponent or given.record):
+        raise UsageError("--play only shows the policy. Leave out --opponent and --record.")
     return given
 
 

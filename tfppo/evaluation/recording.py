@@ -25,22 +25,19 @@ def array_name(leaf: Leaf, root: str) -> str:
     return "/".join(map(str, (root, *path)))
 
 
-def require_destination(path: Path) -> None:
-    def is_ours(path: Path) -> bool:
-        with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-            return f"{MARK}.npy" in archive.namelist()
-        return False
-
-    if path.suffix.lower() != ".npz":
-        raise UsageError(f"A recording needs a file name that ends in .npz, not {path}.")
-    files.require_writable(path, is_ours, "Name another file to record to.")
+def _is_recording(path: Path) -> bool:
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return f"{MARK}.npy" in archive.namelist()
+    return False
 
 
 class Recording:
     """Each agent's trajectory becomes an episode, with a row per decision."""
 
     def __init__(self, envs: VecEnv, path: Path) -> None:
-        require_destination(path)
+        if path.suffix.lower() != ".npz":
+            raise UsageError(f"A recording needs a file name that ends in .npz, not {path}.")
+        files.require_writable(path, _is_recording, "Name another file to record to.")
         if len(envs.time_steps) > 1:
             raise UsageError(f"A recording takes one policy, not {', '.join(envs.time_steps)}.")
         self._path, (self._step,) = path, envs.time_steps.values()

@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import os
-import re
 import shutil
 import tempfile
 import uuid
@@ -51,9 +49,7 @@ def export(policies: Mapping[str, Policy], config: Config, path: str | Path) -> 
     else:
         targets = [path / name for name in policies]
     for target in targets:
-        if os.path.lexists(target) and (
-            target.is_symlink() or not target.is_dir() or any(target.iterdir())
-        ):
+        if target.is_symlink() or target.is_file() or files.listing(target):
             raise UsageError(f"{target} already exists. Export to a new version, or remove it.")
         if not target.exists():
             files.require_writable(target, bool, "Name another directory.")
@@ -93,8 +89,8 @@ def load(path: Path, safe_mode: bool | None = None) -> Export:
         if safe_mode is not False:
             safety.require_only_arithmetic(path)
         settings = {k: v for k, v in about["settings"].items() if SETTINGS[k].shapes_inputs}
-        with _under_a_plain_name(path) as plain:
-            model = tf.saved_model.load(str(plain))
+        with _temporary_copy(path) as copy:
+            model = tf.saved_model.load(copy)
         spec = Spec.from_json(about["spec"])
         return Export(about["policy"], spec, stored.completed(settings), model)
 
@@ -103,8 +99,8 @@ def have_weights(models: Iterable[Path], weights: Iterable[np.ndarray]) -> bool:
     """Whether each of the `weights` is the value of a variable in one of the `models`."""
     found: set[bytes] = set()
     for model in models:
-        with _reading(model), _under_a_plain_name(model) as plain:
-            reader = tf.train.load_checkpoint(str(plain / "variables" / "variables"))
+        with _reading(model), _temporary_copy(model) as copy:
+            reader = tf.train.load_checkpoint(f"{copy}/variables/variables")
             values = map(reader.get_tensor, reader.get_variable_to_shape_map())
             found.update(np.asarray(each).tobytes() for each in values)
     return all(each.tobytes() in found for each in weights)
@@ -128,47 +124,31 @@ def _write(name: str, policy: Policy, config: Config, target: Path) -> None:
     archive.track(policy)
     for key, (function, inputs) in endpoints.items():
         archive.add_endpoint(key, function, [inputs])
-    with _staged(target) as partial, _under_a_plain_name(partial, written=True) as plain:
+    partial = target.with_name(f".partial-{uuid.uuid4().hex}")  # A server ignores this name.
+    with files.storing(target), tempfile.TemporaryDirectory() as scratch:
+        model = Path(scratch, "model")
         try:
-            archive.write_out(str(plain), verbose=False)
-            files.write_text(plain / DESCRIPTION, _description(name, policy, config))
-            warmup.write(plain, examples)
-        except tf.errors.OpError as error:
-            raise OSError(error.message) from None
-        _check(tf.saved_model.load(str(plain)), endpoints, examples)
-
-
-@contextlib.contextmanager
-def _under_a_plain_name(folder: Path, written: bool = False) -> Iterator[Path]:
-    """TensorFlow reads paths as patterns, so it works on a copy where that would matter."""
-    if not re.search(r"[][*?\ud800-\udfff]|\\", folder.absolute().as_posix()):
-        yield folder
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        copy = Path(scratch, "model")
-        if not written:
-            shutil.copytree(folder, copy)
-        yield copy
-        if written:
-            shutil.copytree(copy, folder)
-
-
-@contextlib.contextmanager
-def _staged(target: Path) -> Iterator[Path]:
-    """A directory that a server ignores, which becomes `target` if all goes well."""
-    partial = target.with_name(f".partial-{uuid.uuid4().hex}")
-    try:
-        with files.storing(target):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            yield partial
-            for path in partial.rglob("*"):
+            archive.write_out(str(model), verbose=False)
+            files.write_text(model / DESCRIPTION, _description(name, policy, config))
+            warmup.write(model, examples)
+            _check(tf.saved_model.load(str(model)), endpoints, examples)
+            for path in shutil.copytree(model, partial).rglob("*"):
                 files.sync(path)
             with contextlib.suppress(FileNotFoundError):
                 target.rmdir()  # Windows renames over nothing, not even an empty directory.
             partial.rename(target)
             files.sync(target.parent)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        except tf.errors.OpError as error:
+            raise OSError(error.message) from None
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _temporary_copy(model: Path) -> Iterator[str]:
+    """TensorFlow reads paths as patterns, so it is never given the user's own."""
+    with tempfile.TemporaryDirectory() as scratch:
+        yield shutil.copytree(model, f"{scratch}/model")
 
 
 def _description(name: str, policy: Policy, config: Config) -> str:

@@ -1,7 +1,8 @@
 """Behaviour cloning: demonstrations fill a buffer, and the usual learner trains on it."""
 
 import dataclasses
-import heapq
+import itertools
+import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -25,7 +26,7 @@ from tfppo.ppo.learner import Learner
 from tfppo.ppo.terms import LossTerm, Objective, Outputs, Tensors
 from tfppo.rollout import Rollout
 from tfppo.rollouts.actor import stray_task
-from tfppo.rollouts.batches import BatchSettings, ceil_div
+from tfppo.rollouts.batches import BatchSettings
 from tfppo.rollouts.layout import make_buffers
 from tfppo.rollouts.value_pass import ValuePass
 
@@ -111,7 +112,7 @@ class Cloning:
         if saved:
             learner.restore(saved["optimizer"])
             learner.rng.bit_generator.state = saved["minibatches"]
-            for variable, value in zip(self._pass.variables, saved["memory"], strict=True):
+            for variable, value in zip(self._pass.memory, saved["memory"], strict=True):
                 variable.assign(value)
         for epoch in range(start["epoch"], epochs):
             skipped = start["piece"] if epoch == start["epoch"] else 0
@@ -124,7 +125,7 @@ class Cloning:
                     self._progress = {**start, "epoch": epoch, "piece": piece + 1} | {
                         "optimizer": learner.state(),
                         "minibatches": learner.rng.bit_generator.state,
-                        "memory": [each.numpy() for each in self._pass.variables],
+                        "memory": [each.numpy() for each in self._pass.memory],
                     }
                     return None
         for layer, weights in zip(self._layers_without_data(), start["unseen"], strict=True):
@@ -239,15 +240,10 @@ class Cloning:
         if not self._policy.state_sizes:
             rows = rng.permutation(np.concatenate(episodes))
             return np.pad(rows, (0, -len(rows) % lanes), constant_values=-1).reshape(-1, lanes)
-        shortest, placed = [(0, lane) for lane in range(lanes)], []
-        for rows in (episodes[i] for i in rng.permutation(len(episodes))):
-            time, lane = shortest[0]
-            placed.append((time, lane, rows))
-            heapq.heapreplace(shortest, (time + len(rows), lane))
-        table = np.full((max(shortest)[0], lanes), -1)
-        for time, lane, rows in placed:
-            table[time : time + len(rows), lane] = rows
-        return table
+        columns: list[list[int]] = [[] for _ in range(lanes)]
+        for index in rng.permutation(len(episodes)):
+            min(columns, key=len).extend(episodes[index].tolist())
+        return np.array(list(itertools.zip_longest(*columns, fillvalue=-1)))
 
     def _settings(self, config: Config) -> Config:
         """PPO's own, less all that is about the policy that acted."""
@@ -297,7 +293,7 @@ def _checksum(data: Demonstrations) -> list[int]:
 
 def _for_policy(data: Demonstrations, policy: Policy) -> Demonstrations:
     if len(policy.experts) > 1:
-        seen = data.take(np.arange(len(data.first))) if data.spec.frame_stack > 1 else data.keys
+        seen = data.take(np.arange(len(data.first)))
         if stray := stray_task(policy, Rollout.from_keys(seen).observation, True):
             raise UsageError(f"Row {stray[0]} of the demonstrations {stray[1]}.{stray[2]}")
     actions = policy.spec.actions
@@ -315,6 +311,6 @@ def _split(
     episodes = data.episodes
     if len(episodes) == 1 and 0 < (count := int(share * len(data.first))) < len(data.first):
         return [episodes[0][:-count]], [episodes[0][-count:]]
-    count = min(ceil_div(round(1000 * share * len(episodes)), 1000), len(episodes) - 1)
+    count = min(math.ceil(round(share * len(episodes), 3)), len(episodes) - 1)
     shuffled = [episodes[i] for i in rng.permutation(len(episodes))]
     return shuffled[count:], shuffled[:count]

@@ -25,6 +25,7 @@ from tfppo.networks.weights_copy import WeightsCopy
 from tfppo.parts import Parts
 from tfppo.ppo.terms import Outputs, Tensors
 from tfppo.rollout import Rollout
+from tfppo.rollouts.actor import traced_parts
 from tfppo.rollouts.batches import BatchSettings
 from tfppo.rollouts.buffer import Buffer
 from tfppo.rollouts.collector import Collector
@@ -59,8 +60,9 @@ class Reference:
         self._program = Program(
             self._copy.applied_to(self._annotate) if self._copy else self._annotate,
             eager=execution.eager,
-            xla=lambda: execution.uses_xla(lambda: model.suits_xla) and model.suits_xla,
+            xla=lambda: model.suits_xla and execution.uses_xla(lambda: True),
             version=lambda: buffer.version,
+            parts=lambda: traced_parts(model),
         )
 
     def __call__(self, rows: Rollout, outputs: Outputs) -> Tensors:
