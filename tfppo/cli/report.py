@@ -5,10 +5,7 @@ them. A run is a directory with monitor files or a progress.csv. Name it <varian
 --group_by=settings.
 """
 
-import contextlib
-import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 from absl import flags
@@ -17,17 +14,6 @@ from tfppo.cli import report_flags
 from tfppo.cli.command import command, parse
 from tfppo.errors import UsageError, with_flags
 from tfppo.report import write_report
-
-
-@contextlib.contextmanager
-def closed_pipe_as_exit() -> Iterator[None]:
-    """Ends quietly if the output's reader is gone, with the status that shells give SIGPIPE."""
-    try:
-        yield
-    except BrokenPipeError:
-        for descriptor in (1, 2):  # Python flushes both once more as it exits.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-        raise SystemExit(141) from None
 
 
 @command
