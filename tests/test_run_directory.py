@@ -8,6 +8,7 @@ import resource
 import shutil
 import signal
 
+import gymnasium
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -317,3 +318,9 @@ def test_a_copy_of_a_run_keeps_to_itself(tmp_path):
 def test_periodic_checkpoints_can_all_stay(tmp_path):
     train(tmp_path, 5, save_interval=2, keep_checkpoints=1, keep_periodic=True)
     assert [int(path.stem) for path in store.listed(tmp_path)] == [5, 4, 2]
+
+
+def test_a_script_that_leaves_the_normalising_to_gymnasium_resumes(tmp_path):
+    wrapped = {"wrappers": [gymnasium.wrappers.NormalizeObservation], "resume": True}
+    train(tmp_path, 1, **wrapped)
+    assert train(tmp_path, 2, **wrapped).config.normalize_observations

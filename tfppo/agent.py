@@ -20,7 +20,7 @@ from tfppo.callbacks.user import listed
 from tfppo.checkpoint import store, weights
 from tfppo.checkpoint.state import TrainState, WorkerState
 from tfppo.config import Config, checks, stored, values
-from tfppo.config.settings import REMEMBERED, read_setting
+from tfppo.config.settings import NORMALIZERS, REMEMBERED, read_setting
 from tfppo.distributed import agreement
 from tfppo.distributions import Distribution
 from tfppo.envs.make import open_for_evaluation
@@ -386,6 +386,9 @@ class PPO:
         initial = resumed.initial_settings if resumed else {}
         #: The first values of the settings that `configure` has changed.
         self._initial = {name: initial[name] for name in initial.keys() & REMEMBERED}
+        for name in NORMALIZERS:
+            if start.request.config.given.get(name) is False and getattr(start.config, name):
+                self._initial[name] = "false"
         #: The checkpoint of an agent without environments, which keeps what it cannot rebuild.
         self._loaded = None if isinstance(start.envs, VecEnv) else resumed
         #: How far a cloning got before a signal stopped it.

@@ -43,8 +43,9 @@ OBSERVATIONS = np.array([[0, 0.3, -1.2], [1, -0.7, 0.4], [1, 2.0, 0.1], [0, -0.1
 
 def behaviour(agent):
     """What `act` answers to the observations, when it sees them for the second time."""
-    _, state = agent.act(OBSERVATIONS)
-    actions, state = agent.act(OBSERVATIONS, state)
+    mask = np.ones((4, 3), bool) if agent.config.env_kwargs.get("masked") else None
+    _, state = agent.act(OBSERVATIONS, None, mask)
+    actions, state = agent.act(OBSERVATIONS, state, mask)
     return [np.asarray(part).tolist() for part in tf.nest.flatten([actions, state or ()])]
 
 

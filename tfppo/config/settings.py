@@ -293,9 +293,11 @@ class Config:
 SETTINGS: dict[str, Setting] = {
     field.name: field.metadata["setting"] for field in dataclasses.fields(Config)
 }
-#: Those whose first value a run remembers when `configure` changes them.
+#: Those that Gymnasium's wrappers of the same purpose turn on.
+NORMALIZERS = ("normalize_observations", "normalize_rewards")
+#: Those whose first value a run remembers when a wrapper or `configure` changes them.
 REMEMBERED = {k for k, about in SETTINGS.items() if about.live and not about.bookkeeping}
-REMEMBERED -= {"num_timesteps"}
+REMEMBERED = REMEMBERED.union(NORMALIZERS) - {"num_timesteps"}
 #: The settings that name code which a policy cannot be built without.
 POLICY_CODE = [k for k, about in SETTINGS.items() if about.names_code and about.shapes_network]
 

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from tfppo.envs.adapters.suites import register
+from tfppo.envs.registry import register
 from tools.benchmark.probes.stopwatch import Stopwatch
 
 

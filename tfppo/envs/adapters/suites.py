@@ -1,5 +1,0 @@
-"""Forwards to the registry."""
-
-from tfppo.envs.registry import register
-
-__all__ = ["register"]
