@@ -16,7 +16,8 @@ EXTRAS = {
     "minatar": ["MinAtar>=1.0.15"],  # Under the GPL, so it is only ever imported.
     "minigrid": ["minigrid>=3"],
     "mlflow": ["mlflow-skinny>=3.18", "sqlalchemy", "alembic"],
-    "mujoco": ["gymnasium[mujoco]"],
+    # Later etils need 3.11, which an old pip can take very long to find out.
+    "mujoco": ["gymnasium[mujoco]", "etils<1.14; python_version < '3.11'"],
     "multiagent": ["pettingzoo[classic]>=1.27", "mpe2>=1.1.1"],
     "popgym": ["popgym>=1.0.7"],
     "video": ["gymnasium[classic-control]", "imageio[ffmpeg]"],
@@ -58,7 +59,6 @@ setup(
         "filelock>=4",
         "flatbuffers>=24",
         "gymnasium>=1.4",
-        "h5py<3.15; python_version < '3.11'",  # TensorFlow's own bound, which old pips find slowly.
         "keras>=3.12,<3.17",
         "loky>=3.7",
         "numpy>=1.26",
