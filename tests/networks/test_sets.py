@@ -10,7 +10,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import tfppo
-from tests.networks.tasks import box
+from tests.networks.tasks import box, seeing, tiny
 from tfppo.envs.spec import Spec
 
 
@@ -116,3 +116,15 @@ def test_a_pointer_trained_on_10_of_30_slots_works_with_30():
     seen = [Largest(30).reset(seed=seed)[0] for seed in range(300)]
     best = [each["items"].sum(1).argmax() for each in seen]
     assert np.mean(agent.act(seen)[0] == best) > 0.95
+
+
+def test_stacked_sets_train_and_export(tmp_path):
+    make = seeing(wide(4, 2))
+    agent = tiny(make, keras.layers.Flatten, frame_stack=2, memory_cell="gru").learn(16)
+    normalizer = agent.policy.experts[0].preprocessors["observation"].normalizer
+    assert normalizer.scale.shape == (2, 1, 2) and not normalizer.is_cold
+    agent.export(tmp_path / "1")
+    x = np.random.default_rng(0).normal(size=(3, 2, 4, 2)).astype("f4")
+    serve = tf.saved_model.load(str(tmp_path / "1")).signatures["serving_default"]
+    served = serve(observation=x, state_0=tf.zeros((3, 4)))["next_state_0"]
+    np.testing.assert_allclose(served, agent.policy(x).state[0], atol=1e-5)

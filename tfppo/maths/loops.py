@@ -5,8 +5,6 @@ from typing import Any
 
 import tensorflow as tf
 
-Nest = Any
-
 
 def loop(condition: Callable[..., Any], body: Callable[..., Any], start: tuple[Any, ...]) -> Any:
     start = tf.nest.map_structure(tf.convert_to_tensor, start)

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 import numpy as np
 import tensorflow as tf
+from gymnasium import spaces
 
-from tfppo.envs.spaces import shape_of
 from tfppo.envs.spec import Spec
 from tfppo.maths.moments import mean_and_variance, power_sums
 from tfppo.networks.inputs.normalizer import Normalizer
@@ -28,6 +28,7 @@ def find_slots(spec: Spec, name: str, readers: Iterable[Use]) -> Slots | None:
     each row of a table or each masked choice. All of its slots have the same bounds.
     """
     space = spec.inputs[name]
+    assert isinstance(space, spaces.Box)
     shapes = {leaf.name: leaf.shape for leaf in spec.leaves}
     shape = shapes[name]
     if len(shape) == 1:
@@ -39,7 +40,7 @@ def find_slots(spec: Spec, name: str, readers: Iterable[Use]) -> Slots | None:
     if not shape or shape[0] not in rows | choices:
         return None
     axis = int(len(shape) == 2 and shape[1] > shape[0] and shape[1] in choices)
-    stack = math.prod(shape_of(space)) // math.prod(shape)
+    stack = space.low.size // math.prod(shape)
     slots = stack * math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
     bounds = np.reshape([space.low, space.high], (2, *slots))
     return slots if slots[1] > 1 and (bounds == bounds[:, :, :1]).all() else None

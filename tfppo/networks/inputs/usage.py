@@ -33,7 +33,8 @@ def readers(network: keras.Layer, inputs: Mapping[str, tf.Tensor]) -> dict[str, 
 
 
 def _reached(start: tf.Tensor) -> list[Use]:
-    found, tensors = {}, [start]
+    found: dict[Use, None] = {}
+    tensors = [start]
     for tensor in tensors:  # The list grows as it is read.
         for op in tensor.consumers():
             use = op, [x is tensor for x in op.inputs].index(True)

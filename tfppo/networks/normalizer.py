@@ -1,5 +1,0 @@
-"""Moved to inputs/normalizer.py."""
-
-from tfppo.networks.inputs.normalizer import CLIP
-
-__all__ = ["CLIP"]
