@@ -109,9 +109,9 @@ def test_it_trains_in_segments_resumes_and_exports(eager, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"memory_window": 8}, "is for --memory_cell=transformer"),
-        ({"impala_width": 2}, "is for --network=impala"),
-        (SMALL | {"memory_heads": 3}, "multiple of --memory_heads"),
+        ({"memory_window": 8}, "is for `memory_cell=transformer"),
+        ({"impala_width": 2}, "is for `network=impala"),
+        (SMALL | {"memory_heads": 3}, "multiple of `memory_heads"),
     ],
 )
 def test_settings_that_cannot_apply_are_refused(settings, message):
