@@ -148,6 +148,16 @@ def test_a_change_that_a_tf_function_would_hide_is_refused():
         program(ONE)
 
 
+def test_a_schedule_inside_the_traced_code_is_refused():
+    class Fading(Scale):
+        def __call__(self, x):
+            self.factor *= 0.5
+            return super().__call__(x)
+
+    with pytest.raises(tfppo.UsageError, match=r"Fading.factor is changed by.*callback"):
+        program_of(Fading())(ONE)
+
+
 def test_a_value_that_keeps_changing_is_named_and_leaves_xla():
     def part(x):
         compiled.append(tf.__internal__.get_enclosing_xla_context() is not None)

@@ -101,10 +101,8 @@ class Program(Generic[Result]):
             if "tf2xla conversion failed" not in error.message:
                 raise
             if not xla:  # One of its parts failed, after others may have run.
-                problem = (
-                    f"XLA cannot compile this model. Set `xla=False`. ({brief(error.message)})"
-                )
-                raise UsageError(problem) from None
+                cause = brief(error.message)
+                raise UsageError(f"XLA cannot compile this. Set `xla=False`. ({cause})") from None
             warnings.warn(f"Running without XLA: {brief(error.message)}", stacklevel=2)
         self._compiled, self._without_xla = None, True
         return self._call(arguments)

@@ -25,11 +25,11 @@ import tensorflow as tf
 from tfppo.backend import private
 from tfppo.errors import UsageError
 
-#: The methods through which a part is called, or looked into.
-_METHODS = frozenset(
+#: The members through which tfppo, Keras or Python use a part.
+_MEMBERS = frozenset(
     {"__call__", "__getattr__", "__getitem__", "call", "forward", "distribution", "decide"}
     | {"after_memory", "unroll", "get_initial_state", "initial", "observe", "transition"}
-    | {"sample", "mode", "log_prob", "entropy", "kl", "update_step"}
+    | {"sample", "mode", "log_prob", "entropy", "kl", "update_step", "max_episode_steps"}
 )
 #: Packages whose code is not searched. Our examples and tensor environments are searched.
 _LIBRARIES = {"tfppo", "tensorflow", "tensorflow_probability", "keras", "numpy", "scipy", "jax"}
@@ -87,9 +87,18 @@ class PythonState:
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
-        """Records the values. Those that the traced code itself changes are left out."""
+        """Records the values. What the traced code changes itself, such as a counter, is left out.
+
+        A float that it changes is refused, since that is a schedule which would stand still.
+        """
         search = _Search(self._parts())
         yield
+        for read in filter(_Read.has_changed, () if search.calls_python else search.reads):
+            if [type(value) for value in read.values] == [float]:
+                raise UsageError(
+                    f"{read.name} is changed by code that is compiled, and so runs only once. "
+                    f"Change it in a callback. {_ADVICE}"
+                )
         self._reads = [read for read in search.reads if not read.has_changed()]
         self._has_tf_function = search.has_tf_function
 
@@ -99,7 +108,7 @@ class _Search:
 
     def __init__(self, parts: Iterable[object]) -> None:
         self.has_tf_function = False
-        self._names, known, parts = set(_METHODS), 0, list(parts)
+        self._names, known, parts = set(_MEMBERS), 0, list(parts)
         while known < len(self._names):
             known, seen = len(self._names), {}
             self.reads: list[_Read] = []
@@ -109,6 +118,8 @@ class _Search:
                 if id(value) not in seen:
                     seen[id(value)] = value
                     self._visit(name, value)
+        #: Whether some of the code runs at every call after all.
+        self.calls_python = not self._names.isdisjoint({"numpy_function", "py_function"})
 
     def _follow(self, name: str, values: Iterable[object]) -> None:
         self._queue.extend((name, value) for value in values if not isinstance(value, _PLAIN))
@@ -146,9 +157,7 @@ class _Search:
             return
         for step in _instructions(code):
             if step.opname == "LOAD_GLOBAL":
-                self._watch(
-                    step.argval, functools.partial(lambda k: [namespace.get(k)], step.argval)
-                )
+                self._watch(step.argval, functools.partial(_entry, namespace, step.argval))
             elif step.opname == "IMPORT_NAME":
                 self._follow("", [sys.modules.get(step.argval)])
             elif isinstance(step.argval, str) and "FAST" not in step.opname:
@@ -158,10 +167,8 @@ class _Search:
         self._follow(function.__name__, [function.__defaults__, function.__kwdefaults__])
 
     def _visit_object(self, value: object) -> None:
-        kind, own = (
-            value if isinstance(value, type) else type(value),
-            getattr(value, "__dict__", {}),
-        )
+        kind = value if isinstance(value, type) else type(value)
+        own = getattr(value, "__dict__", {})
         is_keras = any(base.__module__.startswith("keras.") for base in kind.__mro__)
         if is_keras and value is not kind:  # Keras' code reads these: a rate, a regulariser.
             public = {name: x for name, x in own.items() if not name.startswith("_")}
@@ -182,11 +189,13 @@ class _Search:
                 self._watch_attributes(value, [name])
 
     def _watch_attributes(self, owner: object, names: Iterable[str]) -> None:
-        label = (
-            owner.__name__ if isinstance(owner, type | types.ModuleType) else type(owner).__name__
-        )
+        named = owner if isinstance(owner, type | types.ModuleType) else type(owner)
         for name in names:
-            self._watch(f"{label}.{name}", functools.partial(_attribute, owner, name))
+            self._watch(f"{named.__name__}.{name}", functools.partial(_attribute, owner, name))
+
+
+def _entry(namespace: dict[str, Any], name: str) -> list[Any]:
+    return [namespace.get(name)]
 
 
 def _attribute(owner: object, name: str) -> list[Any]:
@@ -209,6 +218,6 @@ def _is_users(module: str) -> bool:
 
 
 def _same(now: object, before: object) -> bool:
-    return now is before or (
-        type(now) is type(before) and isinstance(now, _PLAIN) and now == before
-    )
+    if now is before:
+        return True
+    return type(now) is type(before) and isinstance(now, _PLAIN) and now == before
