@@ -110,7 +110,8 @@ class _Search:
         self.has_tf_function = False
         self._names, known, parts = set(_MEMBERS), 0, list(parts)
         while known < len(self._names):
-            known, seen = len(self._names), {}
+            known = len(self._names)
+            seen: dict[int, object] = {}  # Kept alive, so that no id is used twice.
             self.reads: list[_Read] = []
             self._queue = collections.deque(("", part) for part in parts)
             while self._queue and len(seen) < _MOST_OBJECTS:
