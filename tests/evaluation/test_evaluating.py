@@ -224,6 +224,15 @@ def test_single_instance_evaluates_on_the_copy_that_trains_and_leaves_the_run_un
     np.testing.assert_equal(weights, train()[2])
 
 
+def test_eval_env_kwargs_change_only_the_evaluation():
+    agent = tiny(Fuse, env_kwargs={"lengths": [2]}, eval_env_kwargs={"lengths": [5]}).learn(16)
+    assert (agent.history[-1]["eprewmean"], agent.evaluate(1).mean_return) == (2, 5)
+
+
+def test_a_team_reward_makes_any_game_cooperative():
+    assert tiny(functools.partial(Contest, -1), team_reward=True).evaluate(1).win_rate is None
+
+
 def test_video_and_play(tmp_path, score):
     tiny(f"{HERE}:Fuse", env_kwargs={"lengths": [6]}).save(tmp_path / "agent")
     Fuse.shown, video = 0, tmp_path / "videos" / "fuse.mp4"

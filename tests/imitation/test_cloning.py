@@ -148,6 +148,22 @@ def test_interrupted_cloning_goes_on_exactly(stop_after, tmp_path):
     np.testing.assert_equal(stopped.policy.get_weights(), whole.policy.get_weights())
 
 
+def test_the_critic_learns_the_rewards_that_ppo_trains_on():
+    settings = {"reward_scale": 3, "clip_rewards": True, "normalize_rewards": False, "gamma": 0}
+    agent = tfppo.PPO(Far, tiny(imitation_lr=0.3, num_layers=0, **settings))
+    data = lessons(14) | {"rewards": np.full(14, 50.0)}
+    agent.imitate(data, epochs=40)
+    assert np.mean(agent.policy(data["observations"]).value) == pytest.approx(3, abs=0.3)
+
+
+def test_only_the_experts_that_train_are_cloned():
+    agent = tfppo.PPO(Follow, tiny(num_experts=2, expert_key=1, train_experts=[1]))
+    before = [flat(each.trainable_variables) for each in agent.policy.experts]
+    agent.imitate({"observations": [[0.5, 0], [0.5, 1]] * 2, "actions": np.zeros((4, 2))}, 1)
+    after = [flat(each.trainable_variables) for each in agent.policy.experts]
+    assert list(map(np.array_equal, before, after)) == [True, False]
+
+
 def test_without_rewards_the_critic_stays_as_it_was():
     agent = tfppo.PPO(Walk, tiny(value_normalizer="popart", normalize_observations=False)).learn(24)
     data = {"observations": np.eye(2), "actions": [0, 1]}
