@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import signal
 
 import gymnasium
 import keras
@@ -14,6 +15,7 @@ import tfppo
 from tests.networks import tasks
 from tests.ppo.toys import flat
 from tests.training.playground import Walk, tiny
+from tfppo.checkpoint import store
 from tfppo.imitation.cloning import Cloning
 from tfppo.storage import archive
 
@@ -146,6 +148,25 @@ def test_interrupted_cloning_goes_on_exactly(stop_after, tmp_path):
         other.run(2, saved=saved)
     assert Cloning.of(stopped.learner, data, stopped.config).run(2, saved=saved) == expected
     np.testing.assert_equal(stopped.policy.get_weights(), whole.policy.get_weights())
+
+
+@pytest.mark.usefixtures("empty_exports")
+def test_sigterm_during_cloning_leaves_a_checkpoint_that_resumes_exactly(tmp_path, monkeypatch):
+    np.savez(tmp_path / "lessons.npz", **lessons(28))
+    config = tiny(demonstrations=tmp_path / "lessons.npz", imitation_epochs=2, num_timesteps=24)
+    run, update = config.replace(log_path=tmp_path / "run", log_format="csv"), tfppo.Learner.update
+
+    def interrupted(*arguments, **keywords):
+        signal.raise_signal(signal.SIGTERM)
+        return update(*arguments, **keywords)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(tfppo.Learner, "update", interrupted)
+        tfppo.PPO(Far, run)
+    assert store.read(tmp_path / "run").parts["cloning"]["epoch"] == 0
+    with tfppo.PPO(Far, run.replace(resume=True)) as resumed:
+        expected = tfppo.PPO(Far, config).learn().policy.get_weights()
+        np.testing.assert_equal(resumed.learn().policy.get_weights(), expected)
 
 
 def test_the_critic_learns_the_rewards_that_ppo_trains_on():

@@ -43,13 +43,12 @@ class Opponents(Callback):
 
     def on_update(self, agent: Agent, statistics: Statistics) -> None:
         games = [(game.opponent, game.score) for game in agent.collector.episodes]
-        workers = self._cluster.gather([games, self._seated.opponents.tolist()])
-        results = [result for finished, _ in workers for result in finished]
+        results = [result for own in self._cluster.gather(games) for result in own]
         self._scores.extend(score for _, score in results)
         for name, score in _RATES.items():
             statistics[name] = self._scores.count(score) / (len(self._scores) or float("nan"))
         if self._pool:
-            playing = {slot for _, slots in workers for slot in slots}
+            playing = set().union(*self._cluster.gather(self._seated.opponents.tolist()))
             statistics.update(self._pool.record(results, playing, agent.updates))
 
     def get_state(self) -> dict[str, Any]:

@@ -30,6 +30,7 @@ from tfppo.errors import UsageError
 
 if TYPE_CHECKING:
     from tfppo.evaluation.players import Player
+    from tfppo.networks.policy import Policy
 
 _SETTINGS = (
     *("env", "env_kwargs", "wrappers", "max_episode_steps", "info_keys", "seed", "episode_limit"),
@@ -85,7 +86,8 @@ def _players(name: str, opponent: str | None, asked: Config) -> tuple["Player", 
     from tfppo.evaluation.players import TrainedPlayer
     from tfppo.opponents.loading import evaluation_opponent, load_opponent
 
-    path, policies, config, parts = Path(name).expanduser(), {}, asked, {}
+    path, config, parts = Path(name).expanduser(), asked, {}
+    policies: dict[str, Policy] = {}
     if name == "random" or not path.exists():
         player = load_opponent(name, asked, {})
     elif isinstance(found := loading.locate(path, asked.given), list):

@@ -171,7 +171,7 @@ class Cloning:
         The loss's derivative by it is 1 − mean(z²), where z is an error in deviations.
         """
         policy, buffer = self._policy, self._buffer
-        weights = [expert.policy_head.log_std for expert in policy.experts]
+        weights: list[keras.Variable] = [expert.policy_head.log_std for expert in policy.experts]
         places = {id(variable): i for i, variable in enumerate(policy.trainable_variables)}
         fitted = {expert: places[id(x)] for expert, x in enumerate(weights) if id(x) in places}
         if not fitted:
