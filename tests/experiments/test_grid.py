@@ -10,7 +10,6 @@ from tfppo import resources
 from tfppo.compare import run_grid
 from tfppo.errors import UsageError
 from tfppo.experiments import cells, grid_job
-from tfppo.experiments.grid import fraction_done
 
 OBSTACLES = {
     "not a file that tfppo wrote": lambda path: path.write_text('{"mean_return": 1}'),
@@ -109,15 +108,6 @@ def test_runs_overlap_and_share_the_cores(grid, tmp_path, monkeypatch, processes
     assert (a["threads"], a["env_workers"], b["threads"]) == ("3", "3", "5")
 
 
-def test_progress_is_read_from_the_last_whole_row(grid):
-    (cell,) = grid().cells()
-    assert fraction_done(cell) == 0
-    cell.path.mkdir(parents=True)
-    (cell.path / "config.flags").write_text("--preset=default\n--num_timesteps=1e3\n")
-    (cell.path / "progress.csv").write_text("fps,misc/total_timesteps\n9,100\n9,250\n9,4")
-    assert fraction_done(cell) == 0.25
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -156,8 +146,9 @@ def test_an_empty_grid_is_refused(grid):
 
 def test_a_metric_that_the_first_run_lacks_stops_the_grid(main, tmp_path, capsys):
     assert main("--envs=E", "--seeds=3", "--jobs=1", "--metric=fsp", "--", "--log=fps") == 2
-    assert "Did you mean fps?" in capsys.readouterr().err
-    assert [path.name for path in tmp_path.glob("E/*")] == ["base-0"]
+    errors = capsys.readouterr().err
+    assert "Did you mean fps?" in errors and errors.count("finished.") == 1
+    assert not (tmp_path / "report.html").exists()
 
 
 @pytest.mark.parametrize("problem", OBSTACLES)

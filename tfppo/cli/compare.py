@@ -19,13 +19,13 @@ from tfppo.errors import Error, UsageError, with_flags
 from tfppo.experiments.cells import Grid
 from tfppo.experiments.grid import run_grid
 from tfppo.experiments.storage_errors import resumable
-from tfppo.jobs.signals import signals_as_exits
+from tfppo.jobs.local import signals_as_exits
 from tfppo.report import check_report, require_extra, write_report
 
 
 @command
 @resumable()
-def main(arguments: list[str]) -> None:
+def main(arguments: list[str]) -> int:
     split = arguments.index("--") if "--" in arguments else len(arguments)
     values = _flags()
     if stray := parse(values, arguments[:split], __doc__):
@@ -36,15 +36,19 @@ def main(arguments: list[str]) -> None:
         options = dataclasses.replace(options, score="evaluation")
     require_extra()
     check_report(grid.out, options, grid.envs)
-    with signals_as_exits():
-        failures = run_grid(grid, values.jobs, options.metric)
+    try:
+        with signals_as_exits():
+            failures = run_grid(grid, values.jobs, options.metric)
+    except BrokenPipeError:
+        return 141  # As a shell reports SIGPIPE.
     paths = [cell.path for cell in grid.cells()]
     if len(failures) < len(paths):
         failed = {cell.path: cause for cell, cause in failures.items()}
         summary = write_report(paths, grid.out, options=options, failed=failed)
-        print(with_flags(summary, values), flush=True)
+        print(with_flags(summary, list(values)), flush=True)
     if failures:
         raise Error(f"{len(failures)} of {len(paths)} runs failed.")
+    return 0
 
 
 def _flags() -> flags.FlagValues:

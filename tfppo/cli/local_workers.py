@@ -15,9 +15,8 @@ from tfppo import resources
 from tfppo.distributed.local import PIPES
 from tfppo.distributed.topology import Topology
 from tfppo.errors import ClusterError, UsageError
-from tfppo.jobs.local import LocalExecutor
+from tfppo.jobs.local import LocalExecutor, signals_as_exits
 from tfppo.jobs.protocol import Job, JobFailed
-from tfppo.jobs.signals import signals_as_exits
 
 #: Once a worker has failed, the others get this long to say what they know.
 _GRACE_SECONDS = 10.0

@@ -20,9 +20,8 @@ from tfppo.config.settings import SETTINGS
 from tfppo.errors import UsageError, missing_extra, with_flags
 from tfppo.experiments.space_parser import parse_space
 from tfppo.experiments.storage_errors import resumable
-from tfppo.jobs.local import LocalExecutor
+from tfppo.jobs.local import LocalExecutor, signals_as_exits
 from tfppo.jobs.protocol import Job
-from tfppo.jobs.signals import signals_as_exits
 from tfppo.report import require_extra
 from tfppo.report.text import printable
 
@@ -55,7 +54,7 @@ def main(arguments: list[str]) -> None:
             search = Search(
                 baseline,
                 space or default_space(baseline, fixed=typed.given),
-                **{name: values[name].value for name in names},
+                **{name: getattr(values, name) for name in names},
             )
             place = Place(
                 Path(values.out).expanduser(),
@@ -65,7 +64,7 @@ def main(arguments: list[str]) -> None:
                 study=values.study,
                 trial_timeout=values.trial_timeout,
             )
-            print(with_flags(run_search(search, place), values), flush=True)
+            print(with_flags(run_search(search, place), list(values)), flush=True)
         except (KeyboardInterrupt, SystemExit):
             say("Interrupted. The same command goes on from here.")
             raise

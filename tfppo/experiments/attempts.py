@@ -6,6 +6,7 @@ import copy
 import optuna
 from optuna.storages import RDBStorage
 from optuna.storages import RetryHeartbeatStaleTrialCallback as Retry
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from tfppo.experiments.trial import Outcome
@@ -21,7 +22,9 @@ class Attempts:
     A run is an Optuna trial or, if that was interrupted or its heartbeat stopped, a retry of it.
     """
 
-    def __init__(self, storage: RDBStorage, name: str, count: int, direction: str) -> None:
+    def __init__(
+        self, storage: RDBStorage, name: str, count: int, direction: StudyDirection
+    ) -> None:
         self.study = optuna.create_study(
             storage=storage,
             study_name=name,

@@ -44,7 +44,8 @@ class Baseline:
                 raise UsageError(f"Trials save nothing, so drop `{name}`. Results go to --out.")
         if given.num_workers > 1:
             raise UsageError("A trial is one process. Drop `num_workers`, and use --jobs.")
-        listed = [(k, x) for k in space if isinstance(space[k], Choice) for x in space[k].extremes]
+        choices = [each for each in space.values() if isinstance(each, Choice)]
+        listed = [(each.name, text) for each in choices for text in each.values]
         with watching() as activity:
             resolved, specs = open_once(given, listed)
         if resolved.num_timesteps == 0:

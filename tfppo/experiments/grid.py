@@ -1,10 +1,8 @@
 """Runs a grid: trains what is new or unfinished, and reuses the rest."""
 
 import contextlib
-import csv
 import functools
 import sys
-from collections import deque
 from concurrent import futures
 
 from tqdm import tqdm
@@ -19,7 +17,6 @@ from tfppo.jobs.local import LocalExecutor
 from tfppo.jobs.protocol import Executor, Job, JobFailed
 from tfppo.report.text import printable
 
-_BAR = "{percentage:3.0f}%|{bar}| {desc} [{elapsed}<{remaining}]"
 _LISTED = 5
 
 
@@ -47,6 +44,10 @@ def run_grid(grid: Grid, jobs: int | None = None, metric: str | None = None) -> 
         _record(cells)
         try:
             return _run({cell: cells[cell] for cell in waiting}, against_random, metric, executor)
+        except (KeyboardInterrupt, SystemExit):
+            with contextlib.suppress(OSError):  # The terminal may be gone.
+                _say("Waiting for the runs' checkpoints. The same command resumes them.")
+            raise
         finally:
             executor.stop(grid.stop_seconds)
             _record({cell: each for cell, each in cells.items() if each.unsure})
@@ -101,56 +102,31 @@ def _record(cells: dict[Cell, Sources]) -> None:
 def _run(
     cells: dict[Cell, Sources], against_random: bool, metric: str | None, executor: Executor
 ) -> dict[Cell, str]:
-    """An error that is no fault of a run's is raised once the live runs have ended."""
+    """An error that is no fault of a run's is raised once the others have ended."""
     cores = max(1, resources.cores() // max(1, min(executor.slots, len(cells))))
-    waiting, failures, errors = deque(cells), {}, []
-    running: dict[futures.Future[None], Cell] = {}
-    with tqdm(total=len(cells), bar_format=_BAR, disable=None, leave=False, smoothing=0) as bar:
-        while waiting or running:
-            while waiting and len(running) < executor.slots:
-                cell = waiting.popleft()
-                work = functools.partial(
-                    grid_job.complete, cell, cells[cell], against_random, cores
-                )
-                running[executor.submit(Job(work, reuse="grid"))] = cell
-            try:
-                done = futures.wait(running, 1, futures.FIRST_COMPLETED).done
-            except (KeyboardInterrupt, SystemExit):
-                with contextlib.suppress(OSError):  # The terminal may be gone.
-                    _say("Waiting for the runs' checkpoints. The same command resumes them.")
-                raise
-            for future in done:
-                cell, error = running.pop(future), future.exception()
-                if isinstance(error, JobFailed):
-                    failures[cell] = str(error)
-                    _say(f"{cell} failed: {error} See {cell.path / grid_job.OUTPUT}")
-                elif error:
-                    errors.append(error)
-                    _say(f"{cell} is unfinished: {error}")
-                else:
-                    _say(f"{cell} finished.")
-                    if metric:
-                        from tfppo.report.runs import require_logged
+    running, failures, errors = {}, {}, []
+    for cell, each in cells.items():
+        work = functools.partial(grid_job.complete, cell, each, against_random, cores)
+        running[executor.submit(Job(work, reuse="grid"))] = cell
+    ended = futures.as_completed(running)
+    for future in tqdm(ended, total=len(cells), unit="run", disable=None, leave=False):
+        cell, error = running[future], future.exception()
+        if isinstance(error, JobFailed):
+            failures[cell] = str(error)
+            _say(f"{cell} failed: {error} See {cell.path / grid_job.OUTPUT}")
+        elif error:
+            errors.append(error)
+            _say(f"{cell} is unfinished: {error}")
+        else:
+            _say(f"{cell} finished.")
+            if metric:
+                from tfppo.report.runs import require_logged
 
-                        require_logged(cell.path, metric)
-                        metric = None
-            if not bar.disable:
-                ended = len(cells) - len(waiting) - len(running)
-                bar.n = ended + sum(map(fraction_done, running.values()))
-                bar.set_description_str(f"{ended}/{bar.total} runs, {len(running)} running")
+                require_logged(cell.path, metric)
+                metric = None
     if errors:
         raise errors[0]
     return failures
-
-
-def fraction_done(cell: Cell) -> float:
-    """How far training has come, by its own logs, or 0 while they don't say."""
-    try:
-        header, *_, last, _torn = (cell.path / grid_job.PROGRESS).read_text().split("\n")
-        steps = next(csv.DictReader([header, last]))["misc/total_timesteps"]
-        return min(float(steps) / float(manifest.settings_of(cell.path)["num_timesteps"]), 1.0)
-    except (ArithmeticError, KeyError, OSError, StopIteration, TypeError, ValueError):
-        return 0.0
 
 
 def _say(message: str) -> None:

@@ -47,7 +47,7 @@ def needs(cell: Cell, sources: Sources, against_random: bool) -> Needs:
         earlier = None
     found = Needs(None, train=True, evaluate=False, conflicts=[])
     if earlier:
-        finished = earlier.finished and _metadata(run).get("finished", True)
+        finished = earlier.finished and bool(_metadata(run).get("finished", True))
         changes = manifest.changes(earlier, cell.given, manifest.settings_of(run))
         conflicts = [f"{name} has changed" for name in sources.changed_since(earlier.sources)]
         conflicts += [str(each) for each in changes if not _may_resume(each, cell, finished)]

@@ -12,6 +12,8 @@ from tfppo.experiments.flags import Flags
 from tfppo.storage import files
 
 NAME = "command.json"
+_KINDS: dict[str, type] = {"flags": list, "given": dict, "preset": dict, "sources": dict}
+_KINDS |= {"model": str, "scoring": list, "finished": bool}
 #: Where these are not given, the environment has a say in them.
 _FITTED = {"preset", "env_type", "network", "lam", "num_env", "nsteps", "nminibatches"}
 _FITTED |= {"vectorizer", "xla", "drop_inputs", "raw_inputs", "trace_seconds"}
@@ -58,15 +60,14 @@ class Change(NamedTuple):
 def read(run: Path) -> Manifest | None:
     """None if the run has no command.json, or one that no grid wrote."""
     content = read_json(run / NAME)
-    kinds = {"flags": list, "given": dict, "preset": dict, "sources": dict, "model": str}
-    kinds |= {"scoring": list, "finished": bool}
-    fields = {name: content[name] for name in kinds if isinstance(content.get(name), kinds[name])}
+    fields = {name: content[name] for name in _KINDS if isinstance(content.get(name), _KINDS[name])}
     if "flags" not in fields:
         return None
     if "given" not in fields:  # Its flagfiles may have been edited, so the run's settings count.
         actual, given = settings_of(run), flags.of_command(list(map(str, fields["flags"])))
         fields |= {"given": given | {k: actual[k] for k in given if k in actual}, "preset": {}}
-    return Manifest(**fields | {"given": {k: str(x) for k, x in fields["given"].items()}})
+    fields["given"] = {name: str(text) for name, text in fields["given"].items()}
+    return Manifest(**fields)
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import optuna
 from optuna import distributions
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from tfppo.config.settings import SETTINGS
@@ -31,8 +32,8 @@ class Search:
     prune: bool = True
 
     @property
-    def direction(self) -> str:
-        return "minimize" if self.lower_is_better else "maximize"
+    def direction(self) -> StudyDirection:
+        return StudyDirection.MINIMIZE if self.lower_is_better else StudyDirection.MAXIMIZE
 
     @property
     def against_random(self) -> bool:

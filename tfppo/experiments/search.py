@@ -57,9 +57,9 @@ def run_search(search: Search, place: Place) -> str:
             f"{resolved.env}, preset {resolved.preset}: {search.trials} trials of "
             f"{resolved.num_timesteps:,} steps, {place.executor.slots} at a time. "
             f"{len(study.ended_trials())} ended earlier."
-            + " Runs are scored against random play."
-            * search.against_random
         )
+        if search.against_random:
+            place.say("Runs are scored by their games against random play.")
         for setting, dimension in search.space.items():
             place.say(f"  {setting}={dimension}")
         files.append(out / LOG, _HEADING)
@@ -84,9 +84,8 @@ def work_on(study: Study, place: Place) -> None:
                 running[place.executor.submit(_job(study.search, run, place))] = run
             if not running:
                 time.sleep(_IDLE_SECONDS)
-            for future in futures.wait(
-                running, database.BEAT_SECONDS, futures.FIRST_COMPLETED
-            ).done:
+            done, _ = futures.wait(running, database.BEAT_SECONDS, futures.FIRST_COMPLETED)
+            for future in done:
                 study.search.baseline.sources.require_unedited()
                 outcome = _record(running[future], future, place.say)
                 del running[future]
@@ -131,14 +130,8 @@ def _job(search: Search, run: Run, place: Place) -> Job[Outcome]:
         config = config.replace(
             threads=config.threads or share, env_workers=config.env_workers or share
         )
-    task = Task(
-        run.label,
-        of_config(config),
-        metric=search.metric,
-        score=search.score,
-        against_random=search.against_random,
-        prunable=run.prunable,
-    )
+    scoring = search.metric, search.score, search.against_random
+    task = Task(run.label, of_config(config), *scoring, prunable=run.prunable)
     # TensorFlow fixes these when it starts, and some environments open only once in a process.
     reuse = config.threads, config.deterministic_ops
     return Job(

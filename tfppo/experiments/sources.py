@@ -155,7 +155,11 @@ def _imports(path: Path, module: str) -> Iterator[str]:
 def _is_users(path: Path) -> bool:
     """Whether it lies outside Python, its packages, the system and the home's hidden folders."""
     ours = Path(tfppo.__file__).parent
-    foreign = (ours, ours.with_name("configs"), sysconfig.get_path("stdlib"), *_SYSTEM)
+    foreign = [
+        ours,
+        ours.with_name("configs"),
+        *map(Path, [sysconfig.get_path("stdlib"), *_SYSTEM]),
+    ]
     if {"site-packages", "dist-packages"} & set(path.parts) or path.parent.suffix == ".egg-info":
         return False
     is_hidden = str(path).startswith(os.path.expanduser(f"~{os.sep}."))

@@ -43,9 +43,12 @@ class Study:
     """
 
     def __init__(self, search: Search, storage: RDBStorage, name: str, alone: bool) -> None:
-        self.search, self._storage, self._name, self._alone = search, storage, name, alone
-        self._finals: dict[int, Attempts] = {}
-        self._trials = self._attempts(name, search.trials)
+        self.search, self._storage, self._name = search, storage, name
+        self._finals: dict[str, Attempts] = {}
+        self._trials = Attempts(storage, name, search.trials, search.direction)
+        if alone and _DEFINITION in self._trials.study.user_attrs:
+            for attempts in [self._trials, *map(self._final, self._stored_finalists())]:
+                attempts.abandon_all()
         self._require_same_search()
         self.record_sources()
 
@@ -110,9 +113,10 @@ class Study:
                 raise UsageError(
                     f"The study {self._name!r} is not tfppo's. Choose another --study."
                 )
-            for name in optuna.get_all_study_names(self._storage):
-                if name.startswith(f"{self._name}/finalist-"):  # Those of a deleted study.
-                    optuna.delete_study(study_name=name, storage=self._storage)
+            self._finals.clear()
+            for number in self._stored_finalists():  # Those of a study that was deleted.
+                name = f"{self._name}/finalist-{number}"
+                optuna.delete_study(study_name=name, storage=self._storage)
             study.set_user_attr(_DEFINITION, ours)
             return
         sources = self.search.baseline.sources
@@ -126,7 +130,8 @@ class Study:
         fruitless = all(each.state in (TrialState.FAIL, TrialState.WAITING) for each in trials)
         if fruitless and (differences or self._trials.have_ended()):
             optuna.delete_study(study_name=self._name, storage=self._storage)
-            self._trials = self._attempts(self._name, self.search.trials)
+            count, direction = self.search.trials, self.search.direction
+            self._trials = Attempts(self._storage, self._name, count, direction)
             self._require_same_search()
         elif differences:
             raise UsageError(
@@ -163,17 +168,15 @@ class Study:
                     chosen.append(trial)
         return chosen[: 1 + self.search.finalists]
 
-    def _final(self, number: int) -> Attempts:
-        if number not in self._finals:
-            name = f"{self._name}/finalist-{number}"
-            self._finals[number] = self._attempts(name, self.search.seeds)
-        return self._finals[number]
+    def _final(self, number: int | str) -> Attempts:
+        search, name = self.search, f"{self._name}/finalist-{number}"
+        if name not in self._finals:
+            self._finals[name] = Attempts(self._storage, name, search.seeds, search.direction)
+        return self._finals[name]
 
-    def _attempts(self, name: str, count: int) -> Attempts:
-        attempts = Attempts(self._storage, name, count, self.search.direction)
-        if self._alone and (name != self._name or _DEFINITION in attempts.study.user_attrs):
-            attempts.abandon_all()
-        return attempts
+    def _stored_finalists(self) -> list[str]:
+        prefix, names = f"{self._name}/finalist-", optuna.get_all_study_names(self._storage)
+        return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
     def _result(self, number: int, trial: FrozenTrial) -> Trial:
         end, search = trial.user_attrs.get("end", {}), self.search

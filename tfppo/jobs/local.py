@@ -7,6 +7,7 @@ import re
 import signal
 import sys
 import threading
+from collections.abc import Iterator
 from concurrent import futures
 
 import loky.backend.resource_tracker
@@ -15,6 +16,7 @@ from loky.process_executor import TerminatedWorkerError
 from tfppo.config import imports
 from tfppo.jobs import worker
 from tfppo.jobs.protocol import Job, JobFailed, Result
+from tfppo.signals import stop_signals
 
 #: How long a process without a job gets to run its exit handlers.
 _EXIT_SECONDS = 10.0
@@ -75,6 +77,23 @@ class LocalExecutor:
             how = f"died of signal {found[2]} ({found[1]})" if found else "ended without a result"
             raise JobFailed(f"Its process {how}.")
         return future.result()
+
+
+@contextlib.contextmanager
+def signals_as_exits() -> Iterator[None]:
+    """For commands: SIGTERM and a closed terminal unwind as Ctrl-C does, to reach `stop`."""
+
+    def leave(number: int, frame: object) -> None:
+        if hasattr(signal, "SIGHUP") and signal.SIGHUP in usual:
+            signal.signal(signal.SIGHUP, lambda *_: None)  # A closing terminal sends it twice.
+        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+    usual = {number: signal.signal(number, leave) for number in stop_signals()}
+    try:
+        yield
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
 
 
 class _Process:
