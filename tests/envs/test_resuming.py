@@ -84,6 +84,7 @@ def test_new_copies_go_on_exactly_from_a_saved_state(case):
     with closing(original), closing(copy):
         play(original, 1100 if case == "long" else 57)
         assert copy.restore(stored(original))
+        np.testing.assert_equal(stored(copy)["carried"], stored(original)["carried"])
         assert copy.state()["actions"].size == original.state()["actions"].size
         assert play(copy, 210, seed=1) == play(original, 210, seed=1)
 

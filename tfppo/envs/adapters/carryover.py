@@ -62,8 +62,9 @@ def changes(before: Snapshot, after: Snapshot) -> dict[str, Stored]:
         items = contents.values() if isinstance(contents, dict) else contents
         flat = not isinstance(value, _CONTAINERS) or all(isinstance(x, _SCALARS) for x in items)
         if flat and contents is not old_contents:
+            in_place = value is old and isinstance(value, (np.ndarray, *_CONTAINERS))
             with contextlib.suppress(TypeError, AttributeError, pickle.PicklingError):
-                stored = Stored(plain.encode(contents), isinstance(value, np.generic), value is old)
+                stored = Stored(plain.encode(contents), isinstance(value, np.generic), in_place)
                 if type(old) is not type(value) or _bytes(old_contents) != _bytes(contents):
                     changed[path] = stored
     return changed
