@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from tests.envs import levels
 from tests.envs.games import TurnChaos
 from tests.envs.toys import Faulty, Walk, play
 from tfppo import Config, EnvError, UsageError, make_envs
+from tfppo.envs.vector import auto
 
 CONFIG = Config(seed=0, num_env=3, env_workers=2, vectorizer="process")
 
@@ -125,6 +127,13 @@ def test_auto_takes_workers_for_a_slow_environment_and_the_run_is_the_same(monke
     assert run(slow, 10, vectorizer="auto") == ("process", expected)
     monkeypatch.setattr("tfppo.envs.vector.auto._WORTH_SECONDS", 60)
     assert run(slow, 10, vectorizer="auto") == ("sync", expected)
+
+
+@pytest.mark.parametrize(("free", "expected"), [(1.3, False), (1.95, True)])
+def test_auto_needs_free_cores_for_short_steps_that_compute(monkeypatch, free, expected):
+    monkeypatch.setattr(auto, "_step_seconds", lambda *_: (1e-4, 1e-4))
+    monkeypatch.setattr(auto, "_free_cores", lambda _: free)
+    assert auto.workers_pay(None, {}, SimpleNamespace(count=8), 2, asked=False) == expected
 
 
 def test_auto_stays_in_process_where_workers_would_differ_or_fail():

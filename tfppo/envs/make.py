@@ -198,8 +198,8 @@ def _open(
             envs = {0: first} | copies.open(range(1, copies.count), beside_another=True)
             closing_first.pop_all()
             return made(_serial(envs, specs, copies.episodes), "sync")
-        classes = list(map(type, kinds.layers(first)))
-        faster = probed and auto.workers_pay(first, specs, copies, workers)
+        classes, asked = list(map(type, kinds.layers(first))), bool(config.env_workers)
+        faster = probed and auto.workers_pay(first, specs, copies, workers, asked)
 
     spread = functools.partial(ProcessVectorizer, copies, specs, classes, workers)
     if name == "process":
