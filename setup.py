@@ -42,7 +42,7 @@ EXTRAS["dev"] = [
 
 setup(
     name="tfppo",
-    version="0.2.0",
+    version="0.3.0",
     description="PPO for TensorFlow 2 and Keras 3, with exact microbatching",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from tfppo.rollouts.collector import Collector
     from tfppo.tensor.env import TensorEnv
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "PPO",
     "Buffer",
