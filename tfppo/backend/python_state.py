@@ -134,7 +134,9 @@ class _Search:
             self._watch(name, lambda: [zlib.crc32(value.tobytes())])
         elif isinstance(value, dict):
             self._watch(name, lambda: [*value, *value.values()])
-        elif isinstance(value, list | tuple | set | collections.deque):
+        elif isinstance(value, tuple):
+            self._follow(name, value)
+        elif isinstance(value, list | set | collections.deque):
             self._watch(name, lambda: list(value))
         elif isinstance(value, functools.partial):
             self._follow(name, [value.func, value.args, value.keywords])
@@ -171,11 +173,8 @@ class _Search:
         kind = value if isinstance(value, type) else type(value)
         own = getattr(value, "__dict__", {})
         is_keras = any(base.__module__.startswith("keras.") for base in kind.__mro__)
-        if is_keras and value is not kind:  # Keras' code reads these: a rate, a regulariser.
-            public = {name: x for name, x in own.items() if not name.startswith("_")}
-            self._watch_attributes(value, [k for k, x in public.items() if type(x) in (int, float)])
-            self._follow("", public.values())
-            self._follow("", private.sublayers(value) if isinstance(value, keras.Layer) else ())
+        if is_keras and value is not kind:
+            self._visit_keras(value)
         is_users = _is_users(kind.__module__)
         for name in sorted(self._names):
             member = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
@@ -188,6 +187,15 @@ class _Search:
                 self._follow(name, [getattr(member, "__func__", member)])
             elif is_users or name in own or member is not None:
                 self._watch_attributes(value, [name])
+
+    def _visit_keras(self, value: object) -> None:
+        """Keras' own code reads public numbers, such as a rate, and calls what it was given."""
+        public = {name: x for name, x in vars(value).items() if not name.startswith("_")}
+        if not type(value).__module__.startswith("tfppo.networks"):
+            self._watch_attributes(value, [k for k, x in public.items() if type(x) in (int, float)])
+        self._follow("", (x for k, x in public.items() if callable(x) and "initializer" not in k))
+        self._follow("arguments", [public.get("arguments")])  # Those of a Lambda layer.
+        self._follow("", private.sublayers(value) if isinstance(value, keras.Layer) else ())
 
     def _watch_attributes(self, owner: object, names: Iterable[str]) -> None:
         named = owner if isinstance(owner, type | types.ModuleType) else type(owner)
