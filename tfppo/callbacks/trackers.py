@@ -18,6 +18,7 @@ from tfppo.logs.trackers.client import Request
 from tfppo.logs.trackers.protocol import Outcome, TrackedRun
 from tfppo.logs.trackers.registry import TRACKERS
 from tfppo.logs.trackers.uploader import Uploader
+from tfppo.rollouts.collector import Interrupted
 
 #: The slowest upload that is waited for.
 _BYTES_PER_SECOND, _ROWS_PER_SECOND = 1e6, 50
@@ -55,7 +56,9 @@ class Trackers(Callback):
 
     def on_exit(self, agent: Agent) -> None:
         outcome, self._outcome = self._outcome, None
-        if outcome == "stopped" and isinstance(sys.exc_info()[1], Exception):
+        error = sys.exc_info()[1]
+        is_failure = isinstance(error, Exception) and not isinstance(error, Interrupted)
+        if outcome == "stopped" and is_failure:
             outcome = "failed"
         if outcome:
             self._finish(agent, outcome)

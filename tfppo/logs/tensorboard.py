@@ -12,7 +12,7 @@ from tfppo.storage import files
 if TYPE_CHECKING:
     import tensorflow as tf
 
-EVENT_FILES = "tb/events.out.tfevents.*.tfppo"
+EVENT_FILES = "events.out.tfevents.*.tfppo"
 
 
 class EventWriter:

@@ -90,7 +90,7 @@ class LogWriter:
     def marks(self) -> Marks:
         """How far each file goes, once all of it is on the disk."""
         self._flush()
-        events = [] if self._rank else list(self.path.glob(EVENT_FILES))
+        events = [] if self._rank else files.listing(self.path / "tb", EVENT_FILES)
         with files.storing(self.path):
             for path in (*(self.path / name for name in self._rows), *events):
                 with contextlib.suppress(FileNotFoundError):
@@ -104,7 +104,7 @@ class LogWriter:
         elapsed: float,
         formats: Collection[str],
         workers: int,
-        history: Sequence[Mapping[str, float]] | None = None,
+        history: Sequence[Mapping[str, float]],
     ) -> None:
         """Drops what was logged in the `formats` after the `marks`, which were made at `elapsed`.
 
@@ -119,8 +119,6 @@ class LogWriter:
                 path.unlink()  # It was begun after the marks.
         if self._rank:
             return
-        if history is None:
-            history = read_history(self.path, 2**62)[: rows.get(PROGRESS, 0)]
         self._progress = list(history)
         for form, name in FILES.items():
             path, was_ours = self.path / name, form in formats or name in rows
@@ -128,7 +126,7 @@ class LogWriter:
                 self._rewrite_csv()
             elif was_ours and path.exists():
                 self._rewind_lines(path, rows.get(name), sizes.get(name, 0))
-        for path in self.path.glob(EVENT_FILES):
+        for path in files.listing(self.path / "tb", EVENT_FILES):
             if not (size := sizes.get(f"tb/{path.name}")):
                 path.unlink()
             elif path.stat().st_size > size:

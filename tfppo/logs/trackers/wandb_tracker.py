@@ -1,7 +1,7 @@
 """Tracks a run in Weights & Biases, wherever W&B's own environment variables say."""
 
 import contextlib
-import math
+import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -100,11 +100,7 @@ def _claimed(named: str | None, own: str) -> str:
 
 def _typed(text: str) -> str | float | bool:
     """W&B sorts and plots runs by the settings that are numbers."""
-    if text in ("true", "false"):
-        return text == "true"
-    if text.removeprefix("-").isdecimal():
-        return int(text)
     with contextlib.suppress(ValueError):
-        if math.isfinite(number := float(text)):
-            return number
+        if isinstance(value := json.loads(text), int | float):
+            return value
     return text
