@@ -15,7 +15,9 @@ def run(code, monkeypatch):
     def evaluate_once(agent, episodes=20, *others, **named):
         return evaluate(agent, 1, *others, **named)
 
-    monkeypatch.setattr("tfppo.config.presets.load", lambda name: bare(nsteps=4, num_layers=1, num_hidden=8))
+    monkeypatch.setattr(
+        "tfppo.config.presets.load", lambda name: bare(nsteps=4, num_layers=1, num_hidden=8)
+    )
     monkeypatch.setattr(tfppo.PPO, "learn", learn_once)
     monkeypatch.setattr(tfppo.PPO, "evaluate", evaluate_once)
     exec(code, {"__name__": "__main__"})

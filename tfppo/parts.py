@@ -11,8 +11,8 @@ from tfppo.distributions import Distribution
 from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError
 from tfppo.networks.layer import copies
-from tfppo.networks.policy import Policy, with_parts
 from tfppo.networks.memory.recurrent import CellLike
+from tfppo.networks.policy import Policy, with_parts
 from tfppo.networks.settings import NetworkSettings
 from tfppo.networks.user_network import NetworkLike
 from tfppo.ppo.optimizer import OptimizerLike

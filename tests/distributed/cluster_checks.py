@@ -156,7 +156,7 @@ def idle_worker():
 
 
 def refusals():
-    with pytest.raises(tfppo.UsageError, match=r"--gamma is 0.5 there and 0.9 on the chief"):
+    with pytest.raises(tfppo.UsageError, match=r"`gamma` is 0.5 there and 0.9 on the chief"):
         tfppo.PPO(Walk, tiny(gamma=(0.9, 0.5)[RANK]))
     with pytest.raises(tfppo.UsageError, match="Worker 1's spaces differ"):
         tfppo.PPO(lambda: Walk(size=2 + RANK), tiny())

@@ -39,6 +39,8 @@ GAMES = {
     "classic/hanabi-v5",
 )
 def test_a_real_game_plays_and_replays(game):
+    if "hanabi" in game:
+        pytest.importorskip("pyspiel")  # It has no build for Python 3.10.
     with closing(make_envs(game, Config(seed=0, num_env=1))) as envs:
         assert list(envs.specs) == GAMES[game]
         assert all(spec.critic_space is not None for spec in envs.specs.values())
@@ -62,6 +64,8 @@ class Ledger(BaseWrapper):
 
 @pytest.mark.parametrize("game", ["connect_four-v3", "leduc_holdem-v4", "hanabi-v5"])
 def test_logged_returns_are_the_sums_of_the_games_own_rewards(game):
+    if "hanabi" in game:
+        pytest.importorskip("pyspiel")
     envs = make_envs(f"classic/{game}", Config(seed=0, num_env=1, wrappers=[Ledger]))
     envs.reset()
     episodes, (_, *totals, _) = play(envs, 100)[1], envs.vectorizer.adapters[0].env.totals

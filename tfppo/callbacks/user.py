@@ -92,7 +92,7 @@ def _make(source: object) -> Callback:
 
 def _is_factory(function: Callable[..., object]) -> bool:
     if inspect.isclass(function):
-        return not required_parameters(function.__init__)[1:]
+        return not required_parameters(function)
     return not inspect.signature(function).parameters
 
 

@@ -103,18 +103,25 @@ def _looking_here(package: str) -> Iterator[None]:
             sys.path.remove(here)
 
 
+def parameters(function: Callable[..., object]) -> dict[str, inspect.Parameter]:
+    """Those of a call. For a class they are its `__init__`'s, whatever its `__new__` takes."""
+    if inspect.isclass(function):
+        function = functools.partial(function.__init__, None)
+    return dict(inspect.signature(function).parameters)
+
+
 def required_parameters(function: Callable[..., object]) -> list[str]:
     """The parameters that a call of `function` cannot leave out."""
     return [
         each.name
-        for each in inspect.signature(function).parameters.values()
+        for each in parameters(function).values()
         if each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
     ]
 
 
 def call_with(function: Callable[..., Result], **offered: object) -> Callable[..., Result]:
     """`function` with those of the `offered` keyword arguments that it asks for by name."""
-    wanted = inspect.signature(function).parameters.keys()
+    wanted = parameters(function).keys()
     bound = getattr(function, "keywords", {})
     return functools.partial(function, **{k: offered[k] for k in wanted & offered.keys() - bound})
 

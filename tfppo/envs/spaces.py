@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from tfppo.config.values import MAX_DEPTH
 from tfppo.envs import missions
 from tfppo.errors import UsageError, brief
 
@@ -105,6 +106,8 @@ def shape_of(space: Space) -> tuple[int, ...]:
 
 def keys(space: Space, path: Path = ()) -> dict[str, Space]:
     """Every part of a nested space, of whatever kind, by its path as `a/b`."""
+    if len(path) > MAX_DEPTH:
+        raise UsageError(f"The space is nested beyond the limit of {MAX_DEPTH} levels. Flatten it.")
     found = {"/".join(map(str, path)): space} if path else {}
     for key, child in _children(space).items():
         found |= keys(child, (*path, key))

@@ -21,7 +21,9 @@ ERRORS = (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError
 
 
 def embedded_url(path: Path) -> str:
-    return sqlalchemy.URL.create("sqlite", database=str(path.absolute())).render_as_string()
+    """As SQLite's own URI, since SQLAlchemy's versions differ on a path with `?` or `%`."""
+    url = sqlalchemy.URL.create("sqlite", database=path.absolute().as_uri(), query={"uri": "true"})
+    return url.render_as_string()
 
 
 def is_study(path: Path) -> bool:

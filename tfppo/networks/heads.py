@@ -27,6 +27,11 @@ def parameter_sizes(actions: ActionLayout, distribution: type[Distribution]) -> 
     return logits | dict.fromkeys(distribution.parameters if actions.size else (), actions.size)
 
 
+class _WithinRange(keras.constraints.Constraint):
+    def __call__(self, log_std: tf.Tensor) -> tf.Tensor:
+        return tf.clip_by_value(log_std, *LOG_STD_RANGE)
+
+
 class PolicyHead(Layer):
     """Gives `logits` [rows, heads, width], and the continuous parameters, each [rows, controls]."""
 
@@ -55,7 +60,7 @@ class PolicyHead(Layer):
             self.log_std = self.add_weight(
                 (actions.size,),
                 keras.initializers.Constant(settings.initial_log_std),
-                constraint=lambda log_std: tf.clip_by_value(log_std, *LOG_STD_RANGE),
+                constraint=_WithinRange(),
                 name="log_std",
             )
 

@@ -3,7 +3,6 @@
 Keras' own `RNN` layer cannot reset in mid-sequence.
 """
 
-import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -12,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from tfppo.backend import private
-from tfppo.config.imports import label, required_parameters
+from tfppo.config.imports import label, parameters, required_parameters
 from tfppo.errors import UsageError
 from tfppo.maths.loops import merge_axes, scan, where_rows
 from tfppo.networks.inputs.preprocessor import PROBE_ROWS
@@ -34,7 +33,7 @@ def make_cell(cell: CellLike, units: int) -> keras.Layer:
                 f"The memory {name} cannot be made without {', '.join(required)}. Write a function "
                 "that takes no argument, or only the width."
             )
-        by_name = not required and "units" in inspect.signature(cell).parameters
+        by_name = not required and "units" in parameters(cell)
         cell = cell(units) if required else cell(units=units) if by_name else cell()
     is_cell = isinstance(cell, keras.Layer) and hasattr(cell, "state_size")
     if not is_cell or isinstance(cell, keras.layers.RNN):
