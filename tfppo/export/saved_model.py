@@ -13,6 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfppo.backend import private
 from tfppo.config import Config, stored
 from tfppo.config.settings import SETTINGS
 from tfppo.config.shareable import shareable
@@ -122,6 +123,9 @@ def _write(name: str, policy: Policy, config: Config, target: Path) -> None:
     examples = _examples(policy, endpoints)
     archive = keras.export.ExportArchive()
     archive.track(policy)
+    for value in (x for layer in private.sublayers(policy) for x in vars(layer).values()):
+        if isinstance(value, tf.saved_model.experimental.TrackableResource):
+            archive.track(value)  # Keras 3.12 does not find a layer's lookup table.
     for key, (function, inputs) in endpoints.items():
         archive.add_endpoint(key, function, [inputs])
     partial = target.with_name(f".partial-{uuid.uuid4().hex}")  # A server ignores this name.
