@@ -8,12 +8,10 @@ validation:
   omitted_files: warn
 
 theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections, navigation.footer]
+  name: readthedocs
+  highlightjs: false # It would be fetched from another site.
 
 markdown_extensions:
-  - pymdownx.superfences
   - toc: { permalink: true }
 
 plugins:

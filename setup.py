@@ -30,7 +30,7 @@ EXTRAS["test"] = [
     "psycopg[binary]",  # For a search that is shared through PostgreSQL.
     "tensorflow-serving-api",  # For the schema of the warm-up file.
 ]
-EXTRAS["docs"] = ["mkdocs>=1.6,<2", "mkdocs-material", "mkdocstrings[python]"]
+EXTRAS["docs"] = ["mkdocs>=1.6,<2", "mkdocstrings[python]"]
 EXTRAS["dev"] = [
     *EXTRAS["test"],
     *EXTRAS["docs"],

@@ -70,6 +70,12 @@ class PPO:
         callbacks: `Callback`s, or functions of `(agent, statistics)`, for every `learn`.
     """
 
+    #: The first values of the settings that have changed since the run began.
+    _initial: dict[str, str]
+    #: How far a cloning got before a signal stopped it.
+    _cloning: dict[str, Any] | None
+    _warm_up: WarmUp
+
     def __init__(
         self,
         env: EnvLike | None = None,
@@ -384,14 +390,12 @@ class PPO:
             self._closing.callback(start.envs.close)
         self._signals, self._interrupted = Signals(self._interrupt), False
         initial = resumed.initial_settings if resumed else {}
-        #: The first values of the settings that `configure` has changed.
         self._initial = {name: initial[name] for name in initial.keys() & REMEMBERED}
         for name in NORMALIZERS:
             if start.request.config.given.get(name) is False and getattr(start.config, name):
                 self._initial[name] = "false"
         #: The checkpoint of an agent without environments, which keeps what it cannot rebuild.
         self._loaded = None if isinstance(start.envs, VecEnv) else resumed
-        #: How far a cloning got before a signal stopped it.
         self._cloning = resumed.parts.get("cloning") if resumed else None
         self._before_rollout: tuple[WorkerState, dict[str, Any]] | None = None
         try:

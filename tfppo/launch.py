@@ -94,8 +94,8 @@ def from_python(request: Request) -> Launch:
 def from_file(path: str | Path, request: Request) -> Launch:
     """For `PPO.load`, which writes to no stored path, and can do without the environment."""
     state = _with_history(store.read(path), Path(path).expanduser())
-    nowhere = {"log_path": None, "save_path": None, "resume": False, "save_video_interval": 0}
-    asked = Config(**nowhere | request.config.given | {"num_workers": 1, "rank_weight": 1})
+    nowhere = Config(log_path=None, save_path=None, resume=False, save_video_interval=0)
+    asked = nowhere.replace(**request.config.given | {"num_workers": 1, "rank_weight": 1})
     config = _continued(state.config, state, asked, request, path).replace(load_path=None)
     if "log_format" not in asked.given and (asked.safe_mode is not False or not asked.log_path):
         config = without_trackers(config)

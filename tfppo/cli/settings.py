@@ -1,6 +1,7 @@
 """absl flags generated from `Config`, and a `Config` from those that were given."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from absl import flags
 
@@ -27,7 +28,7 @@ def define(names: Iterable[str] = SETTINGS, defaults: Config | None = None) -> f
 
 
 def given(defined: flags.FlagValues) -> Config:
-    present = {
+    present: dict[str, Any] = {
         ALIASES.get(name, name): defined[name].value for name in defined if defined[name].present
     }
     return Config(**{name: value for name, value in present.items() if name in SETTINGS})
