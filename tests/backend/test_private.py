@@ -68,8 +68,9 @@ def test_without_keras_random_functions_dropout_is_refused(monkeypatch):
     for name in ("dropout", "normal", "uniform"):
         function = getattr(keras.src.backend.random, name)
         monkeypatch.setattr(keras.src.backend.random, name, inspect.unwrap(function))
-    monkeypatch.setitem(sys.modules, "keras.src.backend", None)
-    route = private._route_random_functions.__wrapped__
-    monkeypatch.setattr(private, "_route_random_functions", route)
+    with monkeypatch.context() as patch:  # Only briefly, since Keras itself may import it later.
+        patch.setitem(sys.modules, "keras.src.backend", None)
+        private._route_random_functions.__wrapped__()
+    monkeypatch.setattr(private, "_route_random_functions", lambda: None)
     with pytest.raises(tfppo.UsageError, match="chance"):
         tfppo.PPO("CartPole-v1", tfppo.Config(**TINY), policy=lambda: keras.layers.Dropout(0.5))

@@ -172,10 +172,10 @@ class _Search:
     def _visit_object(self, value: object) -> None:
         kind = value if isinstance(value, type) else type(value)
         own = getattr(value, "__dict__", {})
-        is_keras = any(base.__module__.startswith("keras.") for base in kind.__mro__)
+        is_keras = any(str(base.__module__).startswith("keras.") for base in kind.__mro__)
         if is_keras and value is not kind:
             self._visit_keras(value)
-        is_users = _is_users(kind.__module__)
+        is_users = _is_users(str(kind.__module__))
         for name in sorted(self._names):
             member = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
             is_slot = inspect.ismemberdescriptor(member)
