@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -97,18 +96,18 @@ class MlflowTracker:
         if not base and (number := os.environ.get("MLFLOW_EXPERIMENT_ID")):
             base = self._client.get_experiment(number).name
         name = base = base or "tfppo"
-        for count in itertools.count(2):
-            if not self._client.get_experiment_by_name(name):
-                try:
-                    self._client.create_experiment(name)
-                except MlflowException:
-                    if not self._client.get_experiment_by_name(name):  # Else another run made it.
-                        raise
-            found = self._client.get_experiment_by_name(name)
+        count = 1
+        while found := self._client.get_experiment_by_name(name):
             if found.lifecycle_stage == "active":
-                break
+                return str(found.experiment_id)
+            count += 1
             name = f"{base}-{count}"
-        return str(found.experiment_id)
+        try:
+            return self._client.create_experiment(name)
+        except MlflowException:
+            if not self._client.get_experiment_by_name(name):
+                raise
+        return self._experiment()  # Another run has just made it.
 
 
 def _allowed(name: str) -> str:
