@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfppo.config.imports import label, load, required_parameters
+from tfppo.config.imports import label, load, parameters, required_parameters
 from tfppo.errors import UsageError, brief
 from tfppo.networks.policy import Policy
 from tfppo.ppo.hyperparameters import Hyperparameters
@@ -17,6 +17,8 @@ from tfppo.ppo.hyperparameters import Hyperparameters
 OptimizerLike: TypeAlias = str | Callable[..., keras.Optimizer] | keras.Optimizer
 #: A variable as a checkpoint finds it: its entry in `Policy.parts`, and its place there.
 Member = tuple[str, int]
+#: What a function that needs a rate is called with. `lr` replaces it.
+_PLACEHOLDER_RATE = 1e-3
 
 
 class Group(NamedTuple):
@@ -160,6 +162,16 @@ class Optimizer:
         return [place[id(v)] for v in cohort.members.values() if id(v) in place]
 
 
+def own_rate(kind: OptimizerLike) -> float | None:
+    """The learning rate that the user gave an optimiser, unless it is Keras' default."""
+    if isinstance(kind, str) and ":" not in kind:
+        return None
+    optimizer = _make(kind)
+    default = parameters(type(optimizer)).get("learning_rate")
+    rate = float(f"{float(optimizer.learning_rate):.7g}")  # It is kept in float32.
+    return None if rate in (_PLACEHOLDER_RATE, default and default.default) else rate
+
+
 def _make(kind: OptimizerLike) -> keras.Optimizer:
     if isinstance(kind, str) and ":" not in kind:
         epsilon = {"epsilon": 1e-5} if kind in ("adam", "adamw") else {}  # As in baselines.
@@ -167,7 +179,7 @@ def _make(kind: OptimizerLike) -> keras.Optimizer:
     made = source = load(kind, "optimizer") if isinstance(kind, str) else kind
     if callable(source):
         required = required_parameters(source)
-        made = source(*[1e-3] * len(required)) if len(required) < 2 else source
+        made = source(*[_PLACEHOLDER_RATE] * len(required)) if len(required) < 2 else source
     if not isinstance(made, keras.Optimizer):
         raise UsageError(
             f"The optimizer {label(source)} must be a function without arguments that returns a "
