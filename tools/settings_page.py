@@ -76,9 +76,8 @@ def page() -> str:
         changed = [f"`{key}={text}`" for key, text in settings if text not in ("", defaults[key])]
         lines.append(f"| `{name}` | {' '.join(changed) or 'Nothing'} |")
     # The comments between the fields are the headings.
-    for heading, name in re.findall(
-        r"^    (?:# ([A-Z].*)|(\w+): .* = setting\()", inspect.getsource(Config), re.M
-    ):
+    fields = inspect.getsource(Config).partition("# fmt: off")[2]
+    for heading, name in re.findall(r"^    (?:# ([A-Z].*)|(\w+): .* = setting\()", fields, re.M):
         if heading:
             lines += ["", f"## {heading}", "", "| Setting | Default | Meaning |", "|---|---|---|"]
         else:
