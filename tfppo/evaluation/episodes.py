@@ -119,9 +119,8 @@ def evaluate(
             if deterministic and longest >= limit and isinstance(player, TrainedPlayer):
                 raise EnvError(
                     f"An episode has not ended after {limit:,} steps, so the likeliest action may "
-                    "be going round in circles. Sample the actions (--nodeterministic, or "
-                    "deterministic=False in Python), give it a time limit with "
-                    "`max_episode_steps`, or raise `episode_limit`."
+                    "be going round in circles. Sample the actions with `deterministic=False`, "
+                    "give it a time limit with `max_episode_steps`, or raise `episode_limit`."
                 )
             return ended
 
