@@ -14,9 +14,9 @@ def test_text_is_left_out_at_any_depth_whatever_its_key(name):
     assert json.loads(settings[name]) == {
         "size": 5,
         "db": {"a": LEFT_OUT, "on": True},
-        "hosts": [[LEFT_OUT], None, 0.5],
+        "hosts": [{"$str": [LEFT_OUT]}, None, 0.5],
     }
-    assert left_out == [f"{name}.db.a", f"{name}.hosts.0.0"]
+    assert left_out == [f"{name}.db.a", f"{name}.hosts.0.$str.0"]
 
 
 @pytest.mark.parametrize(

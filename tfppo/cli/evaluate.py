@@ -24,6 +24,7 @@ from tfppo.config.imports import PYTHON_OBJECT
 from tfppo.config.safe_mode import vet_code
 from tfppo.config.settings import POLICY_CODE
 from tfppo.config.shareable import LEFT_OUT
+from tfppo.envs.attributes import AttributeLog
 from tfppo.envs.make import preset_for
 from tfppo.envs.recipe import EnvRecipe, RecipeSettings
 from tfppo.errors import UsageError
@@ -55,7 +56,8 @@ def main(arguments: list[str]) -> None:
     from tfppo.evaluation.episodes import Evaluation, evaluate
     from tfppo.evaluation.players import TrainedPlayer
 
-    player, opponent = _players(given.load_path, "" if given.play else given.opponent, asked)
+    rival = "" if given.play else given.opponent
+    player, opponent, attributes = _players(given.load_path, rival, asked)
     saved = {
         path: each.config
         for path, each in [(given.opponent, opponent), (given.load_path, player)]
@@ -73,20 +75,27 @@ def main(arguments: list[str]) -> None:
         with contextlib.closing(rendering.play(recipe, config, player, deterministic)) as shown:
             result = Evaluation.of(list(itertools.islice(shown, count)))
     else:
-        with separate_envs(recipe, config, count) as envs:
+        kept = attributes.for_evaluation if trained.env in (config.env, PYTHON_OBJECT) else {}
+        changes = {name: x for name, x in kept.items() if name not in asked.env_kwargs}
+        with separate_envs(recipe, config, count, changes) as envs:
             result = evaluate(envs, player, count, deterministic, opponent, given.record, True)
     if video:
         rendering.record(recipe, config, player, video, deterministic, opponent=opponent)
     print(json.dumps(result.summary()))
 
 
-def _players(name: str, opponent: str | None, asked: Config) -> tuple["Player", "Player | None"]:
-    """An `opponent` of None is the one trained against, and an empty one is nobody."""
+def _players(
+    name: str, opponent: str | None, asked: Config
+) -> tuple["Player", "Player | None", AttributeLog]:
+    """Both sides, and what the run's `set_attr` changed.
+
+    An `opponent` of None is the one trained against, and an empty one is nobody.
+    """
     from tfppo.evaluation import loading
     from tfppo.evaluation.players import TrainedPlayer
     from tfppo.opponents.loading import evaluation_opponent, load_opponent
 
-    path, config, parts = Path(name).expanduser(), asked, {}
+    path, config, parts, attributes = Path(name).expanduser(), asked, {}, AttributeLog()
     policies: dict[str, Policy] = {}
     if name == "random" or not path.exists():
         player = load_opponent(name, asked, {})
@@ -95,12 +104,13 @@ def _players(name: str, opponent: str | None, asked: Config) -> tuple["Player", 
     else:
         (policies, config), parts = loading.read_policies(path, found, asked), found.parts
         player = TrainedPlayer.of(policies, config)
+        attributes.restore(found.workers[0]["collector"]["envs"]["attributes"])
         if opponent is None:
             vet_code(config, ["opponent"], path, asked.safe_mode)
             loading.vet_copies({"opponents": parts.get("opponents", {})}, path, config)
     if opponent == "":
-        return player, None
-    return player, evaluation_opponent(opponent, policies, config, parts)
+        return player, None, attributes
+    return player, evaluation_opponent(opponent, policies, config, parts), attributes
 
 
 def _preset(asked: Config) -> Config:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tfppo.config import arguments
 from tfppo.config import values as read
 from tfppo.config.declaration import Setting, setting
 from tfppo.config.other_names import nearest_setting
@@ -247,7 +248,13 @@ class Config:
         vars(self)["_given"] = {name: getattr(self, name) for name in given}
 
     def __eq__(self, other: object) -> bool:
-        return self.given == other.given if isinstance(other, Config) else NotImplemented
+        if not isinstance(other, Config):
+            return NotImplemented
+        ours, theirs = (
+            {k: arguments.encode(x) if isinstance(x, dict) else x for k, x in each.given.items()}
+            for each in (self, other)
+        )
+        return ours == theirs
 
     @property
     def given(self) -> dict[str, Any]:

@@ -61,7 +61,7 @@ def _without_address(entry: tuple[str, object]) -> tuple[str, object]:
 
 def _json_object(text: str) -> dict[str, object]:
     try:
-        return values.json_object(text)
+        return json.loads(values.to_text(values.json_object(text)))
     except ValueError:
         return {LEFT_OUT: text}
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tfppo.config import arguments
 from tfppo.config.imports import PYTHON_OBJECT
 from tfppo.config.schedule import Schedule
 from tfppo.config.settings import REMEMBERED, RIVALS, SETTINGS, Config
@@ -59,9 +60,12 @@ def continued(saved: Config, asked: Config, initial: Mapping[str, str] | None = 
         as_at_first = name in REMEMBERED and (initial or {}).get(name) == after[name]
         if as_at_first or (name == "memory_budget" and value == saved.memory_budget):
             continue
-        if not (
-            getattr(saved, name) == value or _may_become(name, before[name], after[name], value)
-        ):
+        old = getattr(saved, name)
+        if isinstance(old, dict) and isinstance(value, dict):
+            is_same = arguments.untyped(old) == arguments.untyped(value)
+        else:
+            is_same = old == value
+        if not (is_same or _may_become(name, before[name], after[name], value)):
             raise UsageError(
                 f"`{name}` cannot change on resuming: the run has {before[name] or 'it unset'}, "
                 f"not {after[name] or 'unset'}. "

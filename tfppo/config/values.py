@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tfppo.config import arguments
 from tfppo.config.imports import name_of
 from tfppo.config.schedule import Schedule
 from tfppo.errors import did_you_mean
@@ -120,8 +121,9 @@ def importable(value: object) -> object:
 
 def json_object(value: object) -> dict[str, Any]:
     try:
-        value = json.loads(value or "{}") if isinstance(value, str) else value
-    except json.JSONDecodeError as error:
+        if isinstance(value, str):
+            value = json.loads(value or "{}", object_hook=arguments.decode)
+    except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f'it must be JSON such as {{"size": 5}} ({error})') from None
     except RecursionError:
         raise ValueError(f"it is nested beyond the limit of {MAX_DEPTH} levels") from None
@@ -189,9 +191,7 @@ def to_text(value: object) -> str:
     if isinstance(value, tuple | list):
         return ",".join(map(to_text, value))
     if isinstance(value, dict):
-        return json.dumps(
-            value, default=lambda v: v.tolist() if hasattr(v, "tolist") else name_of(v)
-        )
+        return json.dumps(arguments.encode(value))
     return (
         str(value) if isinstance(value, str | Number | Schedule | os.PathLike) else name_of(value)
     )

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from tfppo.config import arguments
 from tfppo.config.imports import EXTRAS, label, load, name_of
 from tfppo.envs.adapters.base import EpisodeSettings
 from tfppo.envs.adapters.discovery import InputSettings, discover
@@ -90,6 +91,11 @@ class EnvRecipe:
 
     def make(self) -> Env:
         """A new copy, wrapped."""
+        if lost := [key for key, value in self.kwargs.items() if arguments.is_lost(value)]:
+            raise NotFoundError(
+                f"This run gave {self.label} a Python object as {lost[0]}, which no file holds. "
+                "Give `env_kwargs` or `eval_env_kwargs` again."
+            )
         unlimited = {"max_episode_steps": -1} if self.time_limit and self.registered else {}
         try:
             with _without_mujoco_notices("mujoco" in self._entry_point):
