@@ -46,7 +46,8 @@ class Request:
     @property
     def given(self) -> set[str]:
         """The settings that do not come from a stored file."""
-        return {*self.config.given, *self.replaced, *(["env"] if self.env is not None else [])}
+        has_env = self.env is not None or self.config.env
+        return {*self.config.given, *self.replaced} - {"env"} | ({"env"} if has_env else set())
 
 
 @dataclasses.dataclass

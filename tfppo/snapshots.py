@@ -6,6 +6,7 @@ from typing import Any
 from tfppo.build import Training
 from tfppo.checkpoint import weights
 from tfppo.checkpoint.state import TrainState, WorkerState
+from tfppo.config import stored
 from tfppo.errors import UsageError
 from tfppo.launch import Request
 
@@ -56,6 +57,8 @@ def restore(training: Training, state: TrainState, rank: int, request: Request) 
             stacklevel=2,
         )
     # Naming other callbacks in the setting, or passing none, drops the run's on purpose.
-    named = request.config.given.get("callbacks")
-    dropped = request.callbacks == [] or named == () or named not in (None, saved.callbacks)
+    # A copy of all the run's settings names none by choice.
+    named, is_copy = request.config.given.get("callbacks"), stored.is_record(request.config.given)
+    dropped = request.callbacks == [] or named not in (None, saved.callbacks)
+    dropped |= named == () and not is_copy
     training.callbacks.restore(own["callbacks"], may_lack=dropped)

@@ -110,3 +110,11 @@ def test_a_module_of_the_working_directory_loads_and_leaves_sys_path_alone(monke
     before = list(sys.path)
     assert load("mine:make", "env").__name__ == "make"
     assert sys.path == before
+
+
+def test_an_unset_env_does_not_vouch_for_the_stored_one(tmp_path):
+    state = tfppo.PPO("CartPole-v1", bare()).train_state()
+    state.settings["env"] = "os:getcwd"
+    store.add(tmp_path / "theirs", state, keep=1)
+    with pytest.raises(tfppo.UsageError, match="not your own"):
+        tfppo.PPO(config=tfppo.Config(env=None, resume=True, log_path="theirs"))
