@@ -170,18 +170,23 @@ class PPO:
         learner = learners[policy or next(iter(learners))]
         epochs = self.config.imitation_epochs if epochs is None else epochs
         epochs = read_setting("imitation_epochs", epochs)
-        with self._signals:
+        # From a callback, it runs to its end, and `learn` answers any signal.
+        signals, alone = self._signals, not self._signals.is_entered
+        with signals if alone else contextlib.nullcontext():
             with cluster.together():
                 if cluster.rank == 0:
                     cloning = Cloning.of(learner, demonstrations, self.config)
-                    report = cloning.run(epochs, lambda: self._signals.received > 0, self._cloning)
+                    report = cloning.run(
+                        epochs, lambda: alone and signals.received > 0, self._cloning
+                    )
                     self._cloning = cloning.state() if report is None else None
+            self._standard.note_new_weights()
             if cluster.size > 1:
                 agreement.follow_chief(cluster, {"": learner.policy}, must_agree=False)
             self._warm_up.note_weights()
             report = cluster.broadcast(report)
-            if number := max(cluster.gather(self._signals.received)):
-                self._signals.receive(number)
+            if alone and (number := max(cluster.gather(signals.received))):
+                signals.receive(number)
                 self._interrupted, self.counters.goal = True, self.timesteps + 1
                 with self._running(self._standard.keepers):
                     pass
@@ -497,7 +502,7 @@ class PPO:
         if not self.finishing:
             self._training.callbacks.require_all()
         self._use(config.replace(num_timesteps=total))
-        self._interrupted = False
+        self._interrupted = self.collector.interrupt = False
 
     @contextlib.contextmanager
     def _running(self, hooks: Sequence[Callback]) -> Iterator[None]:
@@ -523,7 +528,14 @@ class PPO:
             finally:
                 self.collector.interrupt = False
             for hook in hooks:
-                (hook.on_end if self.finishing else hook.on_interrupt)(self)
+                try:
+                    (hook.on_end if self.finishing else hook.on_interrupt)(self)
+                except Exception:
+                    # A mistake in the user's last hook must not cost what was learned.
+                    if hook in self._training.callbacks.active and cluster.size == 1:
+                        for keeper in self._standard.keepers:
+                            keeper.on_interrupt(self)
+                    raise
             cluster.gather(None)  # Nobody leaves before the chief has written everything.
 
     def _count_update(self, results: Mapping[str, Mapping[str, float]]) -> Statistics:

@@ -25,6 +25,7 @@ class Signals:
         self._usual: dict[int, Callable[[int, FrameType | None], object] | int | None] = {}
         #: The first signal's number, or 0.
         self.received = 0
+        self.is_entered = False
 
     def receive(self, number: int) -> None:
         """Acts as if that signal had come."""
@@ -33,7 +34,7 @@ class Signals:
         self._request()
 
     def __enter__(self) -> None:
-        self.received = 0
+        self.received, self.is_entered = 0, True
         if threading.current_thread() is threading.main_thread():
             numbers = stop_signals()
             self._usual = {number: signal.signal(number, self._handle) for number in numbers}
@@ -45,7 +46,7 @@ class Signals:
             if self.received and kind is None:
                 self._take_effect(self.received)
         finally:
-            self._usual = {}
+            self._usual, self.is_entered = {}, False
 
     def _handle(self, number: int, frame: object) -> None:
         self.receive(number)

@@ -1,5 +1,7 @@
 """A run's callbacks travel with it, or it refuses to learn."""
 
+import signal
+
 import numpy as np
 import pytest
 
@@ -89,3 +91,51 @@ def test_a_callbacks_broken_pipe_is_its_own_error(tmp_path):
     flags = "--env=CartPole-v1", f"--callbacks={__name__}:hang_up", f"--log_path={tmp_path}"
     with pytest.raises(BrokenPipeError, match="own socket"):
         train.main([*BARE_FLAGS, *flags])
+
+
+@pytest.mark.usefixtures("empty_exports")
+def test_the_runs_own_settings_do_not_drop_a_callback(tmp_path):
+    agent = tfppo.PPO(Walk, bare(log_path=tmp_path), callbacks=[Shape(3.0)]).learn(STEPS)
+    with pytest.raises(tfppo.UsageError, match="not here now: Shape"):
+        tfppo.PPO(Walk, agent.config.replace(resume=True)).learn(STEPS)
+
+
+def test_a_mistake_in_on_end_leaves_a_checkpoint(tmp_path):
+    class Plot(tfppo.Callback):
+        def on_end(self, agent):
+            raise KeyError("return")
+
+    with pytest.raises(KeyError):
+        tfppo.PPO(Walk, bare(log_path=tmp_path), callbacks=Plot()).learn(2 * STEPS)
+    assert tfppo.PPO.load(tmp_path).updates == 2
+
+
+def test_learning_goes_on_after_an_interrupt_that_came_as_it_ended():
+    class Late(tfppo.Callback):
+        def on_end(self, agent):
+            signal.raise_signal(signal.SIGINT)
+
+    agent = tfppo.PPO(Walk, bare())
+    with pytest.raises(KeyboardInterrupt):
+        agent.learn(STEPS, callbacks=Late())
+    assert agent.learn(STEPS).updates == 2
+
+
+LESSONS = {"observations": np.ones((8, 2), np.float32), "actions": np.ones(8, int)}
+
+
+def test_cloning_in_a_callback_gives_the_signals_back():
+    before = signal.getsignal(signal.SIGINT)
+    tfppo.PPO(Walk, bare(), callbacks=lambda agent, _: agent.imitate(LESSONS, 1)).learn(STEPS)
+    assert signal.getsignal(signal.SIGINT) is before
+
+
+@pytest.mark.usefixtures("empty_exports")
+def test_cloning_after_the_last_update_is_checkpointed_and_exported(tmp_path):
+    agent = tfppo.PPO(Walk, bare(log_path=tmp_path)).learn(STEPS)
+    agent.imitate(LESSONS, 1)
+    agent.learn(0)
+    np.testing.assert_equal(
+        tfppo.PPO.load(tmp_path).policy.get_weights(), agent.policy.get_weights()
+    )
+    assert (tmp_path / "export/2").is_dir()

@@ -36,7 +36,7 @@ class Checkpointer(Callback):
         self._best_path = self._run / "checkpoints" / store.BEST
         self._best = resumed.logs.get("best") if resumed else None
         #: The update, the settings and the time of the last checkpoint.
-        self._saved = resumed.updates if resumed else None
+        self.written = resumed.updates if resumed else None
         self._saved_settings = stored.recorded(resumed.config) if resumed else None
         self._saved_time, self._has_started = time.monotonic(), False
         self._directory = directory
@@ -62,7 +62,7 @@ class Checkpointer(Callback):
             self._checkpoint(agent)
 
     def on_end(self, agent: Agent) -> None:
-        if self._saved != agent.updates:
+        if self.written != agent.updates:
             self._checkpoint(agent)
 
     def on_interrupt(self, agent: Agent) -> None:
@@ -76,9 +76,10 @@ class Checkpointer(Callback):
             every = config.save_interval if config.keep_periodic else 0
             state = dataclasses.replace(state, logs=logs)
             store.add(self._run, state, config.keep_checkpoints, every)
-            if self._saved is None:
+            if self.written is None:
                 _describe(self._directory, agent, finished=False)
-        self._saved, self._saved_settings, self._saved_time = agent.updates, None, time.monotonic()
+        self.written, self._saved_settings = agent.updates, None
+        self._saved_time = time.monotonic()
 
     def _keep_if_best(self, agent: Agent, statistics: Statistics) -> None:
         score = statistics.get("eval_eprewmean", math.nan)

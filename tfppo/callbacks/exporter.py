@@ -15,9 +15,9 @@ class Exporter(Callback):
     def __init__(self, folder: Path, resumed: TrainState | None) -> None:
         self._folder = folder
         #: The update that the newest export shows.
-        self._exported: int | None = None
+        self.written: int | None = None
         if resumed and "exports" in resumed.logs and self._count() >= resumed.logs["exports"]:
-            self._exported = resumed.updates
+            self.written = resumed.updates
 
     def on_start(self, agent: Agent) -> None:
         if agent.cluster.rank == 0:
@@ -27,10 +27,10 @@ class Exporter(Callback):
     def on_end(self, agent: Agent) -> None:
         if agent.cluster.rank == 0 and not self.is_up_to_date(agent):
             saved_model.export_next(agent.policies, agent.config, self._folder)
-            self._exported = agent.updates
+            self.written = agent.updates
 
     def is_up_to_date(self, agent: Agent) -> bool:
-        return self._exported == agent.updates
+        return self.written == agent.updates
 
     def count_when_done(self, agent: Agent) -> int:
         """How many exports there are once this update's is among them."""

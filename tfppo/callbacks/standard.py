@@ -44,6 +44,12 @@ class Standard:
         first = [*self._scorers, *users, History()]
         return [*first, *self._displays, *self.keepers, SaveAtEnd(), *self._trackers]
 
+    def note_new_weights(self) -> None:
+        """Cloning changes them without an update, so neither checkpoint nor export shows them."""
+        for keeper in self.keepers:
+            if isinstance(keeper, Checkpointer | Exporter):
+                keeper.written = None
+
     def claimed(self) -> contextlib.AbstractContextManager[None]:
         """The chief's hold on the run directory."""
         if self._directory and self._is_chief:
