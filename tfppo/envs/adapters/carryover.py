@@ -41,8 +41,9 @@ class Stored(NamedTuple):
 
 def snapshot(env: Env) -> Snapshot:
     found: Snapshot = {}
+    copies: dict[int, Any] = {}
     for index, layer in enumerate(layers(env)):
-        _read(layer, str(index), _DEPTH, found)
+        _read(layer, str(index), _DEPTH, found, copies)
     return found
 
 
@@ -59,14 +60,15 @@ def changes(before: Snapshot, after: Snapshot) -> dict[str, Stored]:
     changed, earlier = {}, dict(_entries(before))
     for path, (value, contents) in _entries(after):
         old, old_contents = earlier.get(path, (..., ...))
+        if contents is old_contents:
+            continue
         items = contents.values() if isinstance(contents, dict) else contents
-        flat = not isinstance(value, _CONTAINERS) or all(isinstance(x, _SCALARS) for x in items)
-        if flat and contents is not old_contents:
+        if not isinstance(value, _CONTAINERS) or all(isinstance(x, _SCALARS) for x in items):
             in_place = value is old and isinstance(value, (np.ndarray, *_CONTAINERS))
             with contextlib.suppress(TypeError, AttributeError, pickle.PicklingError):
-                stored = Stored(plain.encode(contents), isinstance(value, np.generic), in_place)
-                if type(old) is not type(value) or _bytes(old_contents) != _bytes(contents):
-                    changed[path] = stored
+                if type(old) is not type(value) or _differ(old_contents, contents):
+                    encoded = plain.encode(contents)
+                    changed[path] = Stored(encoded, isinstance(value, np.generic), in_place)
     return changed
 
 
@@ -102,15 +104,20 @@ def refilled(old: Any, new: Any) -> Any:
     return old
 
 
-def _read(owner: object, prefix: str, depth: int, found: Snapshot) -> None:
-    """This runs before every episode, so it leaves all that it can to `changes`."""
+def _read(owner: object, prefix: str, depth: int, found: Snapshot, copies: dict[int, Any]) -> None:
+    """This runs before every episode, so it leaves all that it can to `changes`.
+
+    `copies` has the contents by `id`, since several owners often share a random generator.
+    """
     found[prefix] = _, attributes, contents = owner, vars(owner).copy(), {}
     for name, value in attributes.items():
         if type(value) not in _PLAIN and (reader := _reader(type(value), type(owner))):  # type: ignore[arg-type]
             if reader is not _read:
-                contents[name] = reader(value)
+                if id(value) not in copies:
+                    copies[id(value)] = reader(value)
+                contents[name] = copies[id(value)]
             elif depth:
-                _read(value, f"{prefix}.{name}", depth - 1, found)
+                _read(value, f"{prefix}.{name}", depth - 1, found, copies)
 
 
 def _entries(taken: Snapshot) -> Iterator[tuple[str, tuple[Any, Any]]]:
@@ -138,5 +145,11 @@ def _reader(kind: Any, owner: Any) -> Callable[..., Any] | None:
     return _read if is_own and kind.__dictoffset__ and not hasattr(kind, "unwrapped") else None
 
 
-def _bytes(contents: object) -> bytes:
-    return pickle.dumps(contents) if not isinstance(contents, np.ndarray) else contents.tobytes()
+def _differ(old: Any, new: Any) -> bool:
+    if type(old) is not type(new):
+        return True
+    if isinstance(new, np.ndarray):
+        return old.shape != new.shape or old.tobytes() != new.tobytes()
+    if isinstance(new, tuple):  # A generator's state has an array, which is slow to pickle.
+        return len(old) != len(new) or any(map(_differ, old, new))
+    return old != new if type(new) in _PLAIN else pickle.dumps(old) != pickle.dumps(new)
