@@ -1,8 +1,10 @@
-"""The threads suit the model."""
+"""The threads suit the model, and the rate its optimiser."""
 
+import keras
 import pytest
 
-from tests.training.playground import BARE_FLAGS, Walk, finish, start, tiny
+import tfppo
+from tests.training.playground import BARE_FLAGS, STEPS, Walk, bare, finish, start, tiny
 from tfppo.build import is_small
 from tfppo.envs.spec import Spec
 
@@ -32,3 +34,9 @@ def test_a_network_is_judged_by_its_settings(inputs, settings, small):
     config = tiny(nsteps=256, num_hidden=64, num_layers=2).replace(**settings)
     env = Walk(size=inputs)
     assert is_small(config, {"": Spec(env.observation_space, env.action_space)}) == small
+
+
+@pytest.mark.parametrize(("settings", "rate"), [({}, 0.05), ({"lr": 0.01}, 0.01)])
+def test_an_optimisers_own_rate_holds_unless_lr_is_given(settings, rate):
+    agent = tfppo.PPO(Walk, bare(**settings), optimizer=lambda: keras.optimizers.SGD(0.05))
+    assert agent.learn(STEPS).history[0]["misc/lr"] == pytest.approx(rate)

@@ -23,6 +23,7 @@ from tfppo.networks.policy import Policy
 from tfppo.parts import Parts, joined, losses_by_policy
 from tfppo.ppo import memory_budget
 from tfppo.ppo.learner import Learner
+from tfppo.ppo.optimizer import own_rate
 from tfppo.rollouts.collector import Collector
 from tfppo.rollouts.tensor_collector import make_collector
 
@@ -49,6 +50,8 @@ def build_policies(launch: Launch, parts: Parts) -> tuple[dict[str, Policy], Con
     if launch.resumed:
         vet_copies(launch.resumed.parts, launch.origin, config)
     threads = _start_tensorflow(config, launch.specs, bool(user.threads))
+    if not launch.resumed and "lr" not in user.given and (rate := own_rate(config.optimizer)):
+        config = config.replace(lr=rate, adaptive_kl=user.adaptive_kl)
     specs = launch.specs
     if source:
         specs = weights.as_trained(specs, source, config.load_path or "the checkpoint")
