@@ -106,7 +106,7 @@ def test_advantages_that_the_user_wrote_are_kept():
             agent.buffer.write("advantage", mine)
 
     mine = np.arange(STEPS, dtype="f4").reshape(12, 2)
-    config = tiny(noptepochs=3, recompute_advantages=True)
+    config = tiny(noptepochs=3, recompute_advantages=True, normalize_rewards=False)
     agent = tfppo.PPO(Walk, config, callbacks=Write()).learn(STEPS)
     np.testing.assert_equal(agent.buffer.read("advantage").numpy(), mine)
     assert agent.buffer.read("target").numpy().any()
