@@ -324,3 +324,12 @@ def test_a_script_that_leaves_the_normalising_to_gymnasium_resumes(tmp_path):
     wrapped = {"wrappers": [gymnasium.wrappers.NormalizeObservation], "resume": True}
     train(tmp_path, 1, **wrapped)
     assert train(tmp_path, 2, **wrapped).config.normalize_observations
+
+
+def test_the_best_checkpoint_starts_again_with_a_harder_evaluation(tmp_path):
+    def score(agent, statistics):
+        statistics["eval_eprewmean"] = 9 - agent.updates
+
+    train(tmp_path, 1, callbacks=score)
+    train(tmp_path, 3, callbacks=score, resume=True, eval_env_kwargs={"centre": 5})
+    assert store.read(tmp_path / "checkpoints/best.ckpt").updates == 2

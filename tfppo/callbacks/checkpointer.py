@@ -12,10 +12,13 @@ from tfppo.callbacks.exporter import Exporter
 from tfppo.callbacks.logger import Logger
 from tfppo.checkpoint import store
 from tfppo.checkpoint.state import LogsState, TrainState
-from tfppo.config import stored
+from tfppo.config import Config, stored
 from tfppo.logs.counters import Statistics
 from tfppo.run_directory import RunDirectory
 from tfppo.storage import files
+
+#: Evaluations can be compared only while these settings stay the same.
+_YARDSTICK = ("eval_env_kwargs", "opponent")
 
 
 class Checkpointer(Callback):
@@ -42,17 +45,18 @@ class Checkpointer(Callback):
         self._directory = directory
 
     def on_start(self, agent: Agent) -> None:
+        last = agent.history[-1] if self._has_started and agent.history else {}
+        if last.get("misc/nupdates") == agent.updates:
+            self._keep_if_best(agent, last)  # Its first writing may have failed.
         with agent.cluster.together(), files.storing(self._run):
             if agent.cluster.rank == 0 and not self._has_started:
                 store.tidy(self._run, agent.updates)
-                self._best = self._best_on_disk()
+                self._best = self._best_on_disk(agent.config)
         self._best, self._has_started = agent.cluster.broadcast(self._best), True
         # Settings that changed on resuming, such as a larger total, must survive a kill too.
         changed = self._saved_settings not in (None, stored.recorded(agent.config))
         if agent.cluster.broadcast(changed):
             self._checkpoint(agent)
-        if agent.history and agent.history[-1]["misc/nupdates"] == agent.updates:
-            self._keep_if_best(agent, agent.history[-1])  # Its first writing may have failed.
 
     def on_update(self, agent: Agent, statistics: Statistics) -> None:
         self._keep_if_best(agent, statistics)
@@ -89,12 +93,15 @@ class Checkpointer(Callback):
                 store.write(self._best_path, state)
             self._best = score
 
-    def _best_on_disk(self) -> float | None:
-        """best.ckpt may be later than the checkpoint that the run goes on from."""
+    def _best_on_disk(self, config: Config) -> float | None:
+        """best.ckpt may be later than the checkpoint resumed from, or of another evaluation."""
         scores = [] if self._best is None else [self._best]
         if files.listing(self._best_path.parent, store.BEST):
             with contextlib.suppress(store.DamagedError):
-                rows = store.read(self._best_path).counters["history"][-1:]
+                best, now = store.read(self._best_path), config.as_text()
+                if any(best.settings.get(name, now[name]) != now[name] for name in _YARDSTICK):
+                    return None
+                rows = best.counters["history"][-1:]
                 scores += [row["eval_eprewmean"] for row in rows if "eval_eprewmean" in row]
         return max(scores, default=None)
 

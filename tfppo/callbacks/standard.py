@@ -27,22 +27,23 @@ class Standard:
         self._displays: list[Callback] = []
         if self._is_chief:
             self._displays = [VideoRecorder(), Health(), Progress(on_closed_output)]
-        #: Those that keep the run directory, if there is one.
-        self.keepers: list[Callback] = []
+        #: Those that write the run's files.
+        self.keepers: list[Callback] = [SaveAtEnd()]
         self._trackers: list[Trackers] = []
         if directory := launch.directory:
             resumed = launch.resumed if launch.continues else None
             logger = Logger(directory, resumed.logs.get("marks", {}) if resumed else {})
             exporter = Exporter(directory.path / "export", resumed)
             checkpointer = Checkpointer(directory, logger, exporter, resumed)
-            self.keepers = [logger, checkpointer, exporter, Describer(directory, exporter)]
+            self.keepers = [logger, checkpointer, exporter, SaveAtEnd()]
+            self.keepers.append(Describer(directory, exporter))
             if self._is_chief and not set(TRACKERS).isdisjoint(launch.config.log_format):
                 self._trackers = [Trackers(directory.run_id, directory.path)]
 
     def around(self, users: Sequence[Callback]) -> list[Callback]:
         """The user's see the evaluation, and what they add to the statistics is logged."""
         first = [*self._scorers, *users, History()]
-        return [*first, *self._displays, *self.keepers, SaveAtEnd(), *self._trackers]
+        return [*first, *self._displays, *self.keepers, *self._trackers]
 
     def note_new_weights(self) -> None:
         """Cloning changes them without an update, so neither checkpoint nor export shows them."""
