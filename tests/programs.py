@@ -1,7 +1,7 @@
 """Runs a program from the docs, with one tiny update for each call of `learn`."""
 
 import tfppo
-from tests.training.playground import bare
+from tests.playground import bare
 
 
 def run(code, monkeypatch):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tfppo
-from tests.training.playground import (
+from tests.playground import (
     STEPS,
     Unrepeatable,
     Walk,
@@ -134,7 +134,7 @@ def test_mistakes(mistake, message):
         ("Pendulum-v1", {"value_normalizer": "popart", "frame_stack": 2, "critic_lr": 1e-3}),
         ("CartPole-v1", {"network": "gru", "nlstm": 4, "chunk_length": 3, "nsteps": 6}),
         ("CartPole-v1", {"nepisodes": 3, "env_kwargs": {"max_episode_steps": 18}}),
-        ("tests.training.playground:Tasks", {"num_experts": 2}),
+        ("tests.playground:Tasks", {"num_experts": 2}),
         ("classic/tictactoe-v3", {"network": "mlp", "chunk_length": None}),
         ("tensor/CartPole-v1", {"eager": False, "xla": False}),
     ],

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.training.playground import FLAGS, STEPS, finish, start
+from tests.playground import FLAGS, STEPS, finish, start
 from tfppo.checkpoint import store
 from tfppo.cli import train
 

@@ -4,7 +4,7 @@ import keras
 import pytest
 
 import tfppo
-from tests.training.playground import BARE_FLAGS, STEPS, Walk, bare, finish, start, tiny
+from tests.playground import BARE_FLAGS, STEPS, Walk, bare, finish, start, tiny
 from tfppo.build import is_small
 from tfppo.envs.spec import Spec
 

@@ -12,7 +12,7 @@ import shutil
 import pytest
 
 import tfppo
-from tests.training.playground import STEPS, Walk, bare
+from tests.playground import STEPS, Walk, bare
 from tfppo.checkpoint import store
 from tools.kill_runs import differences
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.training.playground import finish, start
+from tests.playground import finish, start
 
 
 @pytest.mark.parametrize("kind", ["recurrent", "turn-based"])

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import tfppo
+from tests.playground import STEPS, Walk, assert_same_agents, bare, column, tiny, weights
 from tests.ppo.toys import flat
-from tests.training.playground import STEPS, Walk, assert_same_agents, bare, column, tiny, weights
 
 pytestmark = pytest.mark.usefixtures("empty_exports")
 

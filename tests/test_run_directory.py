@@ -14,7 +14,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tfppo
-from tests.training.playground import (
+from tests.playground import (
     STEPS,
     Interfering,
     Walk,

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tfppo
-from tests.training.playground import STEPS, Walk, tiny, weights
+from tests.playground import STEPS, Walk, tiny, weights
 from tfppo.backend import compile_cache, sharing
 from tfppo.backend.compile_cache import CompileCache
 from tfppo.backend.programs import Program

@@ -10,8 +10,8 @@ from tensorflow.python.framework import kernels, op_callbacks
 
 import tfppo
 from tests.networks.tasks import TINY, Noise, box
+from tests.playground import finish, start
 from tests.ppo.toys import Mortals
-from tests.training.playground import finish, start
 
 SEEN = spaces.Dict(
     picture=box(8, 8, 3, low=0, high=255, dtype="u1"),

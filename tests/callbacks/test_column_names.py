@@ -1,5 +1,5 @@
 import tfppo
-from tests.training.playground import Walk, column, rows, tiny
+from tests.playground import Walk, column, rows, tiny
 
 
 def test_an_info_key_with_a_comma_keeps_its_column(tmp_path):

@@ -5,7 +5,7 @@ import warnings
 import pytest
 
 import tfppo
-from tests.training.playground import STEPS, Walk, tiny
+from tests.playground import STEPS, Walk, tiny
 from tfppo.callbacks.health import Health
 
 HEALTHY = {

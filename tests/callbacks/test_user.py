@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tfppo
-from tests.training.playground import BARE_FLAGS, STEPS, Walk, assert_same_agents, bare
+from tests.playground import BARE_FLAGS, STEPS, Walk, assert_same_agents, bare
 from tfppo.cli import train
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from gymnasium import spaces
 
-from tests.training.playground import Walk
+from tests.playground import Walk
 from tfppo.cli import train
 
 CASES = {

@@ -9,7 +9,7 @@ import pytest
 
 import tfppo
 from tests.cli.oversized import CASES
-from tests.training.playground import BARE_FLAGS, STEPS, bare, files, finish, rows, start, wait_for
+from tests.playground import BARE_FLAGS, STEPS, bare, files, finish, rows, start, wait_for
 from tfppo.checkpoint import store
 from tfppo.cli import evaluate, export, train
 

@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.training.playground import (
+from tests.playground import (
     BARE_FLAGS,
     FLAGS,
     STEPS,
@@ -111,7 +111,8 @@ def test_a_normal_run_says_two_lines(tmp_path):
     usual = "--xla_backend_optimization_level=0"  # With the code generator that users get.
     status, output = finish(start("tfppo.cli.train", *CARTPOLE, *flags, XLA_FLAGS=usual))
     assert status == 0
-    assert [line.split()[0] for line in output.splitlines()] == ["Training:", "Done"], output
+    ours = [line for line in output.splitlines() if "support for Python 3.10" not in line]
+    assert [line.split()[0] for line in ours] == ["Training:", "Done"], output
     assert (tmp_path / "run/export/1/saved_model.pb").stat().st_size
     assert json.loads((tmp_path / "run/metadata.json").read_text())["finished"]
 

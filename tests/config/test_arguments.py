@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tfppo
-from tests.training.playground import Walk, bare
+from tests.playground import Walk, bare
 from tfppo.cli import evaluate
 from tfppo.config import stored
 from tfppo.config.shareable import shareable

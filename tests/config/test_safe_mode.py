@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import tfppo
-from tests.training.playground import bare
+from tests.playground import bare
 from tfppo.checkpoint import store
 from tfppo.cli import evaluate, export, train
 from tfppo.config.imports import load

@@ -14,7 +14,7 @@ from tests.backend.compiling import compilations
 from tests.networks.tasks import seeing
 from tests.networks.test_integer_inputs import TOKENS, embedding
 from tests.parts import own
-from tests.training.playground import STEPS, Tasks, Walk, bare, column, rows, tiny, weights
+from tests.playground import STEPS, Tasks, Walk, bare, column, rows, tiny, weights
 from tfppo.distributed.topology import Topology
 from tfppo.export import saved_model as export
 from tfppo.launch import join
@@ -165,7 +165,7 @@ def refusals():
 
 
 def stopping():
-    callbacks = [lambda agent, _: agent.updates < 2] * RANK
+    callbacks = [lambda agent, _: agent.updates == 2 and agent.stop()] * RANK
     assert tfppo.PPO(Walk, bare(), callbacks=callbacks).learn(1e6).updates == 2
 
     class Poison(tfppo.Callback):
@@ -198,7 +198,7 @@ def separate_disks():
     whole = tfppo.PPO("CartPole-v1", config.replace(log_path=FOLDER / "whole")).learn()
     with pytest.raises(tfppo.NonFiniteError):
         tfppo.PPO("CartPole-v1", config.replace(log_path=FOLDER / "run"), callbacks=crash).learn()
-    resumed = tfppo.PPO(config=tfppo.Config(log_path=FOLDER / "run", resume=True))
+    resumed = tfppo.PPO(config=tfppo.Config(log_path=FOLDER / "run", resume=True), callbacks=[])
     assert resumed.updates == 2
     np.testing.assert_equal(weights(resumed.learn()), weights(whole))
     for name in f"{RANK}.0.monitor.csv", f"{RANK}.1.monitor.csv":

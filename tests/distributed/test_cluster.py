@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from tests.training.playground import finish, start
+from tests.playground import finish, start
 from tfppo.cli.local_workers import free_addresses
 from tfppo.distributed.topology import Topology
 from tfppo.errors import ClusterError

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tfppo
-from tests.training.playground import STEPS, Walk, assert_same_agents, bare, tiny
+from tests.playground import STEPS, Walk, assert_same_agents, bare, tiny
 
 pytestmark = pytest.mark.usefixtures("empty_exports")
 

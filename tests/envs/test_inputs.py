@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
+from tests.training import playground
 
 import tfppo
 from tests.networks.tasks import Noise, box, tiny
-from tests.training import playground
-from tests.training.playground import STEPS, Walk
+from tests.playground import STEPS, Walk
 
 SENSORS = spaces.Dict(joints=box(3), friction=box(1))
 

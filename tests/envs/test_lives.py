@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tfppo
-from tests.training.playground import Walk, bare
+from tests.playground import Walk, bare
 
 
 class Mortal(Walk):

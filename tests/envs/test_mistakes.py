@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 
 import tfppo
-from tests.training.playground import Walk, tiny
+from tests.playground import Walk, tiny
 
 
 class Slips(gymnasium.Env):

@@ -6,7 +6,7 @@ import optuna
 import pytest
 
 import tfppo
-from tests.training.playground import STEPS, Walk, tiny
+from tests.playground import STEPS, Walk, tiny
 from tfppo.experiments import trial
 from tfppo.experiments.baseline import Baseline
 from tfppo.experiments.flags import of_config

@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 import tfppo
-from tests.training.playground import Walk, tiny
+from tests.playground import Walk, tiny
 from tfppo.checkpoint import store
 from tfppo.cli import evaluate, export
 from tfppo.export import safety, saved_model

@@ -13,8 +13,8 @@ from gymnasium import spaces
 
 import tfppo
 from tests.networks import tasks
+from tests.playground import Walk, tiny
 from tests.ppo.toys import flat
-from tests.training.playground import Walk, tiny
 from tfppo.checkpoint import store
 from tfppo.imitation.cloning import Cloning
 from tfppo.storage import archive

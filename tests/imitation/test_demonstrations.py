@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 import tfppo
 from tests.imitation.test_cloning import Far, lessons
-from tests.training.playground import Walk, tiny
+from tests.playground import Walk, tiny
 from tfppo.envs.spec import Spec
 from tfppo.imitation.demonstrations import Demonstrations
 from tfppo.imitation.sources import read_arrays

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import tfppo
+from tests.playground import STEPS, Walk, assert_same_agents, tiny
 from tests.ppo.test_microbatching import assert_same
 from tests.ppo.toys import Noise, drift
-from tests.training.playground import STEPS, Walk, assert_same_agents, tiny
 
 
 def test_the_penalty_is_the_kl_to_a_teacher_with_memory_and_needs_no_path_to_resume(tmp_path):

@@ -8,9 +8,9 @@ import tensorflow as tf
 
 import tfppo
 from tests.networks import tasks
+from tests.playground import assert_same_agents
 from tests.ppo.test_microbatching import assert_same
 from tests.ppo.toys import Mortals, Noise, drift, parts
-from tests.training.playground import assert_same_agents
 from tfppo.networks.layer import seeded
 from tfppo.networks.memory.recurrent import RecurrentCore
 from tfppo.networks.memory.state_history import StateHistory

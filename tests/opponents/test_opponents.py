@@ -10,7 +10,7 @@ import pytest
 
 import tfppo
 from tests.networks.tasks import Duel
-from tests.training.playground import assert_same_agents, tiny
+from tests.playground import assert_same_agents, tiny
 from tfppo.cli import evaluate
 from tfppo.envs.spaces import MASK
 from tfppo.examples.board_games import perfect_tictactoe, two_moves_ahead

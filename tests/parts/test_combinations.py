@@ -11,8 +11,8 @@ from gymnasium import spaces
 import tfppo
 from tests.networks.tasks import TINY, Noise, assert_same, box
 from tests.parts import own
+from tests.playground import assert_same_agents
 from tests.ppo.toys import Mortals, flat
-from tests.training.playground import assert_same_agents
 
 HYBRID = spaces.Tuple([spaces.Discrete(3), box(1)])
 

@@ -1,8 +1,8 @@
 import numpy as np
 
 import tfppo
+from tests.playground import Walk, bare
 from tests.ppo.toys import flat
-from tests.training.playground import Walk, bare
 
 
 def test_weight_decay_shrinks_every_variable_by_the_rate_times_the_decay():

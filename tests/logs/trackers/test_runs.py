@@ -14,12 +14,12 @@ import pytest
 
 import tfppo
 from tests.logs.trackers.stores import READERS, notebook_runs
-from tests.training.playground import FLAGS, STEPS, Interfering, Walk, column, tiny
+from tests.playground import FLAGS, STEPS, Interfering, Walk, column, tiny
 from tfppo.cli import train
 from tfppo.logs.trackers import uploader
 
 pytestmark = pytest.mark.usefixtures("empty_exports")
-WALK = "tests.training.playground:Walk"
+WALK = "tests.playground:Walk"
 
 
 def agent(env=Walk, **settings):

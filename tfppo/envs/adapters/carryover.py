@@ -142,7 +142,8 @@ def _reader(kind: Any, owner: Any) -> Callable[..., Any] | None:
         return kind.getstate if kind is random.Random else kind.get_state
     packages = {base.__module__.partition(".")[0] for base in owner.__mro__}
     is_own = kind.__module__.partition(".")[0] in packages - {"builtins", "abc", "gymnasium"}
-    return _read if is_own and kind.__dictoffset__ and not hasattr(kind, "unwrapped") else None
+    has_attributes = kind.__dictoffset__ and not issubclass(kind, type)
+    return _read if is_own and has_attributes and not hasattr(kind, "unwrapped") else None
 
 
 def _differ(old: Any, new: Any) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 
 import tfppo
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 #: One update of `tiny` takes this many steps.
 STEPS = 24
 _TINY = {
@@ -92,11 +92,10 @@ class Interfering(Walk):
 
     def __init__(self, at, then):
         super().__init__()
-        self.left, self.then = at, then
+        self.countdown, self.then = itertools.count(at - 1, -1), then
 
     def step(self, action):
-        self.left -= 1
-        if self.left == 0:
+        if next(self.countdown) == 0:
             self.then()
         return super().step(action)
 
