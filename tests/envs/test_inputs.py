@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
-from tests.training import playground
 
 import tfppo
+from tests import playground
 from tests.networks.tasks import Noise, box, tiny
 from tests.playground import STEPS, Walk
 
