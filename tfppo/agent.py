@@ -310,7 +310,7 @@ class PPO:
     @property
     def initial_config(self) -> Config:
         """The settings that repeat the run: those from before `configure` changed any."""
-        return self._config.replace(**self._initial)
+        return self._config.replace(**self._initial, callbacks=self._training.callbacks.names)
 
     @property
     def timesteps(self) -> int:

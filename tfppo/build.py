@@ -69,7 +69,8 @@ def build_training(
     """The collector's `config` records what was chosen or measured for these parts."""
     envs, cluster = cast("VecEnv", launch.envs), launch.cluster
     saved = launch.resumed.parts if launch.resumed else {}
-    callbacks = UserCallbacks(joined(config.callbacks, launch.request.callbacks or ()))
+    brought = launch.request.callbacks
+    callbacks = UserCallbacks(joined(config.callbacks, brought) if brought else config.callbacks)
     config = config.replace(callbacks=callbacks.importable)
     losses = losses_by_policy(policies, config)
     prefers_xla = (each.workload.prefers_xla(config.rows_per_pass) for each in policies.values())

@@ -139,3 +139,12 @@ def test_cloning_after_the_last_update_is_checkpointed_and_exported(tmp_path):
         tfppo.PPO.load(tmp_path).policy.get_weights(), agent.policy.get_weights()
     )
     assert (tmp_path / "export/2").is_dir()
+
+
+def test_a_run_is_not_repeated_without_a_callback_that_has_no_name(tmp_path, capsys, empty_exports):
+    config = bare(log_path=tmp_path / "first", num_timesteps=1)
+    tfppo.PPO("CartPole-v1", config, callbacks=Shape(3.0)).learn()
+    flags = [f"--flagfile={tmp_path}/first/config.flags", f"--log_path={tmp_path}/again"]
+    assert train.main(flags) == 2
+    assert "callbacks was a Python object" in capsys.readouterr().err
+    assert train.main([*flags, "--callbacks="]) == 0

@@ -58,9 +58,9 @@ def test_keras_global_policy_trains_and_exports_in_float32(global_policy, monkey
     agent.export(tmp_path / "1")
     graph = tf.saved_model.load(str(tmp_path / "1")).signatures["value"].graph
     assert "DT_BFLOAT16" not in str(graph.as_graph_def())
-    assert not tiny(
-        "CartPole-v1", lambda: layers.Dense(4), precision="float32"
-    ).policy.precision.is_mixed
+    dense = layers.Dense(4)
+    tiny("CartPole-v1", dense, precision="float32")
+    assert dense.compute_dtype == "float32"
     global_policy("mixed_float16")
     with pytest.raises(tfppo.UsageError, match="mixed_float16"):
         tiny("CartPole-v1")

@@ -38,15 +38,13 @@ def trace(
 
 class Workload(NamedTuple):
     suits_xla: bool
-    #: Per row: in all, and in the largest matrix product or convolution.
+    #: Per row.
     multiplications: float
-    largest_product: float
 
     @classmethod
     def of(cls, function: Callable[[], object], rows: int) -> "Workload":
         graph = trace(function).graph
-        sizes = [size / rows for size in products(graph)]
-        return cls(_suits_xla(graph, loops=False), sum(sizes), max(sizes, default=0))
+        return cls(_suits_xla(graph, loops=False), sum(products(graph)) / rows)
 
     def prefers_xla(self, rows: int) -> bool:
         """For a pass over so many rows at once."""

@@ -24,9 +24,9 @@ class UserCallbacks:
     def __init__(self, sources: Sequence[object]) -> None:
         self._own = list(map(_make, sources))
         self.active = self._own
-        names = map(_importable_name, sources, self._own)
-        #: Those that a resumed run can make again.
-        self.importable = [name for name in names if name != PYTHON_OBJECT]
+        #: The names of its own, and of those among them that a resumed run can make again.
+        self.names = list(map(_importable_name, sources, self._own))
+        self.importable = [name for name in self.names if name != PYTHON_OBJECT]
         self._missing: list[CallbackState] = []
         self._may_lack = False
 

@@ -42,10 +42,6 @@ class Precision:
         for trunk in trunks if self._mixed else ():
             _try_out(trunk)
 
-    @property
-    def is_mixed(self) -> bool:
-        return bool(self._mixed)
-
     @contextlib.contextmanager
     def full(self) -> Iterator[None]:
         """Float32 throughout, for acting and exports: LiteRT and many servers lack bfloat16."""

@@ -21,7 +21,7 @@ def study(name: str, bench: Bench) -> Iterator[tuple[str, Row]]:
     for network in workload.own_networks:
         own = {"network": f"tools.benchmark.probes.parts:{network}"}
         contenders[network] = functools.partial(_train, name, bench, own)
-    if bench.release and "MinAtar" not in workload.env:
+    if bench.release:
         contenders["release"] = lambda: _train(name, bench, source=str(bench.release))
     if workload.is_arithmetic:
         contenders["product"] = lambda: bench.turns("product", "alone.product", seconds=2)
