@@ -61,7 +61,7 @@ setup(
         "gymnasium>=1.4",
         "keras>=3.12,<3.17",
         "loky>=3.7",
-        "numpy>=1.26",
+        "numpy>=1.26,<2.6",  # TensorFlow 2.22 cannot be imported beside 2.6.
         "platformdirs>=4",
         "psutil>=5.9",
         "tensorboard",
