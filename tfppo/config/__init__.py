@@ -1,6 +1,5 @@
 """Settings: one vocabulary for flags, flagfiles and Python."""
 
-from tfppo.config.presets import resolve
 from tfppo.config.settings import Config
 
-__all__ = ["Config", "resolve"]
+__all__ = ["Config"]
