@@ -55,7 +55,7 @@ _CHECK_INTERVAL = 10
 
 
 class PPO:
-    """An agent that learns in `env`: an id, a factory or a Gymnasium vector environment.
+    """An agent that learns in `env`: an id, a factory, an instance or a vector environment.
 
     Args:
         env: Where it learns. None takes `config.env`, or that of the run that is resumed.
@@ -564,7 +564,8 @@ class PPO:
         """Copies of `env`, or else of the environment trained on."""
         if isinstance(env, VectorEnv):  # The caller's own, and the caller's to close.
             return contextlib.nullcontext(open_for_evaluation(env, copies.for_evaluation(config)))
-        if env is not None:
+        own = self._built and self.envs.recipe and self.envs.recipe.instance
+        if env is not None and env is not own:
             recipe = EnvRecipe.find(env, config.select(RecipeSettings))
             return copies.separate_envs(recipe, config, config.eval_episodes)
         envs = self.envs

@@ -21,6 +21,8 @@ from tfppo.config.safe_mode import vet_code
 from tfppo.config.settings import SETTINGS, TRACKERS
 from tfppo.distributed import agreement, local
 from tfppo.distributed.topology import Topology
+from tfppo.envs.adapters.kinds import is_instance
+from tfppo.envs.instance import moved_to_one_copy
 from tfppo.envs.make import make_envs
 from tfppo.envs.recipe import EnvLike
 from tfppo.envs.spec import Spec
@@ -219,6 +221,8 @@ def _continued(
         brought = {label(each) for each in request.callbacks}
         others = [x for x in saved.callbacks if str(x).rpartition(":")[2] not in brought]
         saved = saved.replace(callbacks=others if brought else ())
+    if is_instance(request.env):
+        saved = moved_to_one_copy(saved)
     config = stored.continued(saved, asked, state.initial_settings if state else None)
     vet_code(config, SETTINGS.keys() - request.given, origin, asked.safe_mode)
     return config

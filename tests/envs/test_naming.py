@@ -53,7 +53,7 @@ def test_wrappers_apply_innermost_first():
         (f"{TOYS}:Countr", {}, "Did you mean Counter"),
         (f"{TOYS}:np", {}, "cannot be called"),
         ("builtins:dict", {}, "not dict"),
-        (Counter(), {}, "pass the function that made it"),
+        (Counter(), {"num_env": 2}, "is the only copy"),
         (None, {}, "Name an environment"),
         ("CartPole-v1", {"env_kwargs": {"size": 5}}, "no argument size. Check `env_kwargs`"),
         ("classic/rps-v2", {"env_kwargs": {"size": 5}}, "no argument size"),

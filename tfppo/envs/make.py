@@ -11,7 +11,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from tfppo import resources
 from tfppo.config import Config, presets
-from tfppo.envs import registry
+from tfppo.envs import instance, registry
 from tfppo.envs.adapters import kinds, ready_vector
 from tfppo.envs.adapters.base import EpisodeSettings
 from tfppo.envs.adapters.discovery import InputSettings, discover
@@ -31,7 +31,7 @@ _STEPPED_BY_OTHERS = ("native", "envpool")
 
 
 def make_envs(env: EnvLike | None, config: Config | None = None, *, rank: int = 0) -> VecEnv:
-    """Opens copies of `env`: an id, a `module:NAME`, a factory or a Gymnasium vector environment.
+    """Opens copies of `env`: an id, a `module:NAME`, a factory, an instance or a vector of them.
 
     The result's `config` is `config` laid over the preset for the environment's family.
     """
@@ -39,11 +39,18 @@ def make_envs(env: EnvLike | None, config: Config | None = None, *, rank: int = 
     user = user.replace(seed=secrets.randbelow(2**31)) if user.seed is None else user
     if env is None:
         env = user.env or (user.preset and presets.load(user.preset).env)
-    if not (env or isinstance(env, VectorEnv)):
+    if env is None or env == "":
         raise UsageError("Name an environment, such as `env='CartPole-v1'`.")
     if isinstance(env, VectorEnv):
         return _adopt(env, user, rank)
-    return _create(EnvRecipe.find(env, user.select(RecipeSettings)), user, rank)
+    recipe = EnvRecipe.find(env, user.select(RecipeSettings))
+    if recipe.instance is None:
+        return _create(recipe, user, rank)
+    env, seeds = recipe.make(), user.seeds("envs", rank)
+    config, specs = resolve(
+        instance.one_copy(user), env, recipe, lambda x: _copies(recipe, x, seeds).discover(env)
+    )
+    return _borrow(env, recipe, specs, config, seeds)
 
 
 def preset_for(config: Config) -> str:
@@ -64,6 +71,9 @@ def open_for_evaluation(env: EnvRecipe | VectorEnv, config: Config) -> VecEnv:
             ready_vector.replace_normalizers(env)
         return _wrap(env, config.replace(num_env=env.num_envs), seeds, actor_only=True)
     copies = _copies(env, config, seeds, actor_only=True)
+    if env.instance is not None:
+        own = env.make()
+        return _borrow(own, env, copies.discover(own), config.replace(num_env=1), seeds)
     first = None if config.vectorizer in _STEPPED_BY_OTHERS else copies.open([0])[0]
     return _open(copies, config, seeds, first)
 
@@ -149,6 +159,14 @@ def _open(
 def _serial(envs: Mapping[int, Env], specs: Specs, settings: EpisodeSettings) -> SerialVectorizer:
     time_steps = {name: TimeStep(spec, len(envs)) for name, spec in specs.items()}
     return SerialVectorizer(envs, time_steps, settings)
+
+
+def _borrow(
+    env: Env, recipe: EnvRecipe, specs: Specs, config: Config, seeds: np.random.SeedSequence
+) -> VecEnv:
+    limit = min(filter(None, [kinds.time_limit_of(env), config.max_episode_steps]), default=None)
+    vectorizer = _serial({0: env}, specs, config.select(EpisodeSettings))
+    return instance.InstanceVecEnv(vectorizer, recipe, config, seeds, limit)
 
 
 def _adopt(env: VectorEnv, user: Config, rank: int) -> VecEnv:

@@ -17,7 +17,7 @@ from tfppo.config import arguments
 from tfppo.config.imports import EXTRAS, label, load, name_of
 from tfppo.envs.adapters.base import EpisodeSettings
 from tfppo.envs.adapters.discovery import InputSettings, discover
-from tfppo.envs.adapters.kinds import Env, is_tensor, kind_of, layers
+from tfppo.envs.adapters.kinds import Env, is_instance, is_tensor, kind_of, layers
 from tfppo.envs.episodes import episode_seed
 from tfppo.envs.random_streams import RandomStreams
 from tfppo.envs.registry import look_up
@@ -25,8 +25,8 @@ from tfppo.envs.spec import Spec
 from tfppo.envs.wrappers import replace_normalizers
 from tfppo.errors import EnvError, NotFoundError, UsageError, brief, missing_extra
 
-#: What names an environment: an id, a `module:NAME`, a factory or a ready vector environment.
-EnvLike: TypeAlias = str | Callable[..., Env] | gymnasium.vector.VectorEnv
+#: An id, a `module:NAME`, a factory, an open environment or a ready vector environment.
+EnvLike: TypeAlias = str | Callable[..., Env] | Env
 
 
 class SecondCopyError(EnvError):
@@ -56,10 +56,16 @@ class EnvRecipe:
     #: The entry in Gymnasium's registry, if there is one.
     registered: EnvSpec | None = None
     replaces_normalizers: bool = True
+    #: The caller's open environment, if that is all that `factory` can give.
+    instance: Env | None = None
 
     @classmethod
-    def find(cls, env: str | Callable[..., Env], settings: RecipeSettings) -> "EnvRecipe":
-        """The recipe for an id, a `module:NAME` or a factory."""
+    def find(cls, env: EnvLike, settings: RecipeSettings) -> "EnvRecipe":
+        """The recipe for an id, a `module:NAME`, a factory or an instance."""
+        if is_instance(env):
+            shown = getattr(getattr(env, "spec", None), "id", None) or label(env.unwrapped)
+            recipe = cls.find(lambda **_: env, settings)
+            return dataclasses.replace(recipe, label=shown, instance=env)
         if isinstance(env, str):
             factory, registered = look_up(env)
             shown = registered.id if registered else env
@@ -67,8 +73,8 @@ class EnvRecipe:
             factory, registered, shown = env, None, label(env)
         else:
             raise UsageError(
-                f"Expected an id, a function that makes an environment, or a vector environment, "
-                f"not {type(env).__name__}. For an instance, pass the function that made it."
+                "Expected an environment of Gymnasium's or PettingZoo's, its id, a function that "
+                f"makes it, or a Gymnasium vector environment, not {type(env).__name__}."
             )
         wrappers = tuple(
             load(w, "wrappers") if isinstance(w, str) else w for w in settings.wrappers

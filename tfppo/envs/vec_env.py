@@ -102,6 +102,11 @@ class VecEnv:
         """Steps so far in each copy's episode."""
         return self.clock - self._began
 
+    @property
+    def disturbed(self) -> bool:
+        """Whether somebody else has reset a copy, so that its episode cannot go on."""
+        return False
+
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Calls a method of every copy, through its wrappers, and returns the results."""
         results, changed = zip(*self._each("call", name, args, kwargs), strict=True)

@@ -210,6 +210,7 @@ class Collector:
         """All that the next collection depends on, apart from the policies."""
         if self.cut_short:
             return self._before
+        self._fresh |= self.envs.disturbed
         policies = {
             name: {
                 "rng": self.players[name].actor.rng.bit_generator.state,

@@ -36,6 +36,12 @@ def kind_of(env: Env, origin: str = "") -> Literal["gymnasium", "parallel", "tur
     )
 
 
+def is_instance(thing: object) -> bool:
+    """Whether `thing` is one environment, rather than several or a way to make one."""
+    games = sys.modules.get("pettingzoo")
+    return isinstance(thing, (gymnasium.Env, *((games.ParallelEnv, games.AECEnv) if games else ())))
+
+
 def layers(env: Env) -> list[Env]:
     """The environment itself, and then its wrappers from the innermost outwards."""
     innermost, outer = env.unwrapped, []
