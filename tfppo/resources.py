@@ -9,6 +9,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 import psutil
@@ -16,8 +17,8 @@ from numpy.typing import DTypeLike
 
 from tfppo.errors import UsageError
 
-#: The shape and dtype of one row, by key.
-Layout = Mapping[str, tuple[tuple[int, ...], DTypeLike]]
+#: The shape and dtype of one row, by key. The first axis of a set's input is None.
+Layout = Mapping[str, tuple[tuple[Any, ...], DTypeLike]]
 
 _MEMBERSHIP, _HIERARCHY = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 

@@ -79,7 +79,7 @@ def test_a_large_batch_of_images_gives_the_same_in_slices(monkeypatch):
 
 @pytest.mark.parametrize(
     "space",
-    [spaces.Text(5), spaces.Sequence(TWO), spaces.Graph(box(1), None)],
+    [spaces.Text(5), spaces.OneOf([TWO, box(1)])],
     ids=lambda space: type(space).__name__,
 )
 def test_an_unsupported_space_is_refused_by_its_path(space):

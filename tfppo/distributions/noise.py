@@ -78,6 +78,11 @@ class NoiseLayout:
         }
         return cls(used, controls)
 
+    def widened(self, width: int) -> "NoiseLayout":
+        """For logits of that `width`."""
+        shapes = {k: (x[0], width) if k == "gumbel" else x for k, x in self.shapes.items()}
+        return dataclasses.replace(self, shapes=shapes)
+
     def noise(self, drawn: Mapping[str, tf.Tensor]) -> Noise:
         def take(kind: str, call: int) -> tf.Tensor:
             values = tf.convert_to_tensor(drawn[kind])
@@ -107,15 +112,16 @@ class NoiseLayout:
         }
         return {kind: draws[kind]((*batch, *shape)) for kind, shape in self.shapes.items()}
 
-    def draw_per_row(self, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+    def draw_per_row(self, seed: tf.Tensor, width: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
         """From each row's own int32 `seed` [rows, 2], so that batching changes no served answer.
 
         TensorFlow's stateless generators take one seed per call, and LiteRT lacks them. This one
-        hashes the seed and the column with integer arithmetic alone.
+        hashes the seed and the column with integer arithmetic alone. For logits of a `width` that
+        varies, each choice has its own column, so that padding changes no answer either.
         """
         sizes = [math.prod(self.shapes.get(k, (0,))) for k in ("gumbel", "normal", "uniform")]
         edges = np.cumsum([0, sizes[0], sizes[1], sizes[1], sizes[2]])
-        uniform = _uniform(seed, edges[-1])
+        uniform = _uniform(seed, np.arange(edges[-1], dtype=np.int64))
 
         def columns(i: int) -> tf.Tensor:
             return uniform[:, edges[i] : edges[i + 1]]
@@ -128,16 +134,23 @@ class NoiseLayout:
             "normal": normal,
             "uniform": lambda: columns(3),
         }
-        return {k: tf.reshape(draws[k](), (-1, *shape)) for k, shape in self.shapes.items()}
+        drawn = {k: tf.reshape(draws[k](), (-1, *shape)) for k, shape in self.shapes.items()}
+        if width is not None:
+            heads = self.shapes["gumbel"][0]
+            own = _uniform(seed, 2**24 + tf.range(tf.cast(width * heads, tf.int64)))
+            drawn["gumbel"] = _to_gumbel(
+                tf.transpose(tf.reshape(own, (-1, width, heads)), (0, 2, 1))
+            )
+        return drawn
 
 
 def _to_gumbel(uniform: tf.Tensor) -> tf.Tensor:
     return -tf.math.log(-tf.math.log(uniform))
 
 
-def _uniform(seed: tf.Tensor, columns: int) -> tf.Tensor:
+def _uniform(seed: tf.Tensor, columns: np.ndarray | tf.Tensor) -> tf.Tensor:
     """[rows, columns], strictly between 0 and 1."""
-    seed, bits = tf.cast(seed, tf.int64), np.arange(columns, dtype=np.int64)[None]
+    seed, bits = tf.cast(seed, tf.int64), columns[None]
     for word, offset in zip((0, seed[:, :1], seed[:, 1:], 0), _OFFSETS, strict=True):
         bits = (bits + offset + word) % _PRIME
         square = bits * bits % _PRIME

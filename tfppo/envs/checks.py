@@ -4,13 +4,14 @@ Shapes and types are checked as each value is copied, and ranges for all copies 
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from tfppo.envs.spaces import LeafSpace, categories
+from tfppo.envs.spaces import Leaf, LeafSpace, Links, Present, categories, stored_dtype
 from tfppo.envs.time_step import TimeStep
 from tfppo.errors import brief
 
@@ -39,6 +40,39 @@ def conform(value: object, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarra
     return array
 
 
+def conform_items(leaf: Leaf, whole: Any) -> np.ndarray:
+    """[count, ...]: a set's leaf, checked, from the `whole` Sequence or Graph that it picks."""
+    assert leaf.among is not None
+    (path, part, in_columns), space, dtype = leaf.among, leaf.space, stored_dtype(leaf.space)
+
+    def has_columns(items: Any) -> bool:
+        return isinstance(items, Mapping) or (in_columns and isinstance(items, tuple))
+
+    def count_of(items: Any) -> int:
+        while has_columns(items) and items:
+            items = next(iter(items.values())) if isinstance(items, Mapping) else items[0]
+        return 0 if items is None else len(items)
+
+    graph = whole._asdict() if part and hasattr(whole, "_asdict") else whole
+    items, *keys = (graph[leaf.path[len(path)]], *leaf.path[len(path) + 1 :]) if part else (whole,)
+    count = count_of(graph["edge_links"] if part == "edges" else items)
+    if isinstance(space, Present) or not (count or count_of(items)):
+        return np.ones((count, *leaf.shape), dtype)
+    for key in keys if part else leaf.path[len(path) :]:
+        items = items[key] if has_columns(items) else [item[key] for item in items]
+    values = conform(items, (count, *leaf.shape), dtype).astype(dtype)
+    if isinstance(space, Links):
+        nodes = count_of(graph["nodes"])
+        for edge in np.flatnonzero(outside(values, np.array(0), np.array(nodes - 1))):
+            raise ValueError(f"edge {edge} links {values[edge]}, but there are {nodes} nodes")
+    elif not isinstance(space, spaces.Box):
+        for item in np.flatnonzero(outside(values, *value_range(space))):
+            raise ValueError(f"item {item} is {values[item]}, outside {brief(space, 40)}")
+    elif not np.isfinite(values).all():
+        raise ValueError("it holds NaN or infinity")
+    return values
+
+
 def value_range(space: LeafSpace) -> tuple[np.ndarray, np.ndarray]:
     """The least and the greatest value of each element of a leaf that is not a Box."""
     counts, starts = categories(space)
@@ -65,11 +99,12 @@ class TimeStepChecker:
         # An absent agent is all zeros to a centralised critic, whatever its space.
         whole = [leaf for leaf in spec.critic_leaves if leaf.path[0] == "state"]
         self._spaces = {leaf.name: leaf.space for leaf in spec.observation_leaves + whole}
+        ragged = {leaf.name for leaf in spec.leaves if leaf.among}  # Checked as they are read.
         #: By input: the bounds beyond which it gets a closer look.
         self._bounds = {
             name: bounds
             for name, array in step.inputs.items()
-            if (bounds := _tolerated(self._spaces.get(name), array))
+            if name not in ragged and (bounds := _tolerated(self._spaces.get(name), array))
         }
         firsts = spec.mask_index[:, 0] if spec.mask_size else np.zeros(0, int)
         #: Where each masked head begins in the flat mask.

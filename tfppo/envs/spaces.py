@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -19,14 +19,31 @@ LeafSpace = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBi
 
 _INSTEAD = {
     spaces.Text: "Encode it in a wrapper, as a MultiDiscrete of tokens or a Box of embeddings",
-    spaces.Graph: "Pad its nodes and edges to a fixed number in a wrapper, as a Dict of Boxes",
-    spaces.Sequence: "Pad it to a fixed length in a wrapper, as a Box with a MultiBinary mask",
+    spaces.Graph: "Only an observation may be one, and not inside a Sequence or a Graph",
+    spaces.Sequence: "Only an observation may be one, and not inside a Sequence or a Graph",
     spaces.OneOf: "Turn it into a Tuple of a Discrete choice and every option in a wrapper",
 }
 
 
 class Mission(spaces.MultiBinary):
     """Stands for MiniGrid's space of sentences. Its values are what `missions.encode` gives."""
+
+
+class Present(spaces.Box):
+    """Whether an item of a set is real, and not padding."""
+
+
+class Links(spaces.Box):
+    """The nodes that an edge leads from and to."""
+
+
+class Place(NamedTuple):
+    """Where a set lies: it is the Sequence at `path`, or a `part` of the Graph there."""
+
+    path: Path
+    part: str | None
+    #: A tuple there holds an array for each part of the items, and not the items.
+    in_columns: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +53,8 @@ class Leaf:
     name: str
     path: Path
     space: LeafSpace
+    #: The set that it belongs to. `space` is then that of one item.
+    among: Place | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -48,7 +67,8 @@ class Leaf:
         return {self.name, *("/".join(steps[: end + 1]) for end in range(len(steps)))}
 
     def pick(self, value: Any) -> Any:
-        for key in self.path:
+        """Its array or, for a leaf of a set, the whole Sequence or Graph."""
+        for key in self.among.path if self.among else self.path:
             value = value[key]
         return missions.encode(value) if type(self.space) is Mission else value
 
@@ -59,28 +79,32 @@ def leaves(space: Space, root: str, without: str | None = None) -> list[Leaf]:
     if len(found) == 1 and isinstance(space, spaces.Dict) and without in space.spaces:
         return [Leaf(root, *found[0])]
     named: dict[str, Leaf] = {}
-    for path, leaf_space in found:
+    for path, leaf_space, among in found:
         name = re.sub(r"\W", "_", "_".join(map(str, (root, *path))), flags=re.ASCII)
         while name.lower() in named or name == MASK:  # TensorFlow ignores case.
             name += "_"
-        named[name.lower()] = Leaf(name, path, leaf_space)
+        named[name.lower()] = Leaf(name, path, leaf_space, among)
     return list(named.values())
 
 
 def _walk(
-    space: Space, root: str, path: Path, without: str | None
-) -> Iterator[tuple[Path, LeafSpace]]:
+    space: Space, root: str, path: Path, without: str | None = None, among: Place | None = None
+) -> Iterator[tuple[Path, LeafSpace, Place | None]]:
     where = root + "".join(f"[{key!r}]" for key in path)
-    if isinstance(space, spaces.Dict):
-        for key, child in space.spaces.items():
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, child in _children(space).items():
             if key != without:
-                yield from _walk(child, root, (*path, key), None)
-    elif isinstance(space, spaces.Tuple):
-        for index, child in enumerate(space.spaces):
-            yield from _walk(child, root, (*path, index), None)
+                yield from _walk(child, root, (*path, key), among=among)
+    elif isinstance(space, spaces.Sequence | spaces.Graph) and not (among or root == "action"):
+        for place, item in _sets(space, path):
+            own = (*path, place.part) if place.part else path
+            yield from () if item is None else _walk(item, root, own, among=place)
+            if place.part == "edges":
+                yield (*path, "edge_links"), Links(0, 2**31 - 1, (2,), np.int32), place
+            yield (*own, "mask"), Present(0, 1, (), np.bool_), place
     elif isinstance(space, LeafSpace):
         if 0 not in (space.shape or ()):  # There is nothing to see in an empty one.
-            yield path, space
+            yield path, space, among
         elif root == "action":
             raise UsageError(f"{where} has no elements. Remove it from the action space.")
     else:
@@ -94,7 +118,18 @@ def _walk(
         )
 
 
+def _sets(space: spaces.Sequence | spaces.Graph, path: Path) -> list[tuple[Place, Space | None]]:
+    """Each with the space of its items."""
+    if isinstance(space, spaces.Sequence):
+        item = space.feature_space
+        return [(Place(path, None, space.stack and isinstance(item, spaces.Tuple)), item)]
+    parts = {"nodes": space.node_space, "edges": space.edge_space}
+    return [(Place(path, part, True), item) for part, item in parts.items()]
+
+
 def _children(space: Space) -> dict[str | int, Space]:
+    if isinstance(space, spaces.Sequence):
+        return _children(space.feature_space)
     if isinstance(space, spaces.Dict):
         return {**space.spaces}  # type: ignore[dict-item]
     return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else {}
@@ -122,6 +157,8 @@ def without(space: Space, dropped: Collection[str], path: Path = ()) -> Space:
         return Mission(missions.BITS)
     if not _children(space):
         return space
+    if isinstance(space, spaces.Sequence):
+        return spaces.Sequence(without(space.feature_space, dropped, path), stack=space.stack)
     kept = [(key, without(child, dropped, (*path, key))) for key, child in _children(space).items()]
     if isinstance(space, spaces.Dict):
         return spaces.Dict(kept)  # type: ignore[arg-type]
@@ -218,6 +255,11 @@ def to_json(space: Space) -> dict[str, Any]:
         return {"type": "Dict", "spaces": [[k, to_json(v)] for k, v in space.spaces.items()]}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [to_json(child) for child in space.spaces]}
+    if isinstance(space, spaces.Sequence):
+        return {"type": "Sequence", "item": to_json(space.feature_space), "stack": space.stack}
+    if isinstance(space, spaces.Graph):
+        edge = None if space.edge_space is None else to_json(space.edge_space)
+        return {"type": "Graph", "node": to_json(space.node_space), "edge": edge}
     about = {"shape": list(shape_of(space)), "dtype": np.dtype(space.dtype).name}
     if isinstance(space, spaces.Box):
         return {"type": "Box", **about, "low": _bound(space.low), "high": _bound(space.high)}
@@ -233,6 +275,10 @@ def from_json(about: dict[str, Any]) -> Space:
         return spaces.Dict([(key, from_json(child)) for key, child in about["spaces"]])
     if about["type"] == "Tuple":
         return spaces.Tuple([from_json(child) for child in about["spaces"]])
+    if about["type"] == "Sequence":
+        return spaces.Sequence(from_json(about["item"]), stack=about["stack"])
+    if about["type"] == "Graph":
+        return spaces.Graph(from_json(about["node"]), about["edge"] and from_json(about["edge"]))
     shape, dtype = tuple(about["shape"]), about["dtype"]
     if bits := {"MultiBinary": spaces.MultiBinary, "Mission": Mission}.get(about["type"]):
         return bits(shape[0] if len(shape) == 1 else shape)

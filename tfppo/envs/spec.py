@@ -10,6 +10,7 @@ from gymnasium.vector.utils import batch_space
 
 from tfppo.envs import spaces as nest
 from tfppo.envs.actions import ActionLayout
+from tfppo.envs.items import FIRST_ROOM, Items, Rooms, find_sets, sized
 from tfppo.envs.spaces import MASK
 from tfppo.errors import UsageError, brief
 from tfppo.resources import Layout
@@ -51,6 +52,8 @@ class Spec:
     trimmed: bool = False
     #: The wrappers that an export's caller must apply, innermost first.
     wrappers: tuple[str, ...] = ()
+    #: The input whose items the first discrete head chooses among.
+    point_at: str | None = None
 
     @cached_property
     def actions(self) -> ActionLayout:
@@ -111,11 +114,53 @@ class Spec:
 
     @cached_property
     def raw_inputs(self) -> set[str]:
-        return {leaf.name for leaf in self.leaves if not leaf.keys.isdisjoint(self.raw_keys)}
+        own = {x.name for x in self.leaves if isinstance(x.space, nest.Present | nest.Links)}
+        return own | {leaf.name for leaf in self.leaves if not leaf.keys.isdisjoint(self.raw_keys)}
+
+    @cached_property
+    def sets(self) -> dict[str, Items]:
+        """By name: each Sequence, a Graph's nodes and its edges, and a Box that is pointed at."""
+        pointed = self.pointed
+        return find_sets(self.leaves) | ({pointed.name: pointed} if pointed else {})
+
+    @cached_property
+    def set_of(self) -> dict[str, Items]:
+        """By the name of each input that has an entry per item."""
+        return {name: items for items in self.sets.values() for name in items.inputs}
+
+    @cached_property
+    def pointed(self) -> Items | None:
+        """The set that `point_at` names. Of a Graph, that is the nodes."""
+        if self.point_at is None:
+            return None
+        sets = [x for x in find_sets(self.actor_leaves).values() if not x.links]
+        meant = [x for x in self.actor_leaves if self.point_at in x.keys | {"observation"}]
+        found = [x for x in sets if any(leaf.name == x.mask for leaf in meant)]
+        tables = (x for x in meant if isinstance(x.space, spaces.Box) and x.shape and not x.among)
+        found = found or [Items(leaf.name, (leaf.name,)) for leaf in tables]
+        if len(found) != 1:
+            keys = dict.fromkeys(str(x.path[0]) for x in self.actor_leaves if x.path)
+            raise UsageError(
+                f"`point_at={self.point_at!r}` must name one Sequence, Graph or Box that the actor "
+                f"reads. The observation has {brief(', '.join(keys)) or 'the name observation'}."
+            )
+        return found[0]
+
+    @cached_property
+    def first_rooms(self) -> Rooms:
+        """The room of each input of a set, until more is needed. A Box has its own."""
+        leaves = (leaf for leaf in self.leaves if leaf.name in self.set_of)
+        return {leaf.name: FIRST_ROOM if leaf.among else leaf.shape[0] for leaf in leaves}
+
+    def width(self, rooms: Rooms) -> int:
+        """The last axis of the logits. A head that points has one for each place in the room."""
+        if self.pointed is None:
+            return self.actions.width
+        return int(max([rooms[self.pointed.inputs[0]], *self.actions.counts[1:]]))
 
     @cached_property
     def actor_inputs(self) -> dict[str, nest.LeafSpace]:
-        """The space of each of the actor's input tensors, by name."""
+        """The space of each of the actor's input tensors, by name. In a set, of one item."""
         identity = "agent_id" if self.agent_id else None
         return self._inputs(self.actor_leaves, self.actor_info_leaves, identity)
 
@@ -136,7 +181,7 @@ class Spec:
     def layout(self) -> Layout:
         """The shape and dtype of one row of each input, wherever it is stored, fed or served."""
         return {
-            name: (nest.shape_of(space), nest.stored_dtype(space))
+            name: ((None,) * (name in self.set_of) + nest.shape_of(space), nest.stored_dtype(space))
             for name, space in self.inputs.items()
         }
 
@@ -145,28 +190,47 @@ class Spec:
     ) -> dict[str, nest.LeafSpace]:
         stack = self.frame_stack
         inputs = {leaf.name: leaf.space for leaf in seen}
+        for leaf in (x for x in seen if x.name in self.set_of and not x.among):
+            box = cast("spaces.Box", leaf.space)
+            low, high = np.array(box.low.min(0)), np.array(box.high.max(0))
+            inputs[leaf.name] = spaces.Box(low, high, low.shape, box.dtype.type)
         if stack > 1:
             inputs = {k: cast("nest.LeafSpace", batch_space(x, stack)) for k, x in inputs.items()}
         inputs |= {leaf.name: leaf.space for leaf in info}
         return inputs | ({identity: spaces.Discrete(len(self.agents))} if identity else {})
 
-    def examples(self, rows: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    def examples(
+        self, rows: int, rng: np.random.Generator, rooms: Rooms | None = None
+    ) -> dict[str, np.ndarray]:
         """Random inputs in their spaces. A Box's are small, as its bounds often mean none."""
-        examples = {}
+        examples, layout = {}, sized(self.layout, rooms or self.first_rooms)
         values: np.ndarray
         for name, space in self.inputs.items():
-            shape = (rows, *nest.shape_of(space))
+            shape = (rows, *layout[name][0])
             if isinstance(space, spaces.Box):
                 is_float = nest.stored_dtype(space).kind == "f"
                 values = rng.normal(size=shape) if is_float else rng.integers(256, size=shape)
                 values = np.clip(values, space.low.astype(float), space.high.astype(float))
             else:
                 counts, starts = nest.categories(space)
-                values = rng.integers(starts, starts + counts, (rows, len(counts))).reshape(shape)
+                flat = (np.prod(shape) // len(counts), len(counts))
+                values = rng.integers(starts, starts + counts, flat).reshape(shape)
             examples[name] = values.astype(nest.stored_dtype(space))
+        real: dict[str | None, np.ndarray] = {}
+        for items in (x for x in self.sets.values() if x.mask):
+            room = examples[items.inputs[-1]].shape[1]
+            real[items.name] = count = rng.integers(1, room + 1, (rows, 1))
+            examples[items.inputs[-1]] = np.arange(room) < count
+            if items.links:
+                examples[items.links] %= real[items.nodes][..., None].astype(np.int32)
         return examples
 
     def require_within_limits(self) -> None:
+        if self.sets and self.frame_stack > 1:
+            raise UsageError(
+                f"`frame_stack` cannot stack {min(self.sets)}, whose items come and go. Give the "
+                "policy a memory instead, with `memory_cell='lstm'`."
+            )
         for leaf in self.leaves:
             size = nest.vocabulary(leaf.space) if nest.is_large(leaf.space) else 0
             if size > MAX_CATEGORIES and leaf.name not in self.raw_inputs:
@@ -177,8 +241,9 @@ class Spec:
 
     def locate(self, key: int | str) -> tuple[str, int]:
         """The input that holds an observation's element, and its flat index (newest frame)."""
-        sizes = {leaf.name: int(np.prod(leaf.shape)) for leaf in self.actor_leaves}
-        paths = {"/".join(map(str, leaf.path)): leaf.name for leaf in self.actor_leaves}
+        leaves = [leaf for leaf in self.actor_leaves if leaf.name not in self.set_of]
+        sizes = {leaf.name: int(np.prod(leaf.shape)) for leaf in leaves}
+        paths = {"/".join(map(str, leaf.path)): leaf.name for leaf in leaves}
         total = sum(sizes.values())
         if isinstance(key, str) and sizes.get(paths.get(key, "")) == 1:
             return paths[key], self.frame_stack - 1

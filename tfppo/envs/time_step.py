@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tfppo.envs.items import FIRST_ROOM, Rooms, resized, room_for, sized
 from tfppo.envs.spec import Spec
 from tfppo.errors import EnvError
 
@@ -44,7 +45,12 @@ class TimeStep:
         self.reward, self.terminated, self.ended, self.acting, self.active, self.first = (
             self.signals[name] for name in SIGNALS.names or ()
         )
-        single = dataclasses.replace(spec, frame_stack=1).layout
+        #: Replaced by other rooms whenever the arrays of a set are replaced by wider ones.
+        self.rooms = spec.first_rooms
+        #: Items that wait for `pad`, by whether they are final, their input and their lane. They
+        #: fit in no array of a fixed size, so a worker process sends them with its answer.
+        self.ragged: dict[tuple[bool, str, int], np.ndarray] = {}
+        single = sized(dataclasses.replace(spec, frame_stack=1).layout, self.rooms)
         #: What the next decision is based on, and what a truncated episode ended with.
         self.inputs, self.final = (
             {name: allocate((lanes, *shape), dtype) for name, (shape, dtype) in single.items()}
@@ -60,6 +66,24 @@ class TimeStep:
         for arrays in (self.inputs, self.final):
             for name in arrays.keys() & {"agent_id", "critic_agent_id"}:
                 arrays[name][:] = np.arange(lanes) % len(spec.agents)
+
+    def pad(self) -> None:
+        """Moves the `ragged` items into the arrays. Sets of a constant size get no padding."""
+        counts = dict(self.rooms)
+        for (_, name, _), items in self.ragged.items():
+            counts[name] = max(counts[name], len(items))
+        if counts != self.rooms:
+            fits = {k for k, room in self.rooms.items() if room in (FIRST_ROOM, counts[k])}
+            self.resize({k: n if k in fits else room_for(n) for k, n in counts.items()})
+        for (is_final, name, lane), items in self.ragged.items():
+            row = (self.final if is_final else self.inputs)[name][lane]
+            row[: len(items)], row[len(items) :] = items, 0
+        self.ragged.clear()
+
+    def resize(self, rooms: Rooms) -> None:
+        for arrays in (self.inputs, self.final):
+            arrays |= {k: resized(arrays[k], n) for k, n in rooms.items() if n != self.rooms[k]}
+        self.rooms = dict(rooms)
 
     def write_actions(
         self, actions: Mapping[str, np.ndarray], lanes: np.ndarray | None = None

@@ -72,6 +72,7 @@ class VecEnv:
         self._stacks = {k: FrameStack(v) for k, v in steps.items() if v.spec.frame_stack > 1}
         #: By policy name.
         self.time_steps = steps | {name: stack.time_step for name, stack in self._stacks.items()}
+        self._padded = [step for step in steps.values() if step.spec.sets]
         self._checkers = [TimeStepChecker(step, self._when) for step in steps.values()]
         self._actions = [array for step in steps.values() for array in step.action.values()]
         self._step_bytes = sum(array.nbytes for array in self._actions)
@@ -237,6 +238,8 @@ class VecEnv:
         return episodes
 
     def _arrive(self, running: np.ndarray | None) -> None:
+        for step in self._padded:
+            step.pad()
         for checker in self._checkers:
             checker.check()
         for stack in self._stacks.values():
@@ -270,6 +273,7 @@ class VecEnv:
             "lengths": self.lengths,
             "actions": np.frombuffer(played, np.uint8),
             "checksum": self._checksum(),
+            "rooms": [step.rooms for step in self._padded],
             "replayable": whole and self.vectorizer.replayable,
             "attributes": self.attributes.state(),
             "carried": [[index, each] for index, each in self._carried.items() if each],
@@ -278,6 +282,8 @@ class VecEnv:
     def restore(self, state: dict[str, Any], replay: bool = True) -> bool:
         """Replays the episodes of `state`. False if that fails; a `reset` must then follow."""
         self.attributes.restore(state["attributes"])
+        for step, rooms in zip(self._padded, state.get("rooms", ()), strict=False):
+            step.resize(step.rooms | {x.name: rooms[x.name] for x in step.spec.leaves if x.among})
         replay = bool(replay and state["replayable"] and self.vectorizer.replayable)
         self._postponed = state if replay and self.attributes.missing else None
         if replay and not self._postponed and self._replay(state):

@@ -8,7 +8,8 @@ from gymnasium import Space, spaces
 from numpy.typing import ArrayLike
 
 from tfppo.envs.actions import flatten_mask
-from tfppo.envs.checks import conform, outside, value_range
+from tfppo.envs.checks import conform, conform_items, outside, value_range
+from tfppo.envs.items import resized, room_for
 from tfppo.envs.spaces import MASK, Leaf, assemble, stored_dtype
 from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError, brief
@@ -65,14 +66,19 @@ def _batch(spec: Spec, leaf: Leaf, batch: Any) -> np.ndarray:
     space = spec.inputs[leaf.name]
     where = "info=" if leaf in spec.info_leaves else "the observations"
     try:
+        if leaf.among:
+            return _padded(leaf, _pick(leaf, batch))
         values = np.asarray(_pick(leaf, batch))
+    except UsageError:
+        raise
     except (LookupError, TypeError, ValueError):
         raise UsageError(
             f"act() found no {leaf.name} in {where}. Nest the batch like the space, with an array "
             "at each leaf, or pass a list."
         ) from None
-    if not values.ndim or values.shape[1:] != space.shape:
-        expected = ", ".join(map(str, ("batch", *(space.shape or ()))))
+    axes = ("batch", "items") if leaf.name in spec.set_of else ("batch",)
+    if values.ndim < len(axes) or values.shape[len(axes) :] != space.shape:
+        expected = ", ".join(map(str, (*axes, *(space.shape or ()))))
         raise UsageError(
             f"act() takes a batch: {leaf.name} must be [{expected}], not {list(values.shape)}."
         )
@@ -89,9 +95,26 @@ def _batch(spec: Spec, leaf: Leaf, batch: Any) -> np.ndarray:
     return values
 
 
+def _padded(leaf: Leaf, batch: Any) -> np.ndarray:
+    """From a Sequence or a Graph for each row."""
+    if isinstance(batch, Mapping | spaces.GraphInstance) or not len(batch):
+        raise UsageError("act() takes a batch: give a list of observations, 1 or more.")
+    rows = []
+    for row, whole in enumerate(batch):
+        try:
+            rows.append(conform_items(leaf, whole))
+        except (LookupError, TypeError, ValueError) as error:
+            problem = f"act() takes a batch, and cannot take row {row} of {leaf.name}"
+            raise UsageError(f"{problem}: {brief(error)}.") from None
+    room = room_for(max(map(len, rows)))
+    return np.stack([resized(row, room, axis=0) for row in rows])
+
+
 def _pick(leaf: Leaf, batch: Any) -> Any:
     if isinstance(batch, Mapping | tuple):
         return leaf.pick(batch)
+    if leaf.among:
+        return [leaf.pick(row) for row in batch]
     if leaf.name == "observation" and not _is_list_of_dicts(batch):
         return batch  # The only leaf, which may come without its Dict.
     return [leaf.pick(row) for row in batch]

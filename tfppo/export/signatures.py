@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfppo.backend.programs import Tensors
+from tfppo.envs.spec import Spec
 from tfppo.networks.layer import flatten
 from tfppo.networks.policy import Policy
 from tfppo.resources import Layout
@@ -29,7 +30,11 @@ def signatures(policy: Policy) -> dict[str, Signature]:
         return policy.decide(inputs).outputs
 
     def sample(inputs: Tensors) -> Tensors:
-        decision = policy.decide(inputs, noise.noise(noise.draw_per_row(inputs["seed"])))
+        width = None
+        if spec.pointed:
+            others = int(spec.actions.counts[1:].max(initial=1))
+            width = tf.maximum(tf.shape(inputs[spec.pointed.inputs[0]])[1], others)
+        decision = policy.decide(inputs, noise.noise(noise.draw_per_row(inputs["seed"], width)))
         return decision.outputs | {"log_prob": decision.distribution.log_prob(decision.sample)}
 
     def value(inputs: Tensors) -> Tensors:
@@ -41,7 +46,9 @@ def signatures(policy: Policy) -> dict[str, Signature]:
 
     def signature(function: Callable[[Tensors], Tensors], layout: Layout) -> Signature:
         specs = {k: tf.TensorSpec((None, *shape), dtype, k) for k, (shape, dtype) in layout.items()}
-        return Signature(lambda tensors: function(_checked(policy, tensors)), specs)
+        return Signature(
+            lambda tensors: function(_checked(policy, _with_room(spec, tensors))), specs
+        )
 
     return {
         "serving_default": signature(act, policy.actor_layout),
@@ -50,18 +57,34 @@ def signatures(policy: Policy) -> dict[str, Signature]:
     }
 
 
-def _checked(policy: Policy, inputs: Tensors) -> Tensors:
-    """Makes an id that names no expert fail, by a look-up: the converters drop assertions.
+def _with_room(spec: Spec, inputs: Tensors) -> Tensors:
+    """Pads each Sequence and Graph by one item, so that an axis of length 0 will do."""
+    names = (x.name for x in spec.leaves if x.among and x.name in inputs)
+    after = {k: [[0, int(axis == 1)] for axis in range(len(inputs[k].shape))] for k in names}
+    return inputs | {name: tf.pad(inputs[name], sizes) for name, sizes in after.items()}
 
-    The look-up is pinned to the CPU, since a GPU gives zeros for an index out of range.
-    """
+
+def _checked(policy: Policy, inputs: Tensors) -> Tensors:
+    """Makes an id that names no expert fail, and an edge to a missing node."""
+    for edges in (x for x in policy.spec.sets.values() if x.nodes and x.links in inputs):
+        links, nodes = inputs[edges.links], inputs[policy.spec.sets[edges.nodes].mask]
+        last = tf.shape(nodes)[1] - 1  # Which is always padding.
+        found = tf.gather(nodes, tf.where(links < 0, last, tf.minimum(links, last)), batch_dims=1)
+        stray = tf.reduce_any(inputs[edges.mask][..., None] & ~found, axis=[1, 2])
+        inputs = inputs | {edges.links: _unless(stray, links, "edge_links_name_real_nodes")}
     if len(policy.experts) == 1:
         return inputs
     (key, index, start), count = policy.task_element(), len(policy.experts)
     task = tf.cast(flatten(inputs[key])[:, index : index + 1], tf.float32)
-    matches = tf.cast(task == np.arange(start, start + count, dtype=np.float32), tf.int32)
-    unmatched = 1 - tf.reduce_sum(matches, axis=1)
+    stray = ~tf.reduce_any(task == np.arange(start, start + count, dtype=np.float32), axis=1)
+    return inputs | {key: _unless(stray, inputs[key], "expert_id_in_range")}
+
+
+def _unless(wrong: tf.Tensor, x: tf.Tensor, rule: str) -> tf.Tensor:
+    """`x`, by a look-up that fails if any row is `wrong`: the converters drop assertions.
+
+    The look-up is pinned to the CPU, since a GPU gives zeros for an index out of range.
+    """
     with tf.device("/CPU:0"):
-        zeros = tf.gather([0], unmatched, name="expert_id_in_range")
-    row = zeros + tf.range(tf.shape(task)[0])
-    return inputs | {key: tf.gather(inputs[key], row)}
+        zeros = tf.gather([0], tf.cast(wrong, tf.int32), name=rule)
+    return tf.gather(x, zeros + tf.range(tf.shape(x)[0]))

@@ -101,7 +101,7 @@ class Trunk(Layer):
         return [norm.measure(calls, weight) for norm in self.batch_norms]
 
     def prepare(self, observation: Mapping[str, tf.Tensor]) -> Tensors:
-        return {key: prepare(observation[key]) for key, prepare in self.inputs.items()}
+        return {key: each.read(observation) for key, each in self.inputs.items()}
 
     def blank(self) -> Tensors:
         return {key: preprocessor.blank() for key, preprocessor in self.inputs.items()}

@@ -111,7 +111,11 @@ class NetworkBuilder:
             readers = usage.readers(encoder, {key: each.blank() for key, each in inputs.items()})
             for key, each in inputs.items():
                 decided = role == "critic" and key in self._spec.actor_inputs
-                if each.normalizer and each.axes is None and not (each.exempt or decided):
+                if (
+                    each.normalizer
+                    and each.axes is None
+                    and not (each.exempt or each.items or decided)
+                ):
                     slots = find_slots(self._spec, key, readers.get(key, ()))
                     inputs[key] = Preprocessor(self._spec, key, settings, slots=slots)
                     preprocessors[key] = inputs[key]

@@ -80,7 +80,7 @@ def _trials(
     With `legacy_networks`, the first that runs is final, so stored runs rely on this order.
     """
     ids = tuple(key for key in integers if inputs[key].is_ids)
-    wide = tuple(k for k in ids if not inputs[k].one_hot or inputs[k].prepared_shape[0] > 2**14)
+    wide = tuple(k for k in ids if not inputs[k].one_hot or inputs[k].prepared_shape[-1] > 2**14)
     with contextlib.suppress(Exception):  # Its error comes again in the trial.
         layers = private.sublayers(network := make(wide))
         kinds = tuple(getattr(keras.layers, name) for name in _LOOKUP_LAYERS)

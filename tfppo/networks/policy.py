@@ -16,6 +16,7 @@ from tfppo.config.imports import name_of
 from tfppo.distributions import ActionDistribution, Distribution, Noise
 from tfppo.distributions.action import Categorical, Sample
 from tfppo.distributions.noise import NoiseLayout
+from tfppo.envs.items import Rooms
 from tfppo.envs.spaces import MASK
 from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError
@@ -136,6 +137,8 @@ class Policy(keras.Model):
         """
         spec = self.spec
         if not (isinstance(observation, Mapping) and spec.actor_inputs.keys() <= {*observation}):
+            if any(leaf.among for leaf in spec.actor_leaves):
+                raise UsageError(f"Give sets padded, by name: {', '.join(spec.actor_inputs)}.")
             lone = len(spec.actor_leaves) == 1 and not isinstance(observation, Mapping | tuple)
             nested, observation = observation, {}
             for leaf in spec.observation_leaves:
@@ -259,10 +262,10 @@ class Policy(keras.Model):
         layout |= {MASK: ((spec.mask_size,), bool)} if spec.mask_size else {}
         return layout | {f"state_{i}": ((size,), np.float32) for i, size in enumerate(sizes)}
 
-    def examples(self, rows: int) -> dict[str, np.ndarray]:
+    def examples(self, rows: int, rooms: Rooms | None = None) -> dict[str, np.ndarray]:
         """A batch of plausible values for every input, the mask and every part of the state."""
         rng = np.random.default_rng(0)
-        values = self.spec.examples(rows, rng)
+        values = self.spec.examples(rows, rng, rooms)
         if len(self.experts) > 1:
             key, index, start = self.task_element()
             values[key].reshape(rows, -1)[:, index] = start + np.arange(rows) % len(self.experts)
@@ -279,7 +282,8 @@ class Policy(keras.Model):
         """The random numbers that sampling one action takes."""
         actions, examples = self.spec.actions, self.examples(PROBE_ROWS)
         sample = functools.partial(self.decide, tf.nest.map_structure(tf.constant, examples))
-        return NoiseLayout.of(sample, PROBE_ROWS, actions.heads, actions.width, actions.size)
+        width = self.spec.width(self.spec.first_rooms)
+        return NoiseLayout.of(sample, PROBE_ROWS, actions.heads, width, actions.size)
 
     @property
     def suits_xla(self) -> bool:

@@ -163,7 +163,9 @@ def _unwrap(inputs: Mapping[str, tf.Tensor]) -> tf.Tensor | Tensors:
 
 
 def _listed(inputs: Inputs) -> str:
-    shapes = (f"{key} {list(map(int, each.prepared_shape))}" for key, each in inputs.items())
+    shapes = (
+        f"{key} {[n and int(n) for n in each.prepared_shape]}" for key, each in inputs.items()
+    )
     return brief(", ".join(shapes), 400)
 
 

@@ -139,7 +139,7 @@ class _SeatView(TimeStep):
         agents = whole.spec.agents
         copies = whole.lanes // len(agents)
         super().__init__(dataclasses.replace(whole.spec, agents=agents[:1]), copies)
-        self.spec, self._whole = whole.spec, whole
+        self.spec, self._whole, self.rooms = whole.spec, whole, whole.rooms
         self.inputs, self.final = (
             {name: x[:copies].copy() for name, x in arrays.items()}  # With any frames stacked.
             for arrays in (whole.inputs, whole.final)
@@ -157,6 +157,7 @@ class _SeatView(TimeStep):
     def read_outcome(self) -> None:
         """What the step brought the seat that was taken before it."""
         whole, source = self._whole, self._source
+        self._follow_rooms()
         for name in ("reward", "terminated", "ended"):
             self.signals[name] = whole.signals[name][source] * self._seated
         for ours, theirs in ((self.final, whole.final), (self.extras, whole.extras)):
@@ -171,9 +172,14 @@ class _SeatView(TimeStep):
         self.others[self._source[self._seated]] = False
         for name in ("acting", "active", "first"):
             self.signals[name] = whole.signals[name][self._source] & self._seated
+        self._follow_rooms()
         self.mask[...] = whole.mask[self._source]
         for name, array in self.inputs.items():
             array[...] = whole.inputs[name][self._source]
+
+    def _follow_rooms(self) -> None:
+        if self.rooms != self._whole.rooms:
+            self.resize(self._whole.rooms)
 
     def error(self, lane: int | np.integer, problem: str, fix: str = "") -> CopyError:
         return self._whole.error(self._source[lane], problem, fix)

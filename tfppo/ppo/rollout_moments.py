@@ -33,7 +33,7 @@ def measure(policy: Policy, buffer: Buffer, weighting: Weighting, trained: tf.Te
         for key, preprocessor in expert.preprocessors.items():
             if preprocessor.normalizer:
                 weight = alive if key in policy.spec.actor_inputs else valued
-                own[key] = preprocessor.normalizer.measure(rollout.observation[key], weight)
+                own[key] = preprocessor.measure(rollout.observation, weight)
         sums["experts"].append(own)
     return sums
 

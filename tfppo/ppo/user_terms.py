@@ -125,7 +125,8 @@ def checked(term: LossTerm, rows: Rollout, outputs: Outputs, seeds: tf.Tensor) -
 def try_on(term: LossTerm, policy: Policy, layout: Layout) -> Callable[[np.ndarray], Tensors]:
     """The term's values as a function of indices into a few made-up rows."""
     rng, count = np.random.default_rng(0), rowwise.ROWS
-    inputs = {name: tf.constant(x) for name, x in policy.examples(count).items()}
+    rooms = {name: layout[f"observation/{name}"][0][0] for name in policy.spec.set_of}
+    inputs = {name: tf.constant(x) for name, x in policy.examples(count, rooms).items()}
     state = [inputs[f"state_{i}"] for i in range(len(policy.state_sizes))]
     forward = policy.forward(inputs, state)
     # A new policy gives all rows nearly the same parameters, which would hide a mean.

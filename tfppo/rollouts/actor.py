@@ -11,6 +11,8 @@ import tensorflow as tf
 from tfppo.backend import lite, programs
 from tfppo.backend.programs import ArrayFunction, Arrays, Execution, Tensors
 from tfppo.backend.python_state import PythonState
+from tfppo.distributions.noise import NoiseLayout
+from tfppo.envs.items import sized
 from tfppo.envs.spaces import MASK
 from tfppo.envs.spec import Spec
 from tfppo.envs.time_step import TimeStep
@@ -67,8 +69,11 @@ class PolicyActor:
             self._piece = ceil_div(rows, ceil_div(rows, microbatch))
         self._stand_ins = weights.by_variable if weights else None
         self._drops = bool(rows and policy.has_dropout)
-        #: By whether they are deterministic, and by the width of the mask.
-        self._functions: dict[tuple[bool, int], ArrayFunction] = {}
+        #: By whether they are deterministic, by the width of the mask and by the rooms.
+        self._functions: dict[tuple[int, ...], ArrayFunction] = {}
+        self._rooms = {
+            k: n for k, n in self.spec.first_rooms.items() if k in self.spec.actor_inputs
+        }
         self._lite: list[lite.LiteFunction] = []
         self._noise: Iterator[Arrays] = iter(())
         self._state = PythonState(lambda: () if execution.eager else traced_parts(policy))
@@ -82,10 +87,14 @@ class PolicyActor:
     def decide(self, inputs: Mapping[str, np.ndarray], deterministic: bool) -> Arrays:
         if not self._rows:  # One that collects is refreshed before each rollout.
             self._drop_stale_functions()
-        kind = deterministic, inputs[MASK].shape[1]
+        kind: tuple[int, ...] = deterministic, inputs[MASK].shape[1]
+        if self._rooms:
+            if (rooms := {name: inputs[name].shape[1] for name in self._rooms}) != self._rooms:
+                self._rooms, self._noise = rooms, iter(())
+            kind += tuple(rooms.values())
         if kind not in self._functions:
             with self._state.tracing():
-                self._functions[kind] = self._compile(*kind)
+                self._functions[kind] = self._compile(deterministic, kind[1])
         if not deterministic:
             inputs = {**inputs, **(next(self._noise, {}) or self._draw(len(inputs[MASK])))}
         if not self._drops:
@@ -98,9 +107,12 @@ class PolicyActor:
         if self._state.is_stale():
             self._functions, self._lite = {}, []
 
+    def _noise_layout(self) -> NoiseLayout:
+        return self.policy.noise_layout.widened(self.spec.width(self._rooms))
+
     def _draw(self, rows: int) -> Arrays:
         """Draws noise for many steps at once where the batch size is fixed. Returns the first."""
-        layout = self.policy.noise_layout
+        layout = self._noise_layout()
         per_step = rows * row_bytes({kind: (shape, "u1") for kind, shape in layout.shapes.items()})
         steps = min(128, 1 + _NOISE_AHEAD // max(1, per_step)) if self._rows else 1
         drawn = layout.draw(self.rng, (steps, rows))
@@ -110,12 +122,12 @@ class PolicyActor:
     def _compile(self, deterministic: bool, mask_size: int) -> ArrayFunction:
         policy, execution = self.policy, self._execution
         layout = {**policy.actor_layout, **({MASK: ((mask_size,), bool)} if mask_size else {})}
-        noise_layout = None if deterministic else policy.noise_layout
+        noise_layout = None if deterministic else self._noise_layout()
         if noise_layout:
             layout |= {kind: (shape, np.float32) for kind, shape in noise_layout.shapes.items()}
         if self._drops:
             layout[DROPOUT_SEED] = (), np.int64
-        specs = programs.tensor_specs(layout, self._piece)
+        specs = programs.tensor_specs(sized(layout, self._rooms), self._piece)
 
         def decide(inputs: Tensors, checked: bool = False) -> Tensors:
             decision = policy.decide(inputs, noise_layout.noise(inputs) if noise_layout else None)
@@ -140,8 +152,8 @@ class PolicyActor:
     ) -> ArrayFunction | None:
         """The LiteRT form of `decide`, if there is one and it gives what Keras gives."""
         rows = self._piece or 1
-        noise = self.policy.noise_layout.draw(np.random.default_rng(0), (rows,))
-        examples = self.policy.examples(rows) | noise
+        noise = self._noise_layout().draw(np.random.default_rng(0), (rows,))
+        examples = self.policy.examples(rows, self.spec.first_rooms | self._rooms) | noise
         try:
             function = lite.LiteFunction(decide, specs, self.policy.variables)
             ours, expected = function(examples), programs.on_arrays(decide, specs)(examples)
@@ -177,6 +189,8 @@ class Player:
     def play(self, lanes: np.ndarray | None = None) -> tuple[Arrays, list[np.ndarray]]:
         """Decides for the `lanes`, or all. Returns the outputs and the state before them."""
         step, before, inputs = self.time_step, self.state, self._inputs
+        if step.rooms:  # Their arrays are replaced as they grow.
+            inputs.update(step.inputs)
         if lanes is not None:
             inputs[WANTED] = lanes & step.active
         if self._routes and (stray := stray_task(self._routes, inputs, step.active)):

@@ -29,7 +29,7 @@ class Buffer:
         if capacity < 1 or lanes < 1:
             raise UsageError(f"A buffer needs a step and a lane, not {capacity} and {lanes}.")
         self.capacity, self.lanes, self.size = capacity, lanes, 0
-        self._device = device
+        self._device, self._remade = device, 0
         #: For the sake of GPU kernels, int32 is stored as int64, and booleans are moved whole.
         self._variables: dict[str, tf.Variable] = {}
         self._dtypes: dict[str, tf.DType] = {}
@@ -60,9 +60,9 @@ class Buffer:
         return {k: (tuple(self[k].shape[2:]), t.as_numpy_dtype) for k, t in self._dtypes.items()}
 
     @property
-    def version(self) -> tuple[int, int]:
+    def version(self) -> tuple[int, int, int]:
         """Changes whenever the set of variables does."""
-        return self.capacity, len(self._variables)
+        return self.capacity, len(self._variables), self._remade
 
     def register(
         self, key: str, shape: int | Iterable[int] = (), dtype: DTypeLike = "float32"
@@ -96,6 +96,18 @@ class Buffer:
                     more = tf.zeros((capacity - self.capacity, *old.shape[1:]), old.dtype)
                     self._variables[key] = tf.Variable(tf.concat([old, more], 0), trainable=False)
             self.capacity = capacity
+
+    def reshape(self, layout: Layout) -> None:
+        """Gives keys other shapes for a row, by cutting or by padding with zeros."""
+        changed = {k: x for k, x in layout.items() if x[0] != self[k].shape[2:]}
+        require_rollout_memory(row_bytes(changed), self.capacity, self.lanes)
+        for key, (shape, _) in changed.items():
+            with self._placed():
+                kept = self[key][(..., *map(slice, shape))]
+                after = np.subtract((self.capacity, self.lanes, *shape), kept.shape)
+                padded = tf.pad(kept, [(0, missing) for missing in after])
+                self._variables[key] = tf.Variable(padded, trainable=False)
+            self._remade += 1
 
     def add(self, step: Mapping[str, ArrayLike]) -> None:
         """Writes the next step: `[lanes, ...]` for each of some keys."""

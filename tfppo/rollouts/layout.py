@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tfppo.envs.items import Rooms, sized
 from tfppo.envs.spec import Spec
 from tfppo.networks.policy import Policy
 from tfppo.networks.row_noise import DROPOUT_SEED
@@ -27,13 +28,13 @@ def make_buffers(
     layout, states = _row_layout(policy), _state_layout(policy.state_sizes)
     by_row = acts and keeps_states(policy)
     layout = {key: form for key, form in layout.items() if by_row or key not in states}
+    layout = sized(layout, policy.spec.first_rooms, "observation/")
     require_rollout_memory(row_bytes(layout), capacity, lanes)
     task = [policy.task_element()[0]] if len(policy.experts) > 1 else []
-    seen = {
-        f"observation/{name}": policy.spec.layout[name]
-        for name in (*policy.spec.critic_inputs, *task)
-    }
-    room = min(capacity * lanes, max(2 * lanes, _CHEAP_BYTES // row_bytes(seen)))
+    keys = (f"observation/{name}" for name in (*policy.spec.critic_inputs, *task))
+    seen = {key: layout[key] for key in keys}
+    cheap = _CHEAP_BYTES // (64 if policy.spec.sets else 1)  # Their rows will grow.
+    room = min(capacity * lanes, max(2 * lanes, cheap // row_bytes(seen)))
     buffer, bootstraps = Buffer(capacity, lanes, device=device), Buffer(room, device=device)
     for key, form in layout.items():
         buffer.register(key, *form)
@@ -44,6 +45,14 @@ def make_buffers(
         for key, form in states.items():
             buffer.starts.register(key, *form)
     return buffer, bootstraps
+
+
+def rooms_of(policy: Policy, buffer: Buffer) -> Rooms:
+    return {name: buffer[f"observation/{name}"].shape[2] for name in policy.spec.set_of}
+
+
+def make_room(buffer: Buffer, rooms: Rooms) -> None:
+    buffer.reshape(sized(buffer.layout, rooms, "observation/"))
 
 
 def keeps_states(policy: Policy) -> bool:

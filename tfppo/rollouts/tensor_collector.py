@@ -36,7 +36,7 @@ def make_collector(
     adapters = getattr(envs.vectorizer, "adapters", None)
     on_host = config.eager or config.nepisodes or config.wrappers or config.frame_stack > 1
     env = bare_tensor(adapters[0].env) if adapters and not on_host else None
-    if env is not None and not envs.spec.critic_leaves:
+    if env is not None and not (envs.spec.critic_leaves or envs.spec.sets):
         return TensorCollector(env, envs, policies, config, advantage=advantage, rank=rank)
     return Collector(envs, policies, config, advantage=advantage, rank=rank)
 

@@ -5,6 +5,7 @@ gets a row when it acts, and rewards add up in its newest row until it acts agai
 ends. A row that is still *open* when a rollout ends is carried over as the next one's first.
 """
 
+import itertools
 import math
 from collections.abc import Mapping
 
@@ -12,10 +13,11 @@ import numpy as np
 
 from tfppo.backend.programs import Arrays
 from tfppo.config import Config
+from tfppo.envs.items import resized, sized
 from tfppo.envs.time_step import SIGNALS, TimeStep
 from tfppo.resources import Layout, row_bytes
 from tfppo.rollouts.buffer import Buffer
-from tfppo.rollouts.layout import extras_layout
+from tfppo.rollouts.layout import extras_layout, make_room
 
 #: At most this much of a rollout is on the host at once.
 _STAGE_BYTES = 16 * 2**20
@@ -33,9 +35,20 @@ class RolloutWriter:
         config: Config,
     ) -> None:
         self.time_step, self.buffer, self.bootstraps = time_step, buffer, bootstraps
-        self._config = config
+        self._config, self._layout, self._longest = config, decisions, buffer.capacity
+        #: The open rows, by buffer key, and under `lanes` whose they are.
+        self.carried: Arrays = {}
+        self._make_stage()
+
+    def _make_stage(self) -> None:
+        """Makes the arrays for a block of steps, with the time step's room for items."""
+        time_step = self.time_step
+        self._rooms = time_step.rooms
+        for buffer in (self.buffer, self.bootstraps) if self._rooms else ():
+            make_room(buffer, self._rooms)
+        decisions = sized(self._layout, self._rooms, "observation/")
         self._block = min(
-            buffer.capacity, 1 + _STAGE_BYTES // (row_bytes(decisions) * time_step.lanes)
+            self._longest, 1 + _STAGE_BYTES // (row_bytes(decisions) * time_step.lanes)
         )
         self._decisions = self._zeros(self._block, decisions)
         self._extras = self._zeros(self._block, extras_layout(time_step.spec))
@@ -49,14 +62,14 @@ class RolloutWriter:
         self._states = [key for key in decisions if key.startswith("state/")]
         #: What the actor drew.
         self._samples = [key for key in decisions if key not in (*seen, *self._states)]
-        #: The open rows, by buffer key, and under `lanes` whose they are.
-        self.carried: Arrays = {}
 
     def _zeros(self, steps: int, layout: Layout) -> Arrays:
         return {k: np.zeros((steps, self.time_step.lanes, *s), t) for k, (s, t) in layout.items()}
 
     def begin(self) -> None:
         """Starts a rollout with the rows that the last one left open."""
+        if self._rooms is not self.time_step.rooms:
+            self._make_stage()
         outcomes = ("reward", "first", "terminated", "last", "active", *self._extras)
         layout = self.buffer.layout
         self._rows = self._zeros(self.buffer.capacity, {key: layout[key] for key in outcomes})
@@ -96,7 +109,10 @@ class RolloutWriter:
             lanes = np.flatnonzero(self._after[step]["ended"] & ~time_step.terminated)
             self._finals.append((step, lanes, self._seen(time_step.final, lanes)))
         self._step += 1
-        if self._step == self._block:
+        if self._rooms is not time_step.rooms:
+            self._flush()
+            self._make_stage()
+        elif self._step == self._block:
             self._flush()
 
     def finish(self) -> None:
@@ -117,6 +133,9 @@ class RolloutWriter:
             self.buffer.assign(key, array)
         self.buffer.size = int(self._count.max())
 
+        for part, (name, room) in itertools.product(self._bootstraps, self._rooms.items()):
+            if (key := f"observation/{name}") in part:
+                part[key] = resized(part[key], room)
         table = {k: np.concatenate([part[k] for part in self._bootstraps]) for k in self.bootstraps}
         self.bootstraps.size = size = len(table["row"])
         self.bootstraps.reserve(_grown(self.bootstraps, size))

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tfppo.envs.actions import flatten_mask
-from tfppo.envs.checks import conform
+from tfppo.envs.checks import conform, conform_items
 from tfppo.envs.episodes import info_entry
 from tfppo.envs.spaces import MASK, Leaf, assemble
 from tfppo.envs.time_step import CopyError, TimeStep
@@ -30,7 +30,7 @@ class AgentSlot:
         else:
             self.action = self._nested_action
         spec, leaf = self.spec, self.spec.observation_leaves[0]
-        simple = not (leaf.path or spec.mask_source or spec.info_leaves)
+        simple = not (leaf.path or leaf.among or spec.mask_source or spec.info_leaves)
         #: The array for the observation, and the shape that needs no closer look there, if any.
         self._only = step.inputs[leaf.name]
         self._plain_shape = leaf.space.shape if simple else None
@@ -91,6 +91,9 @@ class AgentSlot:
         for leaf in leaves:
             array = arrays[leaf.name]
             try:
+                if leaf.among:
+                    self._post(arrays, leaf, conform_items(leaf, leaf.pick(nested)), lanes)
+                    continue
                 value = conform(leaf.pick(nested), array.shape[1:], array.dtype)
             except (LookupError, TypeError, ValueError) as error:
                 raise self._misfit(leaf.name, error) from None
@@ -100,6 +103,12 @@ class AgentSlot:
         """Writes the observation of an agent that is not there."""
         for leaf in self.spec.observation_leaves + self.spec.info_leaves:
             arrays[leaf.name][self.lane] = 0
+            if leaf.among:
+                self._post(arrays, leaf, np.zeros((0, *leaf.shape)), None)
+
+    def _post(self, arrays: object, leaf: Leaf, items: np.ndarray, lanes: slice | None) -> None:
+        for lane in range(lanes.start, lanes.stop) if lanes else [self.lane]:
+            self.step.ragged[arrays is self.step.final, leaf.name, lane] = items
 
     def write_extras(self, info: Mapping[str, Any]) -> None:
         """Writes the `extra_keys` of a step's `info`. An absent one is 0."""

@@ -125,7 +125,7 @@ def describe(
             f"The observation space {brief(observation_space)} leaves the policy nothing to see."
         )
     spec.require_within_limits()
-    for leaf in spec.observation_leaves:
+    for leaf in (x for x in spec.observation_leaves if not x.among):
         try:
             conform(leaf.pick(observation), leaf.shape, np.dtype(float))
         except (LookupError, TypeError):

@@ -16,7 +16,7 @@ from tfppo.envs.adapters.agent_slot import AgentSlot
 from tfppo.envs.adapters.base import EpisodeSettings, track
 from tfppo.envs.checks import conform
 from tfppo.envs.episodes import Episode
-from tfppo.envs.spaces import MASK, assemble
+from tfppo.envs.spaces import MASK, assemble, leaves, without
 from tfppo.envs.time_step import TimeStep
 from tfppo.errors import EnvError, UsageError
 
@@ -48,6 +48,11 @@ class GymnasiumVectorizer:
 
         spaces = env.single_observation_space, env.single_action_space
         discovery.check_spaces(*spaces, inputs)
+        if any(x.among for x in leaves(without(spaces[0], inputs.drop_inputs), "observation")):
+            raise UsageError(
+                f"A Sequence or a Graph cannot come through {type(env).__name__}. Pass an id or a "
+                "factory, with `vectorizer='process'` for workers."
+            )
         observations, infos = env.reset(seed=seed)
         first, method = _at(observations, 0), (lambda: masks()[0]) if masks else None
         info, applied = _row(infos, 0), _wrappers_of(env)

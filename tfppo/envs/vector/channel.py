@@ -33,6 +33,22 @@ class Failure(NamedTuple):
     error: Exception | None = None
 
 
+def with_items(episodes: list[Any], time_steps: Mapping[str, TimeStep]) -> list[Any]:
+    """A worker's answer to a step: its episodes, then the `ragged` items of each policy."""
+    for name, step in time_steps.items():
+        if step.ragged:
+            episodes, step.ragged = [*episodes, (name, step.ragged)], {}
+    return episodes
+
+
+def without_items(answer: list[Any], time_steps: Mapping[str, TimeStep]) -> list[Any]:
+    """The episodes in such an answer. Its items go to this process's time steps."""
+    while answer and type(answer[-1]) is tuple:
+        name, ragged = answer.pop()
+        time_steps[name].ragged.update(ragged)
+    return answer
+
+
 class Channel:
     """Messages between two of our processes. `None`, the common one, is empty."""
 

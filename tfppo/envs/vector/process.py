@@ -24,7 +24,13 @@ from tfppo.envs.episodes import Episode
 from tfppo.envs.recipe import Copies
 from tfppo.envs.spec import Spec
 from tfppo.envs.vector import variables
-from tfppo.envs.vector.channel import Channel, Failure, anonymous_file, shared_time_steps
+from tfppo.envs.vector.channel import (
+    Channel,
+    Failure,
+    anonymous_file,
+    shared_time_steps,
+    without_items,
+)
 from tfppo.envs.vector.serial import SerialVectorizer
 from tfppo.errors import EnvError, UsageError
 from tfppo.resources import cores
@@ -147,7 +153,7 @@ class ProcessVectorizer:
             if isinstance(reply, Failure):
                 _shut_down(self._processes, self._channels)
                 raise self._error(index, reply)
-        return [episode for reply in replies for episode in reply or ()]
+        return [episode for x in replies if x for episode in without_items(x, self.time_steps)]
 
     def _ask(
         self, message: object, timeout: float, meanwhile: Callable[[], object] = list

@@ -14,7 +14,7 @@ import cloudpickle
 
 from tfppo.envs.random_streams import RandomStreams
 from tfppo.envs.vector import variables
-from tfppo.envs.vector.channel import Channel, Failure, shared_time_steps
+from tfppo.envs.vector.channel import Channel, Failure, shared_time_steps, with_items
 from tfppo.envs.vector.serial import SerialVectorizer
 from tfppo.errors import Error
 
@@ -48,7 +48,8 @@ def serve(channel: Channel, memory: int, index: int) -> None:
                         variables.put(values[number][0], *change)
                     channel.send(None)
                 else:
-                    channel.send(getattr(vectorizer, method)(*arguments) or None)
+                    episodes = getattr(vectorizer, method)(*arguments)
+                    channel.send(with_items(episodes or [], time_steps) or None)
             except Exception as error:
                 channel.send(_failure(error, asked=method == "each"))
 

@@ -3,14 +3,16 @@
 import functools
 import math
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from tfppo.envs.spaces import categories, is_image, is_large, picture_axes, stored_dtype
+from tfppo.envs.spaces import Present, categories, is_image, is_large, picture_axes, stored_dtype
 from tfppo.envs.spec import MAX_CATEGORIES, Spec
 from tfppo.errors import UsageError
+from tfppo.maths.loops import where_rows
 from tfppo.networks.inputs.normalizer import CLIP, Normalizer
 from tfppo.networks.inputs.sets import SetNormalizer, Slots
 from tfppo.networks.layer import Layer
@@ -27,6 +29,8 @@ class Preprocessor(Layer):
     largest bound. If the settings ask for it, pictures are standardised, and so are other Boxes
     but for the element that chooses an expert, or as a set with those `slots`. Pictures come out
     as [rows, height, width, channels]. A raw input stays as it is.
+
+    In a set, `[rows, room, *space.shape]`, all items are prepared alike, and the padding is zeros.
     """
 
     def __init__(
@@ -39,6 +43,7 @@ class Preprocessor(Layer):
     ) -> None:
         super().__init__(autocast=False, name=name)
         self.space = space = spec.inputs[name]
+        self.items, self._room = spec.set_of.get(name), spec.first_rooms.get(name)
         self.raw = raw or name in spec.raw_inputs
         #: Makes the preprocessor that leaves this input as it is.
         self.as_it_is = functools.partial(Preprocessor, spec, name, settings, raw=True)
@@ -51,7 +56,10 @@ class Preprocessor(Layer):
         self.one_hot = not self.raw and isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
         stacked = spec.frame_stack > 1
         self.axes = picture_axes(space, stacked, settings.grids_as_images, settings.image_layout)
-        self.prepared_shape = space.shape or (1,)
+        self.prepared_shape: tuple[Any, ...] = space.shape or (1,) * (type(space) is not Present)
+        if self.items:
+            self.axes, is_box = None, self.items.mask is None
+            slots = (1, 1, math.prod(space.shape)) if is_box else None
         self.prepared_dtype = stored_dtype(space).name if self.raw else "float32"
         if self.axes is not None:
             sizes = [self.prepared_shape[axis] for axis in self.axes]
@@ -64,6 +72,8 @@ class Preprocessor(Layer):
             self.exempt = tuple(range(task[1] % stride, size, stride))
         if not self.raw:
             self._choose_scaling(space, settings, slots)
+        self._item_shape = self.prepared_shape
+        self.prepared_shape = (None,) * bool(self.items) + self.prepared_shape
         self.built = True
 
     @property
@@ -102,7 +112,7 @@ class Preprocessor(Layer):
                 )
             elif is_bounded:
                 self.factor = 1 / bound
-            elif slots:
+            elif slots and settings.normalize_observations:
                 self.normalizer = SetNormalizer(slots, name="normalizer")
             elif settings.normalize_observations or by_pixel:
                 marked = np.isin(np.arange(space.low.size), self.exempt).reshape(space.shape)
@@ -112,9 +122,30 @@ class Preprocessor(Layer):
         if self.axes is not None:
             self.prepared_shape = self.picture_shape
 
+    def read(self, observation: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        """Its own input among the `observation`'s, prepared."""
+        x = observation[self.name]
+        if self.items is None:
+            return self(x)
+        room = tf.shape(x)[1] if x.shape[1] is None else x.shape[1]
+        x = self(tf.reshape(x, (-1, *self.space.shape)))
+        if self.items.mask not in (None, self.name):
+            x = where_rows(observation[self.items.mask], x, tf.zeros_like(x))
+        return tf.reshape(x, (-1, room, *self._item_shape))
+
+    def measure(self, observation: Mapping[str, tf.Tensor], weight: tf.Tensor) -> tf.Tensor:
+        """What its normaliser absorbs from rows [time, lane]. Each real item counts as a row."""
+        assert self.normalizer is not None
+        x = observation[self.name]
+        if self.items:
+            real = observation[self.items.mask] if self.items.mask else tf.ones(x.shape[:3])
+            x = tf.reshape(x, (x.shape[0], -1, *self.space.shape))
+            weight = tf.reshape(weight[..., None] * tf.cast(real, weight.dtype), x.shape[:2])
+        return self.normalizer.measure(x, weight)
+
     def call(self, x: tf.Tensor) -> tf.Tensor:
         if self.raw:
-            return tf.reshape(x, (-1, *self.prepared_shape))
+            return tf.reshape(x, (-1, *self._item_shape))
         if self.one_hot:
             counts, starts = categories(self.space)
             columns = np.repeat(np.arange(len(counts)), counts)
@@ -127,15 +158,16 @@ class Preprocessor(Layer):
         if self.normalizer is not None:
             x = tf.maximum(tf.minimum(self.normalizer(x), self.limit), -self.limit)
             x = x if self.axes is None else self.channels_last(x)
-        return tf.reshape(x if self.factor == 1 else x * self.factor, (-1, *self.prepared_shape))
+        return tf.reshape(x if self.factor == 1 else x * self.factor, (-1, *self._item_shape))
 
     def channels_last(self, x: tf.Tensor) -> tf.Tensor:
         x = tf.transpose(x, [0, *(axis + 1 for axis in self.axes or ())])
         return tf.reshape(x, (-1, *self.picture_shape))
 
     def blank(self) -> tf.Tensor:
-        """A few prepared rows of zeros, to build a network with."""
-        return tf.zeros((PROBE_ROWS, *self.prepared_shape), self.prepared_dtype)
+        """A few prepared rows of zeros, to build a network with. A set's items are all real."""
+        shape = (PROBE_ROWS, *(size or self._room for size in self.prepared_shape))
+        return tf.cast(tf.fill(shape, isinstance(self.space, Present)), self.prepared_dtype)
 
 
 def integers_for(
@@ -144,7 +176,7 @@ def integers_for(
     """The preprocessors for a network that takes the inputs of those `keys` as they are."""
     chosen = {key: each.as_it_is() if key in keys else each for key, each in inputs.items()}
     for key, each in chosen.items():
-        if each.one_hot and (size := each.prepared_shape[0]) > MAX_CATEGORIES:
+        if each.one_hot and (size := each.prepared_shape[-1]) > MAX_CATEGORIES:
             raise UsageError(
                 f"{key} would be a one-hot input of {size:,} entries, beyond the limit of "
                 f"{MAX_CATEGORIES:,}. Set `embedding_size`, or give your network an Embedding."

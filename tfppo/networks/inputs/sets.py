@@ -4,12 +4,13 @@ With moments per slot, the same item would look different in a slot that trainin
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from tfppo.envs.items import Items
 from tfppo.envs.spec import Spec
 from tfppo.maths.moments import mean_and_variance, power_sums
 from tfppo.networks.inputs.normalizer import Normalizer
@@ -21,6 +22,15 @@ Slots = tuple[int, int, int]
 _MARGIN = 3.0
 
 
+def present(items: Items, inputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    """[rows, room]: which of the `items` are real, by their raw or prepared `inputs`."""
+    if items.mask:
+        return inputs[items.mask]
+    x = tf.cast(inputs[items.name], tf.float32)
+    filled = tf.cast(tf.reduce_any(x != 0, list(range(2, len(x.shape)))), tf.float32)
+    return tf.cumsum(filled, axis=1, reverse=True) > 0
+
+
 def find_slots(spec: Spec, name: str, readers: Iterable[Use]) -> Slots | None:
     """The slots of a Box that is a set, or None. `readers` is what the network does with it.
 
@@ -29,7 +39,7 @@ def find_slots(spec: Spec, name: str, readers: Iterable[Use]) -> Slots | None:
     """
     space = spec.inputs[name]
     assert isinstance(space, spaces.Box)
-    shapes = {leaf.name: leaf.shape for leaf in spec.leaves}
+    shapes = {leaf.name: leaf.shape for leaf in spec.leaves if not leaf.among}
     shape = shapes[name]
     if len(shape) == 1:
         views = (op.outputs[0].shape[1:] for op, _ in readers if op.type == "Reshape")
