@@ -28,7 +28,8 @@ from tfppo.config import Config
 from tfppo.errors import Error
 from tfppo.experiments import attempts, database
 from tfppo.experiments.baseline import Baseline
-from tfppo.experiments.plan import distribution, random_trials
+from tfppo.experiments.plan import random_trials
+from tfppo.experiments.space import draws_of
 from tfppo.experiments.space_parser import parse_space
 from tfppo.experiments.trial import POINTS
 from tools.benchmark import matching, peers
@@ -91,12 +92,10 @@ def theirs(config: Config, trials: int, jobs: int, folder: Path, python: Path) -
     resolved, space = Baseline.of(config, {}).resolved, parse_space(SPACE)
     url = database.embedded_url(folder / "sb3.db")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    preset = {name: dimension.find(resolved) for name, dimension in space.items()}
-    optuna.create_study(storage=url, direction="maximize").enqueue_trial(preset)
-    forms = {name: distribution(dimension) for name, dimension in space.items()}
+    optuna.create_study(storage=url, direction="maximize").enqueue_trial(draws_of(space, resolved))
     plan = {
         "recipe": dataclasses.asdict(matching.to_recipe(resolved)),
-        "space": {k: optuna.distributions.distribution_to_json(x) for k, x in forms.items()},
+        "space": {k: optuna.distributions.distribution_to_json(x) for k, x in space.items()},
         "storage": url,
         "trials": trials,
         "points": POINTS,

@@ -32,7 +32,7 @@ def grid(tmp_path):
 @pytest.fixture
 def blank_figures(monkeypatch):
     """Drawing takes far longer than the rest of a report."""
-    monkeypatch.setattr("tfppo.report.style.Style.render", lambda *_: b"png")
+    monkeypatch.setattr("tfppo.report.style.render", lambda *_: b"png")
 
 
 @pytest.fixture

@@ -18,12 +18,12 @@ FOLDER, HANG = Path(sys.argv[1]), int(sys.argv[2])
 training, thread = FakeTraining(), ThreadPoolExecutor(1)
 
 
-def train(task, optuna_trial):
+def train(search, run, config):
     with (FOLDER / str(os.getpid())).open("a") as file:
-        print(task.label, task.settings.get("vf_coef"), file=file)
+        print(run.label, run.changes.get("vf_coef"), file=file)
     while len(list(FOLDER.iterdir())) < 2 or len(training.tasks) + 1 == HANG:
         time.sleep(0.01)
-    return training(task, optuna_trial)
+    return training(search, run, config)
 
 
 class ThreadExecutor(InlineExecutor):

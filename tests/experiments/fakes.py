@@ -1,5 +1,6 @@
 """Grids and searches that train nothing, and run their jobs in the test's own process."""
 
+import collections
 import dataclasses
 import functools
 import json
@@ -10,12 +11,14 @@ from pathlib import Path
 from tfppo.compare import Grid
 from tfppo.config import Config
 from tfppo.experiments.baseline import Baseline
+from tfppo.experiments.flags import of_config
 from tfppo.experiments.plan import Search
 from tfppo.experiments.space_parser import parse_space
 from tfppo.experiments.trial import POINTS, Outcome
 
 FAKE = (sys.executable, "-S", str(Path(__file__).with_name("fake_trainer.py")))
 FakeGrid = functools.partial(Grid, trainer=FAKE, evaluator=FAKE)
+Task = collections.namedtuple("Task", "label settings prunable")
 
 
 class InlineExecutor:
@@ -64,11 +67,11 @@ class FakeTraining:
     objective: object = hill
     tasks: list = dataclasses.field(default_factory=list)
 
-    def __call__(self, task, trial):
-        self.tasks.append(task)
+    def __call__(self, search, run, config):
+        self.tasks.append(task := Task(run.label, of_config(config), run.prunable))
         if isinstance(value := self.objective(task.settings), Outcome):
             return value
-        trial.report(value, POINTS // 2)
-        if task.prunable and trial.should_prune():
+        run.trial.report(value, POINTS // 2)
+        if task.prunable and run.trial.should_prune():
             return Outcome("pruned")
         return Outcome("finished", value)

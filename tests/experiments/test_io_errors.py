@@ -18,7 +18,6 @@ from tfppo.errors import StorageError, UsageError
 from tfppo.experiments import database, grid_job
 from tfppo.experiments import search as searches
 from tfppo.experiments.baseline import Baseline
-from tfppo.experiments.storage_errors import resumable
 
 CALLS = [(Path, name) for name in ("open", "stat", "replace", "unlink", "mkdir")]
 CALLS += [(os, "open"), (os, "listdir"), (os, "fsync")]
@@ -112,15 +111,14 @@ def test_a_grid(tmp_path, monkeypatch, stride):
 def test_a_search(tmp_path, monkeypatch, training, stride):
     """A search of one trial is extended to two."""
     reported, plans = [], [search(trials=count, finalists=1, seeds=1) for count in (1, 2)]
-    monkeypatch.setattr(searches, "write_search_report", lambda x, *_: reported.append(x))
+    monkeypatch.setattr(searches.search_report, "write", lambda _, *x: reported.append(x[:2]))
     monkeypatch.setattr(Baseline, "of", lambda *_: plans[0].baseline)
     monkeypatch.setattr(database.time, "sleep", lambda _: None)
 
     def finish(plan, out):
-        with resumable():
-            searches.run_search(plan, searches.Place(out, InlineExecutor(), lambda line: None))
-        results = reported.pop()
-        return [(x.ending, x.score) for x in results.trials], [x.scores for x in results.finalists]
+        searches.run_search(plan, InlineExecutor(), out)
+        trials, ranking = reported.pop()
+        return [(x.how, x.score) for x in trials], [scores for _, scores in ranking]
 
     finish(plans[0], tmp_path / "start")
     expected = finish(plans[1], shutil.copytree(tmp_path / "start", tmp_path / "undisturbed"))

@@ -11,13 +11,14 @@ from optuna.storages import InMemoryStorage, RDBStorage
 
 from tests.experiments.fakes import InlineExecutor, baseline, hill, search
 from tfppo.errors import UsageError
-from tfppo.experiments.search import Place, work_on
+from tfppo.experiments.search import work_on
 from tfppo.experiments.study import Study
 from tfppo.experiments.trial import Outcome
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::optuna.exceptions.ExperimentalWarning", "ignore:Heartbeat of storage"
 )
+Results = collections.namedtuple("Results", "trials finals best")
 
 
 class QuickStorage(InMemoryStorage):
@@ -35,32 +36,34 @@ def database():
     return RDBStorage("sqlite:///:memory:", heartbeat_interval=5, grace_period=60)
 
 
-def run(plan, storage=None, say=lambda line: None, slots=1):
+def run(plan, storage=None, slots=1):
+    """The trials, and the finalists' scores by their numbers, the best first."""
     study = Study(plan, storage or QuickStorage(), "search", alone=True)
-    work_on(study, Place(Path(), InlineExecutor(slots), say))
-    return study.results()
+    work_on(study, InlineExecutor(slots), Path())
+    trials, finals = study.trials(), {trial.number: scores for trial, scores in study.ranking()}
+    return Results(trials, finals, trials[next(iter(finals))])
 
 
 def test_a_search_starts_from_the_preset_prunes_poor_trials_and_finds_the_hill(training):
     results = run(search("vf_coef=uniform:0:4", "lam=0.9,0.98", trials=20))
     assert "vf_coef" not in training.tasks[0].settings
     assert results.trials[0].draws == {"vf_coef": 0.5, "lam": "0.98"}
-    assert float(results.best.trial.settings["vf_coef"]) == pytest.approx(3, abs=0.3)
-    assert results.finalists[0].scores == [-2.5, -2.5]
+    assert results.best.draws["vf_coef"] == pytest.approx(3, abs=0.3)
+    assert results.finals[0] == [-2.5, -2.5]
 
-    pruned = [trial for trial in results.trials if trial.ending == "pruned"]
+    pruned = [trial for trial in results.trials if trial.how == "pruned"]
     assert pruned
     for trial in pruned:
         earlier = [x.score for x in results.trials[: trial.number] if x.score is not None]
-        assert trial.score is None and hill(trial.settings) < statistics.median(earlier)
+        assert trial.score is None and hill(trial.draws) < statistics.median(earlier)
 
 
 def test_lower_is_better_mirrors_a_search(training):
     higher = run(search(trials=8))
     training.objective = lambda settings: -hill(settings)
     lower = run(search(trials=8, lower_is_better=True))
-    assert [x.ending for x in lower.trials] == [x.ending for x in higher.trials]
-    assert lower.best.trial.settings == higher.best.trial.settings
+    assert [x.how for x in lower.trials] == [x.how for x in higher.trials]
+    assert lower.best.draws == higher.best.draws
 
 
 def test_a_lucky_seed_does_not_win(training):
@@ -73,7 +76,7 @@ def test_a_lucky_seed_does_not_win(training):
 
     assert not any(task.prunable for task in training.tasks)
     assert results.trials[worst].score > 90
-    assert worst in [each.trial.number for each in results.ranking[1:]]
+    assert worst in list(results.finals)[1:]
     uses = collections.Counter(task.settings["seed"] for task in training.tasks)
     assert sorted(uses.values()) == [1] * 6 + [4] * 3  # The finalists share seeds of their own.
 
@@ -87,13 +90,13 @@ def test_a_finalist_that_diverges_on_a_fresh_seed_does_not_win(training):
         return Outcome("diverged", cause="NaN") if fragile else hill(settings)
 
     training.objective = objective
-    preset, second, _ = run(plan).ranking
-    assert (preset.trial.number, second.failures) == (0, 1)
-    assert second.scores[0] > preset.scores[0]
+    (winner, preset), (_, second), _ = run(plan).finals.items()
+    assert (winner, len(preset), len(second)) == (0, 2, 1)
+    assert second[0] > preset[0]
 
 
-def test_trials_that_go_wrong_are_recorded_and_the_search_goes_on(training):
-    plan, lines = search(trials=7, prune=False), []
+def test_trials_that_go_wrong_are_recorded_and_the_search_goes_on(training, capsys):
+    plan = search(trials=7, prune=False)
     wrong = {0: "diverged", 2: "failed", 3: "refused"}
     endings = {str(plan.seed_for("trial", number)): how for number, how in wrong.items()}
 
@@ -102,16 +105,16 @@ def test_trials_that_go_wrong_are_recorded_and_the_search_goes_on(training):
         return Outcome(how, cause=f"why {how}") if how else hill(settings)
 
     training.objective = objective
-    results = run(plan, say=lines.append, slots=2)
-    assert [x.ending for x in results.trials] == [wrong.get(n, "finished") for n in range(7)]
+    results = run(plan, slots=2)
+    assert [x.how for x in results.trials] == [wrong.get(n, "finished") for n in range(7)]
     assert results.trials[2].cause == "why failed"
-    assert any(line.startswith("trial 2: failed. why failed") for line in lines)
+    assert "trial 2: failed. why failed" in capsys.readouterr().err
 
 
 def test_the_sampler_avoids_settings_that_crash(training):
     training.objective = lambda x: Outcome("failed") if x.get("activation") == "relu" else hill(x)
     results = run(search("activation=tanh,relu", "vf_coef=uniform:0:4", trials=30, prune=False))
-    assert sum(trial.ending == "failed" for trial in results.trials[10:]) <= 5  # Of 20.
+    assert sum(trial.how == "failed" for trial in results.trials[10:]) <= 5  # Of 20.
 
 
 def test_a_mistake_in_the_users_flags_stops_the_search_and_can_be_corrected(training, storage):
@@ -164,7 +167,7 @@ def test_a_deleted_study_takes_its_finalists_along(training, storage):
     optuna.delete_study(study_name="search", storage=storage)
     training.objective = lambda settings: 100 - hill(settings)
     results = run(search(), storage)
-    assert all(min(each.scores) >= 100 for each in results.finalists)
+    assert all(min(scores) >= 100 for scores in results.finals.values())
 
 
 def test_somebody_elses_study_is_left_alone(storage):
@@ -197,9 +200,9 @@ def test_a_run_of_another_command_is_taken_over_only_after_silence(database):
         connection.execute(sqlalchemy.text(silence))
     ours = here.next_run()
     assert (ours.label, ours.seed) == (theirs.label, theirs.seed)
-    assert not theirs.attempts.finish(theirs.trial, Outcome("finished", 1.0), 0)
-    assert ours.attempts.finish(ours.trial, Outcome("finished", 2.0), 0)
-    assert [trial.score for trial in there.ended_trials()] == [2.0]
+    assert not there.finish(theirs, Outcome("finished", 1.0), 0)
+    assert here.finish(ours, Outcome("finished", 2.0), 0)
+    assert [trial.score for trial in there.trials()] == [2.0]
 
 
 def test_searched_opponents_are_ranked_against_one():

@@ -122,7 +122,7 @@ def test_a_flagfiles_code_is_vetted_before_it_is_inspected(project, grid, monkey
 
 
 def test_a_search_is_refused_after_an_edit(project, training, capsys, monkeypatch):
-    monkeypatch.setattr("tfppo.experiments.search.write_search_report", lambda *_: "")
+    monkeypatch.setattr("tfppo.experiments.search_report.write", lambda *_: "")
     arguments = ["--env=maze:make", "--trials=2", "--seeds=2", "--search=vf_coef=1,3", "--out=out"]
     arguments += ["--", f"--env_kwargs={KWARGS}"]
     assert tune.main(arguments) == 0

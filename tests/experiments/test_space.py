@@ -1,4 +1,5 @@
 import pytest
+from optuna.distributions import FloatDistribution, IntDistribution
 
 from tests.experiments.fakes import baseline
 from tfppo.cli import tune
@@ -6,28 +7,27 @@ from tfppo.config import Config, flagfile, presets
 from tfppo.config.settings import SETTINGS
 from tfppo.errors import UsageError
 from tfppo.experiments.baseline import Baseline
-from tfppo.experiments.default_space import default_space
 from tfppo.experiments.sources import Sources
-from tfppo.experiments.space import Choice, Range
+from tfppo.experiments.space import Choice, default_space, draws_of, flag
 from tfppo.experiments.space_parser import parse_space
 
 
 @pytest.mark.parametrize(
     "text, expected",
     [
-        ("lr=log:1e-5:1e-2", Range("lr", 1e-5, 1e-2, log=True)),
-        ("noptepochs=int:2:8", Range("noptepochs", 2, 8, whole=True)),
-        ("nsteps=log:32:512", Range("nsteps", 32, 512, log=True, whole=True)),
-        ("activation = tanh, relu", Choice("activation", ("tanh", "relu"))),
-        ("clip_value=yes,0", Choice("clip_value", ("true", "false"))),
-        ("target_kl=none,2e-2", Choice("target_kl", ("", "0.02"))),
-        ("hidden_sizes=[64,64],256", Choice("hidden_sizes", ("64,64", "256"))),
-        ("lr=1e-3,lambda f: max(f, 0.1)", Choice("lr", ("0.001", "lambda f: max(f, 0.1)"))),
-        ('env_kwargs={"a":"},","b":1},{}', Choice("env_kwargs", ('{"a": "},", "b": 1}', "{}"))),
+        ("lr=log:1e-5:1e-2", FloatDistribution(1e-5, 1e-2, log=True)),
+        ("noptepochs=int:2:8", IntDistribution(2, 8)),
+        ("nsteps=log:32:512", IntDistribution(32, 512, log=True)),
+        ("activation = tanh, relu", Choice(("tanh", "relu"))),
+        ("clip_value=yes,0", Choice(("true", "false"))),
+        ("target_kl=none,2e-2", Choice(("", "0.02"))),
+        ("hidden_sizes=[64,64],256", Choice(("64,64", "256"))),
+        ("lr=1e-3,lambda f: max(f, 0.1)", Choice(("0.001", "lambda f: max(f, 0.1)"))),
+        ('env_kwargs={"a":"},","b":1},{}', Choice(('{"a": "},", "b": 1}', "{}"))),
     ],
 )
 def test_a_search_is_read(text, expected):
-    assert parse_space([text]) == {expected.name: expected}
+    assert parse_space([text]) == {text.partition("=")[0].strip(): expected}
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_a_search_is_read(text, expected):
     [
         ("--search=learning_rate=log:1e-5:1e-2", "Did you mean lr?"),
         ("--search=activation=tanh,rleu", "Did you mean relu?"),
-        ("--search=lr=loguniform:1e-5:1e-2", "Did you mean log?"),
+        ("--search=lr=loguniform:1e-5:1e-2", "NAME=log:LOW:HIGH"),
         ("--search=lr=1e-5:1e-2", "NAME=log:LOW:HIGH"),
         ("--search=lr", "NAME=log:LOW:HIGH"),
         ("--search=lr=log:1e-5", "lr=log:LOW:HIGH"),
@@ -100,7 +100,7 @@ def test_a_comma_that_may_be_inside_a_number_is_refused(text, meant):
 )
 def test_other_commas_separate(text, values):
     (choice,) = parse_space([text]).values()
-    assert choice.values == values
+    assert choice.choices == values
 
 
 def test_a_value_may_need_another_searched_setting():
@@ -117,28 +117,30 @@ def test_a_value_may_need_another_searched_setting():
     [("lambda f: 1e-3*f", 0.02, 0.01), ("lambda x: 1 + 3*x**2", 0.02, 0.00875), (3e-4, 0.02, 0.02)],
 )
 def test_a_range_keeps_the_shape_of_a_schedule(shape, at_start, halfway):
-    rate = Config(lr=Range("lr", 1e-5, 1, log=True).flag(0.02, Config(lr=shape))).lr
+    rate = Config(lr=flag("lr", FloatDistribution(1e-5, 1, log=True), 0.02, Config(lr=shape))).lr
     rates = [rate(1), rate(0.5)] if callable(rate) else [rate, rate]
     assert rates == pytest.approx([at_start, halfway])
 
 
 def test_a_narrow_range_keeps_its_figures():
-    assert Range("gamma", 0.999, 0.9999).flag(0.99954321, Config()) == "0.999543"
+    assert flag("gamma", FloatDistribution(0.999, 0.9999), 0.99954321, Config()) == "0.999543"
 
 
 @pytest.mark.parametrize("preset", presets.names())
 def test_the_default_space_suits_every_preset(preset):
     resolved = presets.resolve(Config(preset=preset), preset)
     start = Baseline(Config(), resolved, Sources(), continuous=True)
-    space = default_space(start, fixed=())
+    space = default_space(resolved, continuous=True, fixed=())
     start.require_usable(space)
-    outside = {name for name, each in space.items() if each.find(start.resolved) is None}
+    outside = space.keys() - draws_of(space, resolved).keys()
     assert "lr" in space
     assert outside == (set() if start.resolved.ent_coef else {"ent_coef"})  # 0 has no logarithm.
 
 
 def test_the_default_space_leaves_out_what_the_user_fixed():
-    space = default_space(baseline(gamma=0.9, nminibatches=2), fixed=["gamma", "nminibatches"])
+    space = default_space(
+        baseline(gamma=0.9, nminibatches=2).resolved, False, fixed=["gamma", "nminibatches"]
+    )
     assert not space.keys() & {"gamma", "nminibatches", "minibatch_size"}
 
 

@@ -9,9 +9,9 @@ import tfppo
 from tests.playground import STEPS, Walk, tiny
 from tfppo.experiments import trial
 from tfppo.experiments.baseline import Baseline
-from tfppo.experiments.flags import of_config
 from tfppo.experiments.plan import Search
-from tfppo.experiments.trial import POINTS, Outcome, Task
+from tfppo.experiments.sources import Sources
+from tfppo.experiments.trial import POINTS, Outcome, Run
 
 
 class Rising(Walk):
@@ -44,8 +44,9 @@ def run(env="Rising", metric="eprewmean", score="training", pruner=None, **chang
     """The outcome, and the curve."""
     config = tiny(env=f"{__name__}:{env}", num_timesteps=4 * STEPS, preset="ppo2", **changes)
     study = optuna.create_study(pruner=pruner)
-    task = Task("run", of_config(config), metric, score, prunable=bool(pruner))
-    return trial.run(task, study.ask()), study.trials[0].intermediate_values
+    plan = Search(Baseline(config, config, Sources()), {}, 1, 1, 1, metric, score)
+    outcome = trial.attempt(plan, Run("run", {}, 0, study.ask(), bool(pruner)), config)
+    return outcome, study.trials[0].intermediate_values
 
 
 def test_a_run_reports_its_curve_and_its_area():
@@ -90,8 +91,7 @@ def test_self_play_is_scored_against_random_play():
     start = Baseline.of(tiny(**settings), {})
     plan = Search(start, {}, trials=1, finalists=1, seeds=2)
     assert plan.against_random and plan.definition()["score"] != "training"
-    task = Task("run", of_config(start.given), against_random=plan.against_random)
-    outcome = trial.run(task, optuna.create_study().ask())
+    outcome = trial.attempt(plan, Run("run", {}, 0, optuna.create_study().ask()), start.given)
     with tfppo.PPO(config=start.given) as agent:
         expected = agent.learn().evaluate(100, opponent="random").mean_return
     assert outcome.score == expected != 0

@@ -21,7 +21,7 @@ SAME = {
 
 def numbers(path, text):
     path.write_text(text, encoding="utf-8")
-    table = read_table(path, lambda header: "l" in header)
+    table = read_table(path, "l")
     return np.transpose([table.numbers(index) for index in range(3)]).tolist()
 
 

@@ -11,7 +11,7 @@ from tfppo.report.comparison import Comparison
 @pytest.fixture
 def blank_figures(monkeypatch):
     """For tests of all else. Drawing takes far longer than the rest of a report."""
-    monkeypatch.setattr("tfppo.report.style.Style.render", lambda *_: b"png")
+    monkeypatch.setattr("tfppo.report.style.render", lambda *_: b"png")
 
 
 @pytest.fixture

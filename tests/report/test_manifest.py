@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tfppo.errors import StorageError, UsageError
-from tfppo.report import Options, check_report, check_search_report, manifest, write_report
+from tfppo.report import Options, check_report, manifest, write_report
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 RELEASE = Path(__file__).parents[1] / "release/0.2.0"
@@ -77,11 +77,11 @@ def test_a_report_of_0_1_is_replaced(write_run, tmp_path):
 
 def test_the_best_flags_of_0_2_are_replaced_unless_edited(tmp_path):
     copy_of_release("search", tmp_path)
-    check_search_report(tmp_path)
+    manifest.check(tmp_path, manifest.OF_A_SEARCH)
     with open(tmp_path / "best.flags", "a") as flags:
         flags.write("--lr=1\n")
     with pytest.raises(UsageError, match=r"best\.flags .* edited"):
-        check_search_report(tmp_path)
+        manifest.check(tmp_path, manifest.OF_A_SEARCH)
 
 
 @pytest.mark.parametrize("call", ["fsync", "replace"])

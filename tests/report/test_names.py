@@ -3,29 +3,20 @@ import sys
 
 from matplotlib import font_manager
 
-from tfppo.report import write_report
-from tfppo.report.style import Style
+from tfppo.report import style, write_report
 
 
 def test_long_names_stay_whole():
     name = "lr=1e-4,gamma=0.99,value_network=copy," + "x" * 40
-    lines = Style([name]).wrapped(name, 28).split("\n")
+    lines = style.wrapped(name, 28).split("\n")
     assert "".join(lines) == name
     assert max(map(len, lines)) == 28
 
 
-def test_a_name_that_no_font_has_is_numbered_and_explained(monkeypatch):
-    monkeypatch.setattr(font_manager, "findSystemFonts", list)
-    style = Style(["café", "基线"])
-    assert [style.wrapped(name, 28) for name in ("café", "基线")] == ["café", "name 1"]
-    assert "name 1 is 基线" in style.warnings[0]
-
-
-def test_an_installed_font_fills_in(monkeypatch):
-    stix = font_manager.findfont("STIXGeneral")  # It comes with Matplotlib, and has this letter.
-    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [stix])
-    style = Style(["の"])
-    assert (style.fonts, style.wrapped("の", 28)) == (["DejaVu Sans", "STIXGeneral"], "の")
+def test_a_letter_that_no_font_has_is_spelled_out(monkeypatch):
+    fonts = {name: font_manager.findfont(name) for name in ("DejaVu Sans", "STIXGeneral")}
+    monkeypatch.setattr(style, "_FONTS", fonts)  # Both come with Matplotlib. The second has の.
+    assert style.wrapped("café の基", 28) == "café の\\u57fa"
 
 
 def test_columns_line_up_under_wide_characters(write_run, tmp_path, blank_figures):

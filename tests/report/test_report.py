@@ -100,7 +100,7 @@ def test_warnings_about_unlike_runs(write_run, compared):
     assert not compared().warnings
     write_run("a-5", [1], settings={"lr": 2}, metadata={"finished": True})
     assert compared().warnings == [
-        "Env-v0: each run is scored at its end, and lengths are 10 to 100 steps.",
+        "Env-v0: scores are final, and lengths are 10 to 100 steps.",
         "Env-v0: the runs of a differ in more than their seed: lr.",
     ]
 

@@ -37,11 +37,15 @@ _SETTINGS = (
     *("env", "env_kwargs", "wrappers", "max_episode_steps", "info_keys", "seed", "episode_limit"),
     *("vectorizer", "single_instance", "safe_mode", *POLICY_CODE),
 )
-_TEXT_FLAGS = {
-    "load_path": "A run, a checkpoint file, a SavedModel, random or module:callable.",
-    "opponent": "random, pool, a saved policy or module:callable, to face in each seat.",
-    "video": "Also record one episode in this .mp4 file.",
-    "record": "Keep the episodes in this .npz, as demonstrations.",
+_FLAGS = {
+    "load_path": (str, "A run, a checkpoint file, a SavedModel, random or module:callable."),
+    "opponent": (str, "random, pool, a saved policy or module:callable, to face in each seat."),
+    "video": (str, "Also record one episode in this .mp4 file."),
+    "record": (str, "Keep the episodes in this .npz, as demonstrations."),
+    "episodes": (20, "Whole episodes to play.", 1),
+    "deterministic": (True, "Take the most likely action, or else sample."),
+    "play": (False, "Show the episodes in the environment's window."),
+    **settings.table(_SETTINGS),
 }
 
 
@@ -121,13 +125,7 @@ def _preset(asked: Config) -> Config:
 
 
 def _read(arguments: list[str]) -> flags.FlagValues:
-    given = settings.define(_SETTINGS)
-    for name, text in _TEXT_FLAGS.items():
-        flags.DEFINE_string(name, None, text, given)
-    flags.DEFINE_integer("episodes", 20, "Whole episodes to play.", 1, None, given)
-    flags.DEFINE_bool("deterministic", True, "Take the most likely action, or else sample.", given)
-    flags.DEFINE_bool("play", False, "Show the episodes in the environment's window.", given)
-    settings.refuse_positional(parse(given, arguments, __doc__))
+    given = parse(_FLAGS, arguments, __doc__)
     if not given.load_path:
         raise UsageError("Say what to score: --load_path=RUN, a checkpoint or a SavedModel.")
     is_scripted = given.load_path == "random" or re.fullmatch(r"[\w.-]+:[\w.]+", given.load_path)

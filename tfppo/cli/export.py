@@ -8,8 +8,6 @@ It needs no environment.
 import sys
 from pathlib import Path
 
-from absl import flags
-
 from tfppo.backend import startup
 from tfppo.checkpoint import store
 from tfppo.cli import settings
@@ -17,13 +15,16 @@ from tfppo.cli.command import command, parse
 from tfppo.config.settings import POLICY_CODE
 from tfppo.errors import UsageError
 
+_FLAGS = {
+    "load_path": (str, "A run or a checkpoint file."),
+    "export_path": (str, "BASE, the directory of the versions."),
+    **settings.table([*POLICY_CODE, "safe_mode"]),
+}
+
 
 @command
 def main(arguments: list[str]) -> None:
-    given = settings.define([*POLICY_CODE, "safe_mode"])
-    flags.DEFINE_string("load_path", None, "A run or a checkpoint file.", given)
-    flags.DEFINE_string("export_path", None, "BASE, the directory of the versions.", given)
-    settings.refuse_positional(parse(given, arguments, __doc__))
+    given = parse(_FLAGS, arguments, __doc__)
     if not (given.load_path and given.export_path):
         raise UsageError("Give both --load_path=RUN and --export_path=BASE.")
     state = store.read(given.load_path)

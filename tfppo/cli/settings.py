@@ -1,36 +1,30 @@
 """absl flags generated from `Config`, and a `Config` from those that were given."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from absl import flags
 
+from tfppo.cli.command import Table
 from tfppo.config import Config, flagfile, values
 from tfppo.config.safe_mode import vet_code
 from tfppo.config.settings import ALIASES, SETTINGS
 from tfppo.errors import UsageError
 
 
-def define(names: Iterable[str] = SETTINGS, defaults: Config | None = None) -> flags.FlagValues:
+def table(names: Iterable[str] = SETTINGS, defaults: Config | None = None) -> Table:
     """The flags of those settings. The `defaults` are only for --help to show."""
-    defined, defaults = flags.FlagValues(), defaults or Config()
-    defined.set_gnu_getopt()
+    rows, defaults = dict[str, tuple[object, str]](), defaults or Config()
     for name in names:
-        about, default = SETTINGS[name].help, getattr(defaults, name)
+        value = getattr(defaults, name)
         if flagfile.is_switch(name):
-            flags.DEFINE_bool(name, default, about, defined)
+            rows[name] = bool if value is None else value, SETTINGS[name].help
         else:
-            flags.DEFINE_string(name, values.to_text(default) or None, about, defined)
-    for alias, name in ALIASES.items():
-        if name in defined:
-            flags.DEFINE_string(alias, None, f"baselines' name for --{name}.", defined)
-    return defined
+            rows[name] = values.to_text(value) or str, SETTINGS[name].help
+    return rows | {k: (str, f"baselines' name for --{x}.") for k, x in ALIASES.items() if x in rows}
 
 
 def given(defined: flags.FlagValues) -> Config:
-    present: dict[str, Any] = {
-        ALIASES.get(name, name): defined[name].value for name in defined if defined[name].present
-    }
+    present = {ALIASES.get(x, x): defined[x].value for x in defined if defined[x].present}
     return Config(**{name: value for name, value in present.items() if name in SETTINGS})
 
 
@@ -59,8 +53,3 @@ def merged(flagfiles: list[str], typed: Config) -> Config:
         ignored = [k for k in each.given if SETTINGS[k].per_launch] if safe_mode else ["safe_mode"]
         config = config.replace(**{k: x for k, x in each.given.items() if k not in ignored})
     return config.replace(**typed.given | ({"safe_mode": True} if safe_mode else {}))
-
-
-def refuse_positional(arguments: list[str]) -> None:
-    if arguments:
-        raise UsageError(f"Unexpected {arguments[0]!r}. Write every setting as --name=value.")

@@ -66,9 +66,8 @@ def train(launch: Launch) -> None:
             note(f"Interrupted. To go on: tfppo-train --resume --log_path={config.log_path}")
         raise
     config, recipe = agent.config, agent.envs.recipe
-    why = (
-        "Reached --stop_at_return" if agent.counters.has_reached(config.stop_at_return) else "Done"
-    )
+    has_reached = agent.counters.has_reached(config.stop_at_return)
+    why = "Reached --stop_at_return" if has_reached else "Done"
     note(f"{why} after {agent.timesteps:,} steps. The policy is in {config.log_path}/export.")
     if config.play and recipe and agent.cluster.rank == 0:
         deterministic = config.alg != "ppo2"  # baselines samples.
@@ -79,11 +78,8 @@ def train(launch: Launch) -> None:
 def read_settings(arguments: list[str]) -> Config:
     """The user's settings, with the environment variables that baselines reads."""
     flagfiles, arguments = settings.find_flagfiles(arguments)
-    defined = settings.define(
-        defaults=_preset(flagfiles, arguments) if asks_for_help(arguments) else None
-    )
-    settings.refuse_positional(parse(defined, arguments, __doc__))
-    typed = settings.given(defined)
+    defaults = _preset(flagfiles, arguments) if asks_for_help(arguments) else None
+    typed = settings.given(parse(settings.table(defaults=defaults), arguments, __doc__))
     config = settings.merged(flagfiles, typed)
     formats = os.environ.get("OPENAI_LOG_FORMAT") or (config.alg and _BASELINES_FORMATS)
     if formats and "log_format" not in config.given:
@@ -98,9 +94,8 @@ def read_settings(arguments: list[str]) -> Config:
 
 def _preset(flagfiles: list[str], arguments: list[str]) -> Config | None:
     """The preset that the other arguments would choose, if they choose one."""
-    defined = settings.define()
     with contextlib.suppress(Error):
-        parse(defined, [each for each in arguments if not asks_for_help([each])], __doc__)
+        defined = parse(settings.table(), [x for x in arguments if not asks_for_help([x])], __doc__)
         config = settings.merged(flagfiles, settings.given(defined))
         if (config.env and not config.safe_mode) or config.preset or config.alg or config.env_type:
             name = preset_for(config)

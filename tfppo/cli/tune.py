@@ -14,57 +14,58 @@ from absl import flags
 
 from tfppo import resources
 from tfppo.cli import settings
-from tfppo.cli.command import command, parse, say
+from tfppo.cli.command import command, parse, respelt, say, split
 from tfppo.config import Config
 from tfppo.config.settings import SETTINGS
-from tfppo.errors import UsageError, missing_extra, with_flags
-from tfppo.experiments.space_parser import parse_space
-from tfppo.experiments.storage_errors import resumable
+from tfppo.errors import UsageError, missing_extra
 from tfppo.jobs.local import LocalExecutor, signals_as_exits
 from tfppo.jobs.protocol import Job
-from tfppo.report import require_extra
-from tfppo.report.text import printable
+from tfppo.report import Options, require_extra
+
+#: Those that are fields of a `Search`.
+_PLAN: dict[str, tuple] = {
+    "trials": (40, "Trials in all, the preset's included.", 1),
+    "finalists": (3, "The best trials that run again, beside the preset.", 1),
+    "seeds": (5, "Fresh seeds for each of those.", 2),
+    "metric": ("eprewmean", "The column of progress.csv to go by."),
+    "score": ("training", "training (the metric's last value), auc (its mean) or evaluation."),
+    "lower_is_better": (False, "For a metric such as a cost."),
+    "prune": (True, "Stop trials that fall behind the median."),
+    "trial_timeout": (int, "Seconds after which a run counts as failed.", 1),
+}
+_FLAGS = {
+    "env": (str, "Environment id, or module:NAME."),
+    "out": (str, "The directory for the results and, without --storage, for the study."),
+    "search": (list, "NAME=log:LOW:HIGH, uniform:, int: or NAME=A,B. If unset, around the preset"),
+    **_PLAN,
+    "seed": (int, "Seeds the sampler and every run. 0 if unset.", 0),
+    "jobs": (int, "Runs at a time, which share the cores. If unset, one per core.", 1),
+    "storage": (str, "An Optuna storage URL, through which several machines share the search."),
+    "study": (str, "The search's name in --storage. If unset, the environment's."),
+}
 
 
 @command
 def main(arguments: list[str]) -> None:
-    split = arguments.index("--") if "--" in arguments else len(arguments)
-    values = _own_flags(arguments[:split])
-    space = parse_space(values.search or [])
-    given, typed = _train_flags(arguments[split + 1 :], values)
-    if not values.out:
-        raise UsageError("--out is required, as in --env=CartPole-v1 --out=runs/search")
-    if values.study and not values.storage:
-        raise UsageError("--study names a search in a --storage. Add that, or drop it.")
-    if values.score == "evaluation" and values["metric"].present:
-        raise UsageError("--score=evaluation is always a return. Drop it, or drop --metric.")
+    values, given, typed = _read(*split(arguments))
     if not importlib.util.find_spec("optuna"):
         raise missing_extra("tfppo-tune", "tune")
     require_extra()
     from tfppo.experiments.baseline import Baseline
-    from tfppo.experiments.default_space import default_space
     from tfppo.experiments.plan import Search
-    from tfppo.experiments.search import Place, run_search
+    from tfppo.experiments.search import run_search
+    from tfppo.experiments.space import default_space
+    from tfppo.experiments.space_parser import parse_space
 
+    space, out = parse_space(values.search or []), Path(values.out).expanduser()
     executor = LocalExecutor(values.jobs or resources.cores())
-    with signals_as_exits(), resumable():
+    with signals_as_exits():
         try:
             baseline = executor.submit(Job(functools.partial(Baseline.of, given, space))).result()
-            names = "trials", "finalists", "seeds", "metric", "score", "lower_is_better", "prune"
-            search = Search(
-                baseline,
-                space or default_space(baseline, fixed=typed.given),
-                **{name: getattr(values, name) for name in names},
-            )
-            place = Place(
-                Path(values.out).expanduser(),
-                executor,
-                say=lambda line: say(printable(line)),
-                storage=values.storage,
-                study=values.study,
-                trial_timeout=values.trial_timeout,
-            )
-            print(with_flags(run_search(search, place), list(values)), flush=True)
+            space = space or default_space(baseline.resolved, baseline.continuous, typed.given)
+            search = Search(baseline, space, **{name: values[name].value for name in _PLAN})
+            summary = run_search(search, executor, out, values.storage, values.study)
+            print(respelt(summary), flush=True)
         except (KeyboardInterrupt, SystemExit):
             say("Interrupted. The same command goes on from here.")
             raise
@@ -72,67 +73,29 @@ def main(arguments: list[str]) -> None:
             executor.stop(0)
 
 
-def _own_flags(arguments: list[str]) -> flags.FlagValues:
-    values = flags.FlagValues()
-    for name, meaning in [
-        ("env", "Environment id, or module:NAME."),
-        ("out", "The directory for the results and, without --storage, for the study."),
-        ("storage", "An Optuna storage URL, through which several machines share the search."),
-        ("study", "The search's name in --storage. If unset, the environment's."),
-    ]:
-        flags.DEFINE_string(name, None, meaning, values)
-    flags.DEFINE_multi_string(
-        "search",
-        None,
-        "Once per setting: NAME=log:LOW:HIGH, NAME=uniform:LOW:HIGH, NAME=int:LOW:HIGH or "
-        "NAME=A,B,C. If unset, a space around the preset.",
-        values,
-    )
-    for name, default, least, meaning in [
-        ("trials", 40, 1, "Trials in all, the preset's included."),
-        ("finalists", 3, 1, "The best trials that run again, beside the preset."),
-        ("seeds", 5, 2, "Fresh seeds for each of those."),
-        ("seed", None, 0, "Seeds the sampler and every run. 0 if unset."),
-        ("jobs", None, 1, "Runs at a time, which share the cores. If unset, one per core."),
-        ("trial_timeout", None, 1, "Seconds after which a run counts as failed."),
-    ]:
-        flags.DEFINE_integer(name, default, meaning, lower_bound=least, flag_values=values)
-    flags.DEFINE_string("metric", "eprewmean", "The column of progress.csv to go by.", values)
-    flags.DEFINE_bool("lower_is_better", False, "For a metric such as a cost.", values)
-    flags.DEFINE_enum(
-        "score",
-        "training",
-        ["training", "auc", "evaluation"],
-        "A run's score: the metric's last value, its mean over the run, or the mean return of "
-        "eval_episodes deterministic episodes after it.",
-        flag_values=values,
-    )
-    flags.DEFINE_bool("prune", True, "Stop trials that fall behind the median.", values)
-    for argument in arguments:
-        name = argument.lstrip("-").partition("=")[0]
-        if argument.startswith("-") and name in {*SETTINGS, "flagfile"} and name not in values:
-            raise UsageError(f"--{name} is a flag of tfppo-train. Put it after --.")
-    if stray := parse(values, arguments, __doc__):
-        raise UsageError(f"Unexpected {stray[0]!r}. Quote a --search; put TRAIN_FLAGS after --.")
-    return values
+def _read(own: list[str], others: list[str]) -> tuple[flags.FlagValues, Config, Config]:
+    """The command's flags, all the user's settings, and those on the command line."""
+    for name in _names(own) & {*SETTINGS, "flagfile"} - _FLAGS.keys():
+        raise UsageError(f"--{name} is a flag of tfppo-train. Put it after --.")
+    for name in _names(others) & _FLAGS.keys() - SETTINGS.keys():
+        raise UsageError(f"--{name} is a flag of tfppo-tune. Put it before --.")
+    values = parse(_FLAGS, own, __doc__)
+    flagfiles, others = settings.find_flagfiles(others)
+    typed = settings.given(parse(settings.table(), others, __doc__))
+    for name, value in settings.given(values).given.items():
+        if getattr(typed, name) not in (None, value):
+            raise UsageError(f"--{name} has one value before -- and another after. Drop one.")
+        typed = typed.replace(**{name: value})
+    if not values.out:
+        raise UsageError("--out is required, as in --env=CartPole-v1 --out=runs/search")
+    if values.study and not values.storage:
+        raise UsageError("--study names a search in a --storage. Add that, or drop it.")
+    Options(values.score, values.metric if values["metric"].present else None).check_spelling()
+    return values, settings.merged(flagfiles, typed), typed
 
 
-def _train_flags(arguments: list[str], own: flags.FlagValues) -> tuple[Config, Config]:
-    """All the user's settings, and those of them that are on the command line."""
-    flagfiles, arguments = settings.find_flagfiles(arguments)
-    defined = settings.define()
-    for argument in arguments:
-        name = argument.lstrip("-").partition("=")[0]
-        if argument.startswith("-") and name in own and name not in defined:
-            raise UsageError(f"--{name} is a flag of tfppo-tune. Put it before --.")
-    settings.refuse_positional(parse(defined, arguments, __doc__))
-    typed = settings.given(defined)
-    for name in ("env", "seed"):
-        if (value := own[name].value) is not None:
-            if getattr(typed, name) not in (None, value):
-                raise UsageError(f"--{name} has one value before -- and another after. Drop one.")
-            typed = typed.replace(**{name: value})
-    return settings.merged(flagfiles, typed), typed
+def _names(arguments: list[str]) -> set[str]:
+    return {each.lstrip("-").partition("=")[0] for each in arguments if each.startswith("-")}
 
 
 if __name__ == "__main__":

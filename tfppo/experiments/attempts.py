@@ -6,14 +6,10 @@ import copy
 import optuna
 from optuna.storages import RDBStorage
 from optuna.storages import RetryHeartbeatStaleTrialCallback as Retry
-from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
-
-from tfppo.experiments.trial import Outcome
 
 #: No trial is pruned before this many have finished, or before this point of its curve.
 PRUNING = {"n_startup_trials": 4, "n_warmup_steps": 6}
-_STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 
 
 class Attempts:
@@ -22,9 +18,7 @@ class Attempts:
     A run is an Optuna trial or, if that was interrupted or its heartbeat stopped, a retry of it.
     """
 
-    def __init__(
-        self, storage: RDBStorage, name: str, count: int, direction: StudyDirection
-    ) -> None:
+    def __init__(self, storage: RDBStorage, name: str, count: int, direction: str) -> None:
         self.study = optuna.create_study(
             storage=storage,
             study_name=name,
@@ -34,7 +28,6 @@ class Attempts:
             load_if_exists=True,
         )
         self._storage, self._count = storage, count
-        self._study_id = storage.get_study_id_from_name(name)
         self._seen: set[int] = set()
 
     def latest(self) -> list[FrozenTrial]:
@@ -53,7 +46,8 @@ class Attempts:
         optuna.storages.fail_stale_trials(self.study)
         for each in self.latest():
             if each.state == TrialState.RUNNING and each.number not in self._seen:
-                self.beat(each.number)  # One that never had a heartbeat would never go stale.
+                self._seen.add(each.number)  # One that never had a heartbeat would never go stale.
+                self._storage.record_heartbeat(trial_id(self._storage, self.study, each.number))
             elif each.state == TrialState.FAIL and not has_ended(each):
                 Retry()(self.study, copy.deepcopy(each))
         if sum(each.state != TrialState.WAITING for each in self.latest()) == self._count:
@@ -61,38 +55,20 @@ class Attempts:
         trial = self.study.ask()
         numbers = [each.number for each in self.latest()]
         if trial.number not in numbers:  # Another command was quicker.
-            self.abandon(trial.number)
+            abandon(self.study, trial.number)
             return None
-        self.beat(trial.number)
         return numbers.index(trial.number), trial
 
-    def beat(self, number: int) -> None:
-        self._seen.add(number)
-        self._storage.record_heartbeat(self.trial_id(number))
 
-    def finish(self, trial: optuna.Trial, outcome: Outcome, seconds: float) -> bool:
-        """Records the outcome, unless another command has taken the run over."""
-        try:
-            trial.set_user_attr(
-                "end", {"how": outcome.ending, "cause": outcome.cause, "seconds": seconds}
-            )
-            state = _STATES.get(outcome.ending, TrialState.FAIL)
-            self.study.tell(trial, outcome.score, state, skip_if_finished=True)
-        except optuna.exceptions.UpdateFinishedTrialError:
-            return False
-        return True
+def trial_id(storage: RDBStorage, study: optuna.Study, number: int) -> int:
+    study_id = storage.get_study_id_from_name(study.study_name)
+    return storage.get_trial_id_from_study_id_trial_number(study_id, number)
 
-    def abandon(self, number: int) -> None:
-        """Leaves a run to be repeated."""
-        with contextlib.suppress(optuna.exceptions.UpdateFinishedTrialError):
-            self.study.tell(number, state=TrialState.FAIL, skip_if_finished=True)
 
-    def abandon_all(self) -> None:
-        for trial in self.study.get_trials(states=[TrialState.RUNNING]):
-            self.abandon(trial.number)
-
-    def trial_id(self, number: int) -> int:
-        return self._storage.get_trial_id_from_study_id_trial_number(self._study_id, number)
+def abandon(study: optuna.Study, number: int) -> None:
+    """Leaves a run to be repeated."""
+    with contextlib.suppress(optuna.exceptions.UpdateFinishedTrialError):
+        study.tell(number, state=TrialState.FAIL, skip_if_finished=True)
 
 
 def has_ended(trial: FrozenTrial) -> bool:

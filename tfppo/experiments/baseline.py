@@ -3,8 +3,6 @@
 import dataclasses
 import itertools
 import re
-import warnings
-from collections.abc import Mapping
 
 import tfppo
 from tfppo.config import Config, checks, flagfile, imports, presets, stored
@@ -13,12 +11,10 @@ from tfppo.errors import UsageError
 from tfppo.experiments.flags import of_config
 from tfppo.experiments.inspection import open_once
 from tfppo.experiments.sources import Sources, find, watching
-from tfppo.experiments.space import Choice, Space
+from tfppo.experiments.space import Choice, Space, extremes, flag, spelled
 
 #: Settings for the output of a run. Trials have none, so the user's only go into best.flags.
 WITHOUT_OUTPUT = {"log_format": "csv", "progress": False, "play": False, "save_video_interval": 0}
-#: Settings that only mean something for continuous actions.
-_CONTINUOUS = ("distribution", "initial_log_std", "scale_actions")
 #: The most combinations of the other settings that are tried, to find one that suits a value.
 _COMBINATIONS = 64
 
@@ -44,8 +40,8 @@ class Baseline:
                 raise UsageError(f"Trials save nothing, so drop `{name}`. Results go to --out.")
         if given.num_workers > 1:
             raise UsageError("A trial is one process. Drop `num_workers`, and use --jobs.")
-        choices = [each for each in space.values() if isinstance(each, Choice)]
-        listed = [(each.name, text) for each in choices for text in each.values]
+        choices = {name: each for name, each in space.items() if isinstance(each, Choice)}
+        listed = [(name, str(text)) for name in choices for text in choices[name].choices]
         with watching() as activity:
             resolved, specs = open_once(given, listed)
         if resolved.num_timesteps == 0:
@@ -85,38 +81,30 @@ class Baseline:
     def require_usable(self, space: Space) -> None:
         """Refuses a value that no trial could use, whatever it drew for the other settings."""
         flags = {
-            name: [dimension.flag(draw, self.resolved) for draw in dimension.extremes]
-            for name, dimension in space.items()
+            name: [flag(name, each, draw, self.resolved) for draw in extremes(each)]
+            for name, each in space.items()
         }
-        for name in space:
+        for name, text in [(key, each) for key in flags for each in flags[key]]:
             try:
-                self._require_effect(name)
-                for text in flags[name]:
-                    if SETTINGS[name].names_code and re.fullmatch(r"[\w.-]+:[\w.]+", text):
-                        imports.load(text, name)
-                    self._require_any_fit(flags | {name: [text]})
+                self._require_usable(name, text, flags)
             except UsageError as error:
-                raise UsageError(f"--search='{name}={space[name]}': {error}") from None
+                raise UsageError(f"--search='{name}={spelled(space[name])}': {error}") from None
 
-    def _require_effect(self, name: str) -> None:
-        if name in _CONTINUOUS and not self.continuous:
+    def _require_usable(self, name: str, text: str, flags: dict[str, list[str]]) -> None:
+        if name in ("distribution", "initial_log_std", "scale_actions") and not self.continuous:
             raise UsageError(f"{name} is for Box actions, and this environment has none.")
         if name in ("num_layers", "num_hidden") and self.resolved.hidden_sizes:
             raise UsageError(f"`hidden_sizes` replaces {name}. Drop it, or search it.")
-
-    def _require_any_fit(self, flags: Mapping[str, list[str]]) -> None:
-        errors = []
-        for combination in itertools.islice(itertools.product(*flags.values()), _COMBINATIONS):
+        if SETTINGS[name].names_code and re.fullmatch(r"[\w.-]+:[\w.]+", text):
+            imports.load(text, name)
+        errors, combinations = [], itertools.product(*(flags | {name: [text]}).values())
+        for combination in itertools.islice(combinations, _COMBINATIONS):
             changes = dict(zip(flags, combination, strict=True))
             try:
-                config = self.resolved.replace(**changes)
-                checks.require_within_limits(config)
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")  # A trial will give them.
-                    checks.fitted(config, self.given.replace(**changes), self.agents)
+                checks.require_within_limits(config := self.resolved.replace(**changes))
+                checks.fitted(config, self.given.replace(**changes), self.agents)
+                return
             except UsageError as error:
                 errors.append(error)
-            else:
-                return
         if len(errors) < _COMBINATIONS:  # Otherwise one that was not tried may fit.
             raise errors[0]

@@ -14,7 +14,6 @@ from optuna.storages import RDBStorage
 from tfppo.errors import StorageError, UsageError, brief
 
 _EXAMPLE = "postgresql+psycopg://USER:PASSWORD@HOST/DATABASE"
-_ATTEMPTS = 5
 #: A command gives a sign of life for its runs this often, and loses them after this much silence.
 BEAT_SECONDS, SILENCE_SECONDS = 5, 60
 ERRORS = (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError)
@@ -50,7 +49,24 @@ def connected(url: str) -> Iterator[RDBStorage]:
     if is_sqlite and parsed.database in (None, "", ":memory:"):
         raise UsageError("--storage is in memory, where the trials cannot reach it. Drop it.")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    storage = _open(url, shown, is_sqlite)
+    options = {"connect_args": {"timeout": 60}} if is_sqlite else {"pool_pre_ping": True}
+    template = url.replace("{", "{{").replace("}", "}}")  # Optuna formats it.
+    for attempts_left in reversed(range(5)):
+        try:
+            storage = RDBStorage(
+                template, options, heartbeat_interval=BEAT_SECONDS, grace_period=SILENCE_SECONDS
+            )
+            break
+        except (ImportError, sqlalchemy.exc.ArgumentError) as error:
+            raise UsageError(
+                f"{shown} has no driver here: {_reason(error.__cause__ or error)} For PostgreSQL, "
+                f"run pip install 'psycopg[binary]' and write {_EXAMPLE}."
+            ) from None
+        except (*ERRORS, RuntimeError, AssertionError) as error:
+            if not attempts_left:
+                raise UsageError(f"Cannot open the database {shown}: {_reason(error)}") from None
+            # Two searches that start together on a new database both try to make its tables.
+            time.sleep(random.uniform(0.1, 0.4))
     try:
         yield storage
     except ERRORS as error:
@@ -60,29 +76,6 @@ def connected(url: str) -> Iterator[RDBStorage]:
     finally:
         storage.remove_session()
         storage.engine.dispose()
-
-
-def _open(url: str, shown: str, is_sqlite: bool) -> RDBStorage:
-    options = {"connect_args": {"timeout": 60}} if is_sqlite else {"pool_pre_ping": True}
-    template = url.replace("{", "{{").replace("}", "}}")  # Optuna formats it.
-    for _ in range(_ATTEMPTS):
-        try:
-            return RDBStorage(
-                template, options, heartbeat_interval=BEAT_SECONDS, grace_period=SILENCE_SECONDS
-            )
-        except ImportError as error:
-            missing = getattr(error.__cause__, "name", None) or error.name
-            raise UsageError(
-                f"{shown} needs the database driver {missing}. Install it. For PostgreSQL, run "
-                f"pip install 'psycopg[binary]' and write {_EXAMPLE}."
-            ) from None
-        except sqlalchemy.exc.ArgumentError:
-            raise UsageError(f"{shown} is no kind of database URL. Write {_EXAMPLE}.") from None
-        except (*ERRORS, RuntimeError, AssertionError) as error:
-            # Two searches that start together on a new database both try to make its tables.
-            reason = _reason(error)
-            time.sleep(random.uniform(0.1, 0.4))
-    raise UsageError(f"Cannot open the database {shown}: {reason}")
 
 
 def _reason(error: BaseException) -> str:

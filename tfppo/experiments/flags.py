@@ -2,14 +2,12 @@
 
 import contextlib
 import itertools
-import json
 import re
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from tfppo.config import Config, flagfile, values
-from tfppo.config.settings import SETTINGS
+from tfppo.config import Config, flagfile
 from tfppo.errors import UsageError
 from tfppo.storage.text import read_text
 
@@ -48,13 +46,6 @@ def to_config(flags: Mapping[str, str]) -> Config:
         with contextlib.suppress(UsageError, TypeError):
             config = config.replace(**{name: value})
     return config
-
-
-def texts_in(name: str, text: str) -> list[str]:
-    """The text values in a setting that is JSON, at any depth."""
-    is_json = name in SETTINGS and SETTINGS[name].read is values.json_object
-    found = re.findall(r'("(?:\\["\\/bfnrt]|\\u\w{4}|[^"\\])*")(\s*:)?', text) if is_json else ()
-    return [json.loads(quoted, strict=False) for quoted, is_key in found if not is_key]
 
 
 def require_unambiguous(entries: Sequence[str], whole: bool) -> None:

@@ -2,22 +2,18 @@
 
 import contextlib
 import functools
-import sys
 from concurrent import futures
 
 from tqdm import tqdm
 
 from tfppo import resources
-from tfppo.errors import UsageError
 from tfppo.experiments import grid_job, inspection, manifest, sources
 from tfppo.experiments.cells import TRAINER, Cell, Grid
+from tfppo.experiments.console import resumable, say
 from tfppo.experiments.sources import Sources
-from tfppo.experiments.storage_errors import resumable
 from tfppo.jobs.local import LocalExecutor
 from tfppo.jobs.protocol import Executor, Job, JobFailed
-from tfppo.report.text import printable
-
-_LISTED = 5
+from tfppo.report.runs import require_logged
 
 
 @resumable()
@@ -37,16 +33,16 @@ def run_grid(grid: Grid, jobs: int | None = None, metric: str | None = None) -> 
     """
     executor = LocalExecutor(jobs or resources.cores(), orphan_seconds=grid.stop_seconds)
     try:
-        cells = _with_sources(grid, executor)
-        waiting = _unfinished(cells, against_random := grid.mixes_opponents)
+        cells, against_random = _with_sources(grid, executor), grid.mixes_opponents
+        waiting = {k: x for k, x in cells.items() if grid_job.needs_work(k, x, against_random)}
         reused = len(cells) - len(waiting)
-        _say(f"{len(cells)} runs: {reused} finished earlier, {len(waiting)} to do.")
+        say(f"{len(cells)} runs: {reused} finished earlier, {len(waiting)} to do.")
         _record(cells)
         try:
-            return _run({cell: cells[cell] for cell in waiting}, against_random, metric, executor)
+            return _run(waiting, against_random, metric, executor)
         except (KeyboardInterrupt, SystemExit):
             with contextlib.suppress(OSError):  # The terminal may be gone.
-                _say("Waiting for the runs' checkpoints. The same command resumes them.")
+                say("Waiting for the runs' checkpoints. The same command resumes them.")
             raise
         finally:
             executor.stop(grid.stop_seconds)
@@ -73,24 +69,6 @@ def _with_sources(grid: Grid, executor: Executor) -> dict[Cell, Sources]:
     return {cell: found[cell.env, cell.variant] for cell in cells}
 
 
-def _unfinished(cells: dict[Cell, Sources], against_random: bool) -> list[Cell]:
-    """The runs that need work. Refuses the grid if any run cannot be reused."""
-    needs = {cell: grid_job.needs(cell, each, against_random) for cell, each in cells.items()}
-    lines = [
-        f"\n  {cell.path}: {'; '.join(each.conflicts[:_LISTED])}"
-        for cell, each in needs.items()
-        if each.conflicts
-    ]
-    if lines:
-        more = f"\n  and {len(lines) - _LISTED} more" if len(lines) > _LISTED else ""
-        raise UsageError(
-            f"These runs were trained with other settings or files:{''.join(lines[:_LISTED])}{more}"
-            "\nRestore the earlier ones, or train anew under another variant name or --out. "
-            "A run is extended only by giving a higher --num_timesteps."
-        )
-    return [cell for cell, each in needs.items() if each.train or each.evaluate]
-
-
 def _record(cells: dict[Cell, Sources]) -> None:
     """Adds to each manifest the sources that it does not know yet."""
     for cell, each in cells.items():
@@ -113,22 +91,15 @@ def _run(
         cell, error = running[future], future.exception()
         if isinstance(error, JobFailed):
             failures[cell] = str(error)
-            _say(f"{cell} failed: {error} See {cell.path / grid_job.OUTPUT}")
+            say(f"{cell} failed: {error} See {cell.path / grid_job.OUTPUT}")
         elif error:
             errors.append(error)
-            _say(f"{cell} is unfinished: {error}")
+            say(f"{cell} is unfinished: {error}")
         else:
-            _say(f"{cell} finished.")
+            say(f"{cell} finished.")
             if metric:
-                from tfppo.report.runs import require_logged
-
                 require_logged(cell.path, metric)
                 metric = None
     if errors:
         raise errors[0]
     return failures
-
-
-def _say(message: str) -> None:
-    encoding = getattr(sys.stderr, "encoding", None) or "utf-8"
-    tqdm.write(printable(message).encode(encoding, "backslashreplace").decode(encoding), sys.stderr)

@@ -3,13 +3,14 @@
 import dataclasses
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tfppo.config import flagfile, presets
 from tfppo.config.settings import DEFAULT_TIMESTEPS, SETTINGS
 from tfppo.experiments import flags
 from tfppo.experiments.flags import Flags
 from tfppo.storage import files
+from tfppo.storage.text import read_json
 
 NAME = "command.json"
 _KINDS: dict[str, type] = {"flags": list, "given": dict, "preset": dict, "sources": dict}
@@ -46,17 +47,6 @@ class Manifest:
         return changed
 
 
-class Change(NamedTuple):
-    """A setting's value in the run and in the grid. Empty means unset."""
-
-    name: str
-    before: str
-    now: str
-
-    def __str__(self) -> str:
-        return f"--{self.name} was {self.before[:60] or 'unset'}, now {self.now[:60] or 'unset'}"
-
-
 def read(run: Path) -> Manifest | None:
     """None if the run has no command.json, or one that no grid wrote."""
     content = read_json(run / NAME)
@@ -68,15 +58,6 @@ def read(run: Path) -> Manifest | None:
         fields |= {"given": given | {k: actual[k] for k in given if k in actual}, "preset": {}}
     fields["given"] = {name: str(text) for name, text in fields["given"].items()}
     return Manifest(**fields)
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """The object in a JSON file. Empty if the file is absent or holds something else."""
-    try:
-        value = json.loads(path.read_bytes()) if path.is_file() else {}
-    except (ValueError, RecursionError):
-        return {}
-    return value if isinstance(value, dict) else {}
 
 
 def settings_of(run: Path) -> Flags:
@@ -92,8 +73,8 @@ def preset_of(settings: Flags) -> Flags | None:
     return flags.of_config(presets.load(name)) if name and name in presets.names() else None
 
 
-def changes(earlier: Manifest, now: Flags, actual: Flags) -> list[Change]:
-    """The settings in which the flags `now` differ from a run that has the `actual` ones."""
+def changes(earlier: Manifest, now: Flags, actual: Flags) -> dict[str, tuple[str, str]]:
+    """Old and new values where the flags `now` differ from a run that has the `actual` ones."""
     before, old, new = earlier.given, dict(earlier.given), dict(now)
     if actual:  # Another trainer's defaults are unknown, so its flags must be equal.
         old, new = _resolved(before, actual["preset"]), _resolved(now, actual["preset"])
@@ -104,12 +85,12 @@ def changes(earlier: Manifest, now: Flags, actual: Flags) -> list[Change]:
         old |= {name: actual.get(name, "") for name in edited | (now.keys() - before.keys())}
         removed = (name for name in before.keys() - now.keys() if before[name])
         new |= {name: "" for name in removed if name in _FITTED or now.get("load_path")}
-    return [
-        Change(name, old.get(name, ""), new.get(name, ""))
+    return {
+        name: (old.get(name, ""), new.get(name, ""))
         for name in sorted(old.keys() | new.keys(), key=lambda name: (name != "preset", name))
         if old.get(name, "") != new.get(name, "")
         if not (name in SETTINGS and SETTINGS[name].bookkeeping)
-    ]
+    }
 
 
 def _resolved(given: Flags, preset: str) -> Flags:

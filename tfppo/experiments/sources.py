@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
+import json
 import os
 import re
 import sys
@@ -18,12 +19,13 @@ from pathlib import Path
 import tfppo
 from tfppo.config.settings import SETTINGS
 from tfppo.errors import UsageError
-from tfppo.experiments.flags import texts_in
 from tfppo.storage import files
 
 #: The settings that may name a file or folder to read.
 _PATHS = ("load_path", "reference_path", "demonstrations", "opponent")
 _SYSTEM = ("/dev", "/etc", "/proc", "/run", "/sys", "/usr/lib", "/usr/share")
+#: Matches every string in JSON, and captures those that are no keys.
+_JSON_TEXT = r'"(?:\\.|[^"\\])*"\s*:|("(?:\\["\\/bfnrt]|\\u[\da-f]{4}|[^"\\\x00-\x1f])*")'
 _MOST_FILES = 10_000  # In a folder that a setting names.
 #: In place of the digest of a file that turned out to be written by the runs.
 _OUTPUT = "output"
@@ -45,8 +47,9 @@ class Sources:
         self.paths[name], self.digests[name] = path.absolute(), _digest(path)
 
     def changed_since(self, recorded: Mapping[str, str]) -> list[str]:
-        known = self.digests.keys() & recorded.keys()
-        return sorted(name for name in known if recorded[name] not in (self.digests[name], _OUTPUT))
+        """A sentence on each."""
+        known = sorted(self.digests.keys() & recorded.keys())
+        return [f"{x} has changed" for x in known if recorded[x] not in (self.digests[x], _OUTPUT)]
 
     def added_to(self, recorded: Mapping[str, str]) -> dict[str, str]:
         """The digests to store, given those that are stored already."""
@@ -107,8 +110,8 @@ def find(settings: Iterable[tuple[str, str]], activity: Activity) -> Sources:
             newest = max(files.listing(Path(text, "checkpoints"), "[0-9]*.ckpt"), default=text)
             kind = "demonstrations" if name == "demonstrations" else "checkpoint"
             sources.add(f"The {kind} in {text}", Path(newest))
-        for value in texts_in(name, text):
-            path = Path(os.path.abspath(os.path.expanduser(value)))
+        for quoted in re.findall(_JSON_TEXT, text) if name.endswith("env_kwargs") else ():
+            path = Path(os.path.abspath(os.path.expanduser(json.loads(quoted or '""'))))
             is_new = os.path.exists(path) and path not in activity.read | activity.written
             if is_new and _is_users(path) and not Path.cwd().is_relative_to(path):
                 sources.add(_file_name(path), path)
@@ -155,11 +158,7 @@ def _imports(path: Path, module: str) -> Iterator[str]:
 def _is_users(path: Path) -> bool:
     """Whether it lies outside Python, its packages, the system and the home's hidden folders."""
     ours = Path(tfppo.__file__).parent
-    foreign = [
-        ours,
-        ours.with_name("configs"),
-        *map(Path, [sysconfig.get_path("stdlib"), *_SYSTEM]),
-    ]
+    foreign = [ours, ours.with_name("configs"), sysconfig.get_path("stdlib"), *_SYSTEM]
     if {"site-packages", "dist-packages"} & set(path.parts) or path.parent.suffix == ".egg-info":
         return False
     is_hidden = str(path).startswith(os.path.expanduser(f"~{os.sep}."))

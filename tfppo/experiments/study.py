@@ -6,34 +6,43 @@ too are shared out and resumed.
 
 import dataclasses
 import hashlib
-import time
+import statistics
 
 import optuna
 from optuna.storages import RDBStorage
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import TrialState
 
 from tfppo.config.shareable import shareable
 from tfppo.errors import UsageError, brief
-from tfppo.experiments.attempts import Attempts, has_ended
-from tfppo.experiments.plan import PRESET, Search, distribution
-from tfppo.experiments.space import Choice
-from tfppo.experiments.trial import POINTS
-from tfppo.report.search import Dimension, Finalist, SearchResults, Trial
+from tfppo.experiments.attempts import Attempts, abandon, has_ended, trial_id
+from tfppo.experiments.plan import PRESET, Search
+from tfppo.experiments.space import Draw
+from tfppo.experiments.trial import POINTS, Outcome, Run
 
 _DEFINITION, _SOURCES = "tfppo", "tfppo sources"
+_STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 
 
 @dataclasses.dataclass(frozen=True)
-class Run:
-    """A run that this command has claimed: a trial, or one seed of a finalist."""
+class Trial:
+    """One that has ended. Its `curve` is the metric by the fraction of its steps."""
 
-    label: str
-    changes: dict[str, str]
-    seed: int
-    attempts: Attempts
-    trial: optuna.Trial
-    prunable: bool = False
-    started: float = dataclasses.field(default_factory=time.monotonic)
+    number: int
+    draws: dict[str, Draw]
+    score: float | None
+    curve: dict[float, float]
+    how: str = "failed"
+    cause: str = ""
+    seconds: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return "preset" if self.number == PRESET else f"trial {self.number}"
+
+    @property
+    def value(self) -> float | None:
+        """The score or, for a pruned trial, the last point of its curve."""
+        return self.curve[max(self.curve)] if self.how == "pruned" and self.curve else self.score
 
 
 class Study:
@@ -44,11 +53,13 @@ class Study:
 
     def __init__(self, search: Search, storage: RDBStorage, name: str, alone: bool) -> None:
         self.search, self._storage, self._name = search, storage, name
-        self._finals: dict[str, Attempts] = {}
+        self._finals: dict[int, Attempts] = {}
         self._trials = Attempts(storage, name, search.trials, search.direction)
         if alone and _DEFINITION in self._trials.study.user_attrs:
-            for attempts in [self._trials, *map(self._final, self._stored_finalists())]:
-                attempts.abandon_all()
+            for each in [name, *self._stored_finals()]:
+                study = optuna.load_study(study_name=each, storage=storage)
+                for trial in study.get_trials(states=[TrialState.RUNNING]):
+                    abandon(study, trial.number)
         self._require_same_search()
         self.record_sources()
 
@@ -58,44 +69,52 @@ class Study:
         if claimed := self._trials.claim():
             return self._start_trial(*claimed)
         for finalist in self._finalists():
-            if claimed := (attempts := self._final(finalist.number)).claim():
+            if claimed := self._final(finalist.number).claim():
                 index, trial = claimed
                 label = f"{finalist.name}, seed {index + 1} of {search.seeds}"
                 changes = search.changes(finalist.number, finalist.draws)
-                return Run(label, changes, search.seed_for("final", index), attempts, trial)
+                return Run(label, changes, search.seed_for("final", index), trial)
         return None
+
+    def beat(self, run: Run) -> None:
+        self._storage.record_heartbeat(trial_id(self._storage, run.trial.study, run.trial.number))
+
+    def finish(self, run: Run, outcome: Outcome, seconds: float) -> bool:
+        """Records the outcome, unless another command has taken the run over."""
+        cause = "" if self.search.has_secrets else outcome.cause
+        state = _STATES.get(outcome.ending, TrialState.FAIL)
+        try:
+            end = {"how": outcome.ending, "cause": cause, "seconds": seconds}
+            run.trial.set_user_attr("end", end)
+            run.trial.study.tell(run.trial, outcome.score, state, skip_if_finished=True)
+        except optuna.exceptions.UpdateFinishedTrialError:
+            return False
+        return True
 
     def has_ended(self) -> bool:
         finals = (self._final(each.number) for each in self._finalists())
         return self._trials.have_ended() and all(each.have_ended() for each in finals)
 
-    def ended_trials(self) -> list[Trial]:
-        trials = enumerate(self._trials.latest())
-        return [self._result(number, trial) for number, trial in trials if has_ended(trial)]
+    def trials(self) -> list[Trial]:
+        ended = []
+        for number, each in enumerate(self._trials.latest()):
+            if has_ended(each):
+                score = each.value if each.state == TrialState.COMPLETE else None
+                curve = {k / POINTS: x for k, x in sorted(each.intermediate_values.items())}
+                end = each.user_attrs.get("end", {})
+                ended.append(Trial(number, each.params, score, curve, **end))
+        return ended
 
-    def results(self) -> SearchResults:
-        search, resolved, finalists = self.search, self.search.baseline.resolved, []
+    def ranking(self) -> list[tuple[Trial, list[float]]]:
+        """The finalists, each with the scores of its runs that finished.
+
+        The fewest failed runs come first, then the best mean. The preset wins a tie.
+        """
+        sign, found = self.search.sign, []
         for trial in self._finalists():
             runs = self._final(trial.number).latest()
-            scores = [run.values[0] for run in runs if run.state == TrialState.COMPLETE]
-            finalists.append(Finalist(trial, scores, failures=search.seeds - len(scores)))
-        space = {
-            name: Dimension(str(each), each.values)
-            if isinstance(each, Choice)
-            else Dimension(str(each), low=each.low, high=each.high, log=each.log)
-            for name, each in search.space.items()
-        }
-        return SearchResults(
-            env=str(resolved.env),
-            preset=str(resolved.preset),
-            space=space,
-            trials=self.ended_trials(),
-            finalists=finalists,
-            metric=search.metric,
-            score="evaluation" if search.against_random and search.score != "auc" else search.score,
-            lower_is_better=search.lower_is_better,
-            env_kwargs={"training": resolved.env_kwargs, "evaluation": resolved.eval_env_kwargs},
-        )
+            found.append((trial, [x.values[0] for x in runs if x.state == TrialState.COMPLETE]))
+        return sorted(found, key=lambda x: (-len(x[1]), -sign * statistics.fmean(x[1] or [0])))
 
     def record_sources(self) -> None:
         study = self._trials.study
@@ -105,93 +124,72 @@ class Study:
 
     def _require_same_search(self) -> None:
         """The database may be on another machine, so it gets only a digest of any secret."""
-        plain, study = self.search.definition(), self._trials.study
-        ours = {name: _concealed(name, text) for name, text in plain.items()}
+        search, name, study = self.search, self._name, self._trials.study
+        ours = {key: _concealed(key, text) for key, text in search.definition().items()}
         trials, stored = study.get_trials(deepcopy=False), study.user_attrs.get(_DEFINITION)
         if stored is None:
             if trials:
-                raise UsageError(
-                    f"The study {self._name!r} is not tfppo's. Choose another --study."
-                )
-            self._finals.clear()
-            for number in self._stored_finalists():  # Those of a study that was deleted.
-                name = f"{self._name}/finalist-{number}"
-                optuna.delete_study(study_name=name, storage=self._storage)
+                raise UsageError(f"The study {name!r} is not tfppo's. Choose another --study.")
+            for each in self._stored_finals():  # Those of a study that was deleted.
+                optuna.delete_study(study_name=each, storage=self._storage)
             study.set_user_attr(_DEFINITION, ours)
             return
-        sources = self.search.baseline.sources
+        stored = {key: _concealed(key, text) for key, text in stored.items()}
+        edited = search.baseline.sources.changed_since(study.user_attrs.get(_SOURCES, {}))
         differences = [
-            f"--{name} was {brief(_concealed(name, stored[name]), 400) or 'unset'}, "
-            f"not {brief(ours[name], 400) or 'unset'}"
-            for name in ours
-            if stored.get(name, ours[name]) not in (ours[name], plain[name])
-        ] + [f"{x} has changed" for x in sources.changed_since(study.user_attrs.get(_SOURCES, {}))]
+            f"--{key} was {brief(stored[key], 400) or 'unset'}, not {brief(text, 400) or 'unset'}"
+            for key, text in ours.items()
+            if stored.get(key, text) != text
+        ] + edited
         # A mistake that let no trial score is no reason to refuse the command that corrects it.
         fruitless = all(each.state in (TrialState.FAIL, TrialState.WAITING) for each in trials)
         if fruitless and (differences or self._trials.have_ended()):
-            optuna.delete_study(study_name=self._name, storage=self._storage)
-            count, direction = self.search.trials, self.search.direction
-            self._trials = Attempts(self._storage, self._name, count, direction)
+            optuna.delete_study(study_name=name, storage=self._storage)
+            self._trials = Attempts(self._storage, name, search.trials, search.direction)
             self._require_same_search()
         elif differences:
             raise UsageError(
-                f"The study {self._name!r} began with other flags or files: "
+                f"The study {name!r} began with other flags or files: "
                 f"{'; '.join(differences[:5])}. Restore the earlier ones to go on with it, or "
                 "choose another --out or, with --storage, another --study."
             )
 
     def _start_trial(self, number: int, trial: optuna.Trial) -> Run:
-        search, attempts = self.search, self._trials
-        others = [each for each in attempts.latest() if each.number != trial.number]
-        draws, trial_id = trial.params, attempts.trial_id(trial.number)  # A retry has its draws.
-        if draws.keys() != search.space.keys():
+        search, study, drawn = self.search, self._trials.study, trial.params  # A retry has some.
+        if drawn.keys() != search.space.keys():
+            identity = trial_id(self._storage, study, trial.number)
+            others = [each for each in self._trials.latest() if each.number != trial.number]
             for name, draw in search.draws(number, others).items():
-                form = distribution(search.space[name])
-                if name not in draws:
-                    self._storage.set_trial_param(trial_id, name, form.to_internal_repr(draw), form)
-            trial = optuna.Trial(attempts.study, trial_id)
+                if name not in drawn:
+                    form = search.space[name]
+                    self._storage.set_trial_param(identity, name, form.to_internal_repr(draw), form)
+            trial = optuna.Trial(study, identity)
         label = f"trial {number}" + " (preset)" * (number == PRESET)
         changes, seed = search.changes(number, trial.params), search.seed_for("trial", number)
-        return Run(label, changes, seed, attempts, trial, search.prune and number != PRESET)
+        return Run(label, changes, seed, trial, search.prune and number != PRESET)
 
     def _finalists(self) -> list[Trial]:
         """The preset, which can run while the last trials do, and after them the best few."""
-        trials = self.ended_trials()
+        search, trials = self.search, self.trials()
         scored = [trial for trial in trials if trial.score is not None]
         if not scored or trials[0].number != PRESET:
             return []
         chosen = [trials[0]]
-        if len(trials) == self.search.trials:
-            scored.sort(key=lambda each: each.score or 0, reverse=not self.search.lower_is_better)
-            for trial in scored:
+        if len(trials) == search.trials:
+            for trial in sorted(scored, key=lambda each: -search.sign * (each.score or 0)):
                 if all(trial.draws != other.draws for other in chosen):
                     chosen.append(trial)
-        return chosen[: 1 + self.search.finalists]
+        return chosen[: 1 + search.finalists]
 
-    def _final(self, number: int | str) -> Attempts:
+    def _final(self, number: int) -> Attempts:
         search, name = self.search, f"{self._name}/finalist-{number}"
-        if name not in self._finals:
-            self._finals[name] = Attempts(self._storage, name, search.seeds, search.direction)
-        return self._finals[name]
+        if number not in self._finals:
+            self._finals[number] = Attempts(self._storage, name, search.seeds, search.direction)
+        return self._finals[number]
 
-    def _stored_finalists(self) -> list[str]:
-        prefix, names = f"{self._name}/finalist-", optuna.get_all_study_names(self._storage)
-        return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
-
-    def _result(self, number: int, trial: FrozenTrial) -> Trial:
-        end, search = trial.user_attrs.get("end", {}), self.search
-        text = search.baseline.resolved.as_text() | search.changes(number, trial.params)
-        return Trial(
-            number=number,
-            ending=end.get("how", "failed"),
-            score=trial.value if trial.state == TrialState.COMPLETE else None,
-            draws=trial.params,
-            settings={name: text[name] for name in search.space},
-            curve={k / POINTS: value for k, value in sorted(trial.intermediate_values.items())},
-            steps=int(text["num_timesteps"]),
-            seconds=end.get("seconds", 0.0),
-            cause=end.get("cause", ""),
-        )
+    def _stored_finals(self) -> list[str]:
+        names = optuna.get_all_study_names(self._storage)
+        return [name for name in names if name.startswith(f"{self._name}/finalist-")]
 
 
 def _concealed(name: str, text: str) -> str:

@@ -7,7 +7,7 @@ import io
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +37,15 @@ class Table:
     lines: list[int]
     #: The last row has no line end, so a run may still have been writing it.
     ends_mid_line: bool = False
+
+    def find(self, names: str | Sequence[str]) -> int:
+        """The first column that has one of the names, or -1. Capitals count only between two."""
+        lowered = [name.lower() for name in self.columns]
+        for name in [names] if isinstance(names, str) else names:
+            if name.lower() in lowered:
+                is_exact = name in self.columns
+                return self.columns.index(name) if is_exact else lowered.index(name.lower())
+        return -1
 
     def numbers(self, index: int) -> np.ndarray:
         """A column, with NaN where it is empty. Refuses text, and what could be two numbers."""
@@ -87,8 +96,8 @@ class Table:
             ) from None
 
 
-def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | None:
-    """The table under the first line whose cells satisfy `is_header`, if there is one.
+def read_table(path: Path, *columns: Sequence[str], with_rows: bool = True) -> Table | None:
+    """The table under the first line that has these `columns`, each a name or several, if any.
 
     Blank rows, comments, a row of units and a last row that is visibly cut short are left out.
     """
@@ -99,9 +108,9 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | No
             header = [cell.strip() for cell in next(reader, [])]
         except csv.Error:
             continue
-        if is_header(header):
-            table = Table(path, "\n".join(lines[:start]), header, [], [])
-            _read_rows(table, lines, start + 1, delimiter)
+        table = Table(path, "\n".join(lines[:start]), header, [], [])
+        if min(map(table.find, columns)) >= 0:
+            _read_rows(table, lines if with_rows else [], start + 1, delimiter)
             return table
     return None
 

@@ -190,14 +190,14 @@ class LogWriter:
         if found is None:
             path.unlink()
             return
-        times = found.numbers(_position(found, "t"))
+        times = found.numbers(found.find("t"))
         if count is None:
             count = int(np.count_nonzero(times <= elapsed + 1e-5))
         if found.ends_mid_line and len(times) > count:
             times = times[:-1]
         if len(times) < count:
             warnings.warn(f"{path} has {len(times)} of the {count} rows logged.", stacklevel=2)
-        ours = [_position(found, column) for column in self._monitor_columns]
+        ours = [found.find(column) for column in self._monitor_columns]
         added = [index for index, name in enumerate(found.columns) if name and index not in ours]
         columns = [found.plain(index) if index >= 0 else [""] * len(times) for index in ours]
         rows = [
@@ -241,23 +241,15 @@ def _read_own_table(path: Path, *columns: str) -> Table | None:
     """None if the file is missing or empty."""
     if not (path.exists() and path.stat().st_size):
         return None
-    found = read_table(path, lambda header: {cell.lower() for cell in header} >= set(columns))
+    found = read_table(path, *columns)
     if found is None:
         raise UsageError(f"{path} has lost its header. Restore the file, or move it away.")
     return found
 
 
-def _position(found: Table, column: str) -> int:
-    """The index of a column, whose capitals count only between two of one name, or else -1."""
-    if column in found.columns:
-        return found.columns.index(column)
-    lowered = [name.lower() for name in found.columns]
-    return lowered.index(column.lower()) if column.lower() in lowered else -1
-
-
 def _added_cells(found: Table, ours: Collection[str]) -> dict[str, dict[str, str]]:
     """The cells of progress.csv under other columns than `ours`, by the count of updates."""
-    known, updates = {_position(found, column) for column in ours}, _position(found, _UPDATES)
+    known, updates = {found.find(column) for column in ours}, found.find(_UPDATES)
     added = [(index, name) for index, name in enumerate(found.columns) if index not in known]
     return {
         _digits(row[updates]): {name: row[index] for index, name in added if name and row[index]}

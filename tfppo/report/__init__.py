@@ -1,16 +1,15 @@
-"""Reports on runs and searches: statistics, figures and one page. Nothing here uses TensorFlow.
+"""Reports on runs: statistics, figures and one page. Nothing here uses TensorFlow.
 
 Importing this package, and its checks, needs no extra. Writing a report needs the compare extra.
 """
 
 import importlib.util
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from tfppo.errors import missing_extra
 from tfppo.report import manifest
 from tfppo.report.options import Options
-from tfppo.report.search import SearchResults
 
 
 def require_extra() -> None:
@@ -21,6 +20,7 @@ def require_extra() -> None:
 
 def check_report(out: Path, options: Options, envs: Collection[str]) -> None:
     """Raises for what would stop a report on these environments, before they are trained."""
+    require_extra()
     options.check_environments(envs)
     options.check_spelling()
     manifest.check(out, options.essential_files)
@@ -30,29 +30,14 @@ def write_report(
     paths: Iterable[Path],
     out: Path,
     *,
-    warnings: Sequence[str] = (),
     options: Options | None = None,
     failed: Mapping[Path, str] | None = None,
 ) -> str:
     """Writes a report on the runs under `paths` into `out`, and returns its tables as plain text.
 
-    `warnings` are shown ahead of the report's own. `failed` has the directories of runs that are
-    known to have failed, each with the cause. They count as the worst score.
+    `failed` has the directories of runs that are known to have failed, each with the cause.
     """
     require_extra()
     from tfppo.report import runs_report
 
-    return runs_report.write(paths, Path(out), options or Options(), warnings, failed or {})
-
-
-def check_search_report(out: Path) -> None:
-    """Raises if a file that is not tfppo's is in the way of a search's report."""
-    manifest.check(out, ["best.flags", "tuning.html", "trials.csv"])
-
-
-def write_search_report(results: SearchResults, out: Path, best_flags: str) -> str:
-    """Writes best.flags, tuning.html and trials.csv, and returns the main tables as plain text."""
-    require_extra()
-    from tfppo.report import search_report
-
-    return search_report.write(results, Path(out), best_flags)
+    return runs_report.write(paths, Path(out), options or Options(), failed or {})

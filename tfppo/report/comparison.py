@@ -170,11 +170,7 @@ class Comparison:
             runs = itertools.chain(*groups.values())
             ends = sorted(run.curve.along(axis)[-1] for run in runs if run.curve and run.complete)
             if ends and ends[0] < 0.9 * ends[-1]:
-                scope = (
-                    "the area covers only what all runs share"
-                    if auc
-                    else "each run is scored at its end"
-                )
+                scope = "the area covers only what all runs share" if auc else "scores are final"
                 yield f"{env}: {scope}, and lengths are {ends[0]:,.0f} to {ends[-1]:,.0f} {axis}."
             for variant in groups:
                 mixed = [name for name, row in settings.items() if len(row.get(variant, ())) > 1]

@@ -18,7 +18,6 @@ WINDOW = 100  # Episodes in a score, as in baselines' eprewmean.
 LARGEST_NUMBER = 1e100  # Its square, and so every statistic, is still finite.
 _FIRST_EPISODES = 10  # Those that stand for the untrained policy.
 _EVIDENCE = 20  # A mean of fewer episodes may reach a threshold by luck.
-_EPISODE = [["r"], ["l"], ["t"]]
 _CLOCKS = [
     ["misc/time_elapsed", "time/time_elapsed", "time_elapsed"],
     ["misc/total_timesteps", "time/total_timesteps", "total_timesteps"],
@@ -105,9 +104,9 @@ def from_progress(path: Path, metric: str) -> Curve | None:
     """A column as the trainer logged it. None if there is no such column, or no number in it."""
     same = next((pair for pair in SB3_COLUMNS.items() if metric.lower() in pair), ())
     wanted = [[metric, f"'{metric}", *same], *_CLOCKS]  # The apostrophe guards against formulas.
-    if not (table := read_table(path, lambda header: _has(header, wanted))):
+    if not (table := read_table(path, *wanted)):
         return None
-    rows, column = _numbers(table, wanted), _position(table.columns, wanted[0])
+    rows, column = _numbers(table, wanted), table.find(wanted[0])
     rows = rows[[bool(row[column].strip()) for row in table.rows[: len(rows)]]]
     rows = rows[rows[:, 2].argsort(kind="stable")]
     finite = np.isfinite(rows).all(1)
@@ -120,31 +119,13 @@ def from_progress(path: Path, metric: str) -> Curve | None:
 
 def progress_columns(path: Path) -> list[str]:
     """The header of a progress file. Empty unless it has the steps and the time."""
-    header: list[str] = []
-
-    def note(cells: list[str]) -> bool:
-        header.extend(cells if not header and _has(cells, _CLOCKS) else ())
-        return False  # So that no row is parsed.
-
-    read_table(path, note)
-    return header
-
-
-def _has(header: list[str], wanted: Sequence[Sequence[str]]) -> bool:
-    return all(_position(header, names) >= 0 for names in wanted)
-
-
-def _position(header: list[str], names: Sequence[str]) -> int:
-    """Of the first of the `names` in the header, or -1. Capitals count only between two columns."""
-    lowered = [cell.lower() for cell in header]
-    for name in (name for name in names if name.lower() in lowered):
-        return header.index(name) if name in header else lowered.index(name.lower())
-    return -1
+    table = read_table(path, *_CLOCKS, with_rows=False)
+    return table.columns if table else []
 
 
 def _numbers(table: Table, wanted: Sequence[Sequence[str]]) -> np.ndarray:
     """[rows, wanted]. The last column is a clock, which exposes a line that is half written."""
-    rows = np.column_stack([table.numbers(_position(table.columns, names)) for names in wanted])
+    rows = np.column_stack([table.numbers(table.find(names)) for names in wanted])
     huge = (np.isfinite(rows) & (abs(rows) > LARGEST_NUMBER)).any(1)
     _refuse(table, huge, f"a number is beyond the limit of {LARGEST_NUMBER:g}")
     torn = table.ends_mid_line and len(rows) > 1 and not rows[-1, -1] >= rows[-2, -1]
@@ -160,8 +141,8 @@ def _read_monitor(path: Path) -> tuple[str, np.ndarray]:
             rows = np.loadtxt(plain[2].split(), delimiter=",", ndmin=2)
             if rows.shape[1] == 3 and not _broken(rows).any():
                 return plain[1], rows
-    if table := read_table(path, lambda header: _has(header, _EPISODE)):
-        rows = _numbers(table, _EPISODE)
+    if table := read_table(path, "r", "l", "t"):
+        rows = _numbers(table, ["r", "l", "t"])
         problem = "an episode needs a finite return (r), a whole length (l) and a time (t)"
         _refuse(table, _broken(rows), problem)
         return table.preamble, rows

@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
+from tfppo.report import style
 from tfppo.report.comparison import Band, Comparison
-from tfppo.report.style import COLOURS, Style, draw_scores
+from tfppo.report.style import COLOURS, draw_scores, wrapped
 
 _IN_PRINT = {
     **dict.fromkeys(["font.size", "axes.titlesize"], 8),
@@ -31,7 +32,6 @@ class Figures:
     def __init__(self, comparison: Comparison) -> None:
         self._comparison, self._options = comparison, comparison.options
         self._quantity = self._options.metric or "Return"
-        self.style = Style([*comparison.envs, *comparison.variants, self._quantity])
         self.looks: dict[str, dict[str, Any]] = {
             variant: {"color": COLOURS[i % 7], "linestyle": ("-", "--", "-.", ":")[i % 4]}
             for i, variant in enumerate(comparison.variants)
@@ -39,16 +39,16 @@ class Figures:
 
     def overview(self) -> bytes:
         """For each environment: the curves against steps and against time, and the scores."""
-        return self.style.render(self._overview)
+        return style.render(self._overview)
 
     def for_print(self, name: str, suffix: str, width: float) -> bytes:
         """`curves`, `aggregates`, `profiles` or `efficiency`, that many inches wide."""
-        return self.style.render(lambda: getattr(self, f"_{name}")(width), suffix, _IN_PRINT)
+        return style.render(lambda: getattr(self, f"_{name}")(width), suffix, _IN_PRINT)
 
     def _overview(self) -> Figure:
         comparison = self._comparison
-        names = {variant: self.style.wrapped(variant, 28) for variant in self.looks}
-        titles = {env: self.style.wrapped(env, 44) for env in comparison.envs}
+        names = {variant: wrapped(variant, 28) for variant in self.looks}
+        titles = {env: wrapped(env, 44) for env in comparison.envs}
         row = max(2.8, (0.18 * _lines(names.values()) + 0.1) * len(names) + 0.6)
         figure = self._with_legend(13, len(titles) * (row + 0.18 * _lines(titles.values())), 1.4)
         grid = figure.subplots(len(titles), 3, squeeze=False, width_ratios=[3, 3, 2])
@@ -57,7 +57,7 @@ class Figures:
             self._draw_curves(by_steps, env, "steps", single_runs=True)
             self._draw_curves(by_time, env, "seconds", single_runs=True)
             by_steps.set_title(titles[env], loc="left")
-            by_steps.set_ylabel(self.style.wrapped(self._quantity, 28))
+            by_steps.set_ylabel(wrapped(self._quantity, 28))
             scores = {name: comparison.scores[env, name] for name in comparison.runs_of(env)}
             draw_scores(finals, [(names[x], self.looks[x]["color"], scores[x]) for x in scores])
             finals.set_xlabel("Score")
@@ -67,7 +67,7 @@ class Figures:
         envs = self._comparison.envs
         rows = math.ceil(len(envs) / int(width / 1.55))
         columns = math.ceil(len(envs) / rows)
-        titles = [self.style.wrapped(env, int((width / columns - 0.45) / 0.076)) for env in envs]
+        titles = [wrapped(env, int((width / columns - 0.45) / 0.076)) for env in envs]
         height = _panel_height(width / columns)
         figure = self._with_legend(width, rows * (height + _LINE * _lines(titles)))
         for index, env in enumerate(envs):
@@ -75,19 +75,18 @@ class Figures:
             self._draw_curves(axes, env, self._options.axis)
             axes.locator_params(nbins=4)
             if index % columns == 0:
-                axes.set_ylabel(self.style.wrapped(self._quantity, int(height / _LETTER) - 4))
+                axes.set_ylabel(wrapped(self._quantity, int(height / _LETTER) - 4))
         return figure
 
     def _aggregates(self, width: float) -> Figure:
-        names = [self.style.wrapped(name, int(0.3 * width / _LETTER)) for name in self.looks]
+        names = [wrapped(name, int(0.3 * width / _LETTER)) for name in self.looks]
         columns = 4 if width >= 5 else 2 if width >= 2.75 else 1
         height = 4 // columns * (0.45 + len(names) * (_LINE * _lines(names) + 0.05)) + 0.2
         figure = Figure((width, height))
         panels = figure.subplots(4 // columns, columns, sharey=True).flat
         colours = [look["color"] for look in self.looks.values()]
-        for axes, (title, estimates) in zip(
-            panels, self._comparison.aggregates.items(), strict=True
-        ):
+        aggregates = self._comparison.aggregates.items()
+        for axes, (title, estimates) in zip(panels, aggregates, strict=True):
             value, low, high = np.transpose(list(estimates.values()))
             axes.hlines(range(len(names)), low, high, colours, linewidth=6, alpha=0.75)
             axes.plot(value, range(len(names)), "|", color="black", markersize=7)
@@ -115,9 +114,7 @@ class Figures:
         for variant in variants if single_runs else ():
             for curve in comparison.curves(env, variant):
                 x = np.linspace(curve.along(axis)[0], curve.along(axis)[-1], 200)
-                axes.plot(
-                    x, curve.at(axis, x), color=self.looks[variant]["color"], lw=0.5, alpha=0.35
-                )
+                axes.plot(x, curve.at(axis, x), self.looks[variant]["color"], lw=0.5, alpha=0.35)
         if (threshold := self._options.threshold_for(env)) is not None:
             axes.axhline(threshold, color="0.5", linewidth=0.6)
 
@@ -134,7 +131,7 @@ class Figures:
     def _with_legend(self, width: float, height: float, text_size: float = 1) -> Figure:
         """An empty figure with that much room below the variants' names."""
         room, handle = width / text_size, 0.45
-        names = [self.style.wrapped(name, int((room - handle) / _LETTER)) for name in self.looks]
+        names = [wrapped(name, int((room - handle) / _LETTER)) for name in self.looks]
         longest = max(len(line) for name in names for line in name.split("\n"))
         columns = max(1, int(room / (longest * _LETTER + handle)))
         rows = math.ceil(len(names) / columns)

@@ -17,6 +17,7 @@ from tfppo.storage import files
 MANIFEST = ".tfppo-manifest.json"
 #: A report with no manifest cannot always show an edit, so a copy of it is kept here.
 EARLIER = "earlier_report"
+OF_A_SEARCH = ("best.flags", "tuning.html", "trials.csv")
 #: The files that go with each page.
 _COMPANIONS = {
     "report.html": r"(curves|aggregates|profiles|efficiency|summary|thresholds)\.\w{2,3}",

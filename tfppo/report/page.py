@@ -1,6 +1,7 @@
 """The parts of a report, and their layout as a page, as Markdown, as LaTeX and on a terminal."""
 
 import base64
+import functools
 import re
 import sys
 from collections.abc import Callable, Collection, Sequence
@@ -65,15 +66,9 @@ def latex(section: Section) -> bytes:
 
 def terminal(*blocks: Section | str) -> str:
     """Tables and lines, with the characters spelled out that `sys.stdout` cannot encode."""
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-
-    def encodable(content: str) -> str:
-        return content.encode(encoding, "backslashreplace").decode(encoding)
-
+    shown = functools.partial(text.encodable, stream=sys.stdout)
     return "\n\n".join(
-        encodable(each)
-        if isinstance(each, str)
-        else f"{each.title}\n{each.table('plain', encodable)}"
+        shown(each) if isinstance(each, str) else f"{each.title}\n{each.table('plain', shown)}"
         for each in blocks
-        if (each if isinstance(each, str) else each.rows)
+        if getattr(each, "rows", each)
     )

@@ -1,21 +1,19 @@
 """Finds the runs under some paths, and reads each one's environment, settings and curve."""
 
 import contextlib
-import json
 import os
 import re
-import stat
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from tfppo.config import Config, flagfile, stored
 from tfppo.errors import UsageError
 from tfppo.report import curves
 from tfppo.report.options import require_metric
 from tfppo.storage.files import listing, reading
-from tfppo.storage.text import read_text
+from tfppo.storage.text import read_json, read_text
 
 _MONITOR = re.compile(r"monitor(\W.*)?\.csv\Z", re.IGNORECASE)
 _NUMBERED_MONITOR = re.compile(r"[\d.]*monitor\.csv", re.IGNORECASE)
@@ -57,9 +55,10 @@ def read_runs(
 ) -> list[Run]:
     """The runs under `paths` and the `failed` ones. Warnings are added to `notes`."""
     failed = {Path(os.path.abspath(path)) for path in failed}
-    found = _find(path for path in map(os.path.abspath, paths) if Path(path) not in failed)
-    found |= {path: list(_logs_under(path, set())) for path in sorted(failed)}
-    runs = [_read(path, files, metric, notes) for path, files in found.items()]
+    with reading("the runs"):
+        found = _find(path for path in map(os.path.abspath, paths) if Path(path) not in failed)
+        found |= {path: list(_logs_under(path, set())) for path in sorted(failed)}
+        runs = [_read(path, files, metric, notes) for path, files in found.items()]
     for run in (run for run in runs if run.path in failed):
         run.status = "failed"
     if metric and not any(run.curve for run in runs):
@@ -76,7 +75,7 @@ def read_runs(
 
 def require_logged(run: Path, metric: str) -> None:
     """Raises if the run has a progress.csv without that column."""
-    if _kind(path := run / "progress.csv") and (columns := curves.progress_columns(path)):
+    if (path := run / "progress.csv").is_file() and (columns := curves.progress_columns(path)):
         _require_column(columns, metric)
 
 
@@ -90,9 +89,9 @@ def _find(paths: Iterable[str]) -> dict[Path, list[Path]]:
     found: dict[Path, list[Path]] = {}
     seen = set()
     for path in map(Path, paths):
-        if not _kind(path):
+        if not path.exists():
             raise UsageError(f"{path} does not exist.")
-        files = [path] if _kind(path) == stat.S_IFREG else list(_logs_under(path, set()))
+        files = [path] if path.is_file() else list(_logs_under(path, set()))
         if not files:
             raise UsageError(f"{path} holds no runs: no *monitor.csv and no progress.csv.")
         for file in (file for file in files if file.resolve() not in seen):
@@ -107,12 +106,12 @@ def _find(paths: Iterable[str]) -> dict[Path, list[Path]]:
 
 def _logs_under(directory: Path, visited: set[Path]) -> Iterator[Path]:
     """Also yields the settings of a run that has begun, since it may have logged nothing."""
-    if _kind(directory) != stat.S_IFDIR or directory.resolve() in visited:
+    if not directory.is_dir() or directory.resolve() in visited:
         return
     visited.add(directory.resolve())
     for path in (path for path in listing(directory) if not _SKIPPED.match(path.name)):
         if _MONITOR.search(path.name) or path.name.lower() == "progress.csv":
-            if _kind(path) != stat.S_IFREG:
+            if not path.is_file():
                 raise UsageError(f"Cannot read {path}: it is a broken link, a pipe or a device.")
             yield path
         elif path.name in ("config.flags", "command.json") and _has_begun(directory):
@@ -123,14 +122,8 @@ def _logs_under(directory: Path, visited: set[Path]) -> Iterator[Path]:
 
 def _has_begun(run: Path) -> bool:
     """Whether a trainer or a grid has described a run there."""
-    return "finished" in _json(run / "metadata.json") or "flags" in _json(run / "command.json")
-
-
-def _kind(path: Path) -> int:
-    """The type of a file, or 0 if it is absent. Any other error is raised."""
-    with reading(path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
-        return stat.S_IFMT(path.stat().st_mode)
-    return 0
+    marks = {"metadata.json": "finished", "command.json": "flags"}
+    return any(key in read_json(run / name) for name, key in marks.items())
 
 
 def _read(path: Path, files: list[Path], metric: str | None, notes: list[str]) -> Run:
@@ -147,14 +140,14 @@ def _read(path: Path, files: list[Path], metric: str | None, notes: list[str]) -
     episodes, env = curves.from_monitors(numbered or monitors, notes)
     run.env = env or settings.get("env", "")
     run.curve = run.column(metric) if metric else episodes or run.column("eprewmean")
-    claims = [_json(path / name).get("finished") for name in ("metadata.json", "command.json")]
+    claims = [read_json(path / name).get("finished") for name in ("metadata.json", "command.json")]
     if run.curve and run.curve.diverged:
         run.status = "failed"
-    elif False in claims or (settings and _kind(path / "metadata.json") and not claims[0]):
+    elif False in claims or (settings and (path / "metadata.json").exists() and not claims[0]):
         run.status = "unfinished"
     elif True in claims:
         run.status = "finished"
-    evaluation = _json(path / "evaluation.json")
+    evaluation = read_json(path / "evaluation.json")
     value = evaluation.get("mean_return")
     if type(value) in (int, float) and abs(value or 0) <= curves.LARGEST_NUMBER:
         run.evaluation = value
@@ -170,7 +163,7 @@ def _split_name(name: str) -> tuple[str, int | None]:
 
 def _settings(path: Path) -> dict[str, str]:
     """A run's flags in tfppo's spelling. Those of another trainer stay as they are written."""
-    text = read_text(path, 2**20) if _kind(path) == stat.S_IFREG else ""
+    text = read_text(path, 2**20) if path.is_file() else ""
     lines = re.findall(r"^(--([\w.-]+)=(.*?))(?:\s+#.*)?$", text, re.MULTILINE)
     foreign = {name: value for line, name, value in lines if not flagfile.entries(line)}
     own = flagfile.entries(text)
@@ -178,16 +171,6 @@ def _settings(path: Path) -> dict[str, str]:
         config = stored.completed(own) if stored.is_record(own) else Config().replace(**own)
         own = {x: value for x, value in config.as_text().items() if x in own or "preset" in own}
     return foreign | own
-
-
-def _json(path: Path) -> dict[str, Any]:
-    """The object in a JSON file. Empty if the file is absent or half written."""
-    text = read_text(path, 2**22) if _kind(path) == stat.S_IFREG else ""
-    try:
-        value = json.loads(text)
-    except (RecursionError, ValueError):
-        return {}
-    return value if isinstance(value, dict) else {}
 
 
 def _guess_env(folder: Path, named: Mapping[Path, str]) -> str:

@@ -19,18 +19,12 @@ _CAPTIONS = {
 }
 
 
-def write(
-    paths: Iterable[Path],
-    out: Path,
-    options: Options,
-    warnings: Sequence[str],
-    failed: Mapping[Path, str],
-) -> str:
+def write(paths: Iterable[Path], out: Path, options: Options, failed: Mapping[Path, str]) -> str:
     """See `tfppo.report.write_report`."""
     manifest.check(out, options.essential_files)
     comparison = Comparison(paths, options, failed)
     figures = Figures(comparison)
-    warnings = [printable(x) for x in (*warnings, *comparison.warnings, *figures.style.warnings)]
+    warnings = list(map(printable, comparison.warnings))
     overview, drawn = figures.overview(), list(_CAPTIONS) if comparison.aggregates else []
     scores, across = _scores(comparison), _across_environments(comparison)
     across.figures = {_CAPTIONS[name]: figures.for_print(name, "png", 5) for name in drawn}
@@ -53,7 +47,7 @@ def write(
         warnings.append(printable(problem))
         del contents[name]
     manifest.write(out, contents)
-    earlier = manifest.read(out).keys() - {"best.flags", "tuning.html", "trials.csv"}
+    earlier = manifest.read(out).keys() - manifest.OF_A_SEARCH
     if stale := sorted(name for name in earlier - contents.keys() if (out / name).exists()):
         warnings.append(f"Left from an earlier report, and not updated: {', '.join(stale)}.")
     warnings += [printable(f"{Path(path).name} failed: {why}") for path, why in failed.items()]

@@ -1,7 +1,7 @@
 """What all figures share: colours for colour-blind readers, fonts, wrapped names and formats."""
 
-import contextlib
 import io
+import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 
@@ -15,7 +15,15 @@ from tfppo.report.statistics import mean
 
 #: Okabe and Ito's palette, without its yellow, which is too faint on white.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333"]
+#: Matplotlib's own, and then the installed fonts that are known to have many more scripts.
+_FONTS = {"DejaVu Sans": font_manager.findfont("DejaVu Sans")} | {
+    font.name: font.fname
+    for font in sorted(font_manager.fontManager.ttflist, key=lambda font: font.name)
+    if re.search("Sans CJK|YaHei$|Malgun|Unicode MS|WenQuanYi|Sans Fallback", font.name)
+}
 _SETTINGS = {
+    "font.family": list(_FONTS),
+    "savefig.dpi": 130,
     "text.parse_math": False,  # Names are text, dollar signs and all.
     "axes.formatter.useoffset": False,
     "axes.spines.right": False,
@@ -31,38 +39,24 @@ _SETTINGS = {
 _NO_DATE = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
-class Style:
-    """Finds fonts for the `names`. One that none can draw gets a number, and a warning the key."""
+def wrapped(name: str, letters: int) -> str:
+    """In lines of so many letters. One that no font has is spelled out, as in \\u57fa."""
+    fonts = list(map(font_manager.get_font, _FONTS.values()))
+    name = "".join(
+        letter if any(x.get_char_index(ord(letter)) for x in fonts) else ascii(letter)[1:-1]
+        for letter in name[:255]
+    )
+    wide = any(letter >= "\u2e80" for letter in name)  # Chinese takes twice the room.
+    return textwrap.fill(name, letters // 2 if wide else letters)
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self.fonts = ["DejaVu Sans"]  # It comes with Matplotlib.
-        missing = _lacking(font_manager.findfont(self.fonts[0]), set("".join(names)))
-        for path in sorted(font_manager.findSystemFonts()) if missing else []:
-            with contextlib.suppress(OSError, RuntimeError, ValueError):  # Damaged, or bitmaps.
-                if missing and (rest := _lacking(path, missing)) != missing:
-                    font_manager.fontManager.addfont(path)
-                    self.fonts.append(font_manager.get_font(path).family_name)
-                    missing = rest
-        unknown = [name for name in dict.fromkeys(names) if missing.intersection(name)]
-        self._numbered = {name: f"name {number}" for number, name in enumerate(unknown, start=1)}
-        self.warnings = [
-            f"In the figures, {label} is {name}. Install a font for it, such as Noto Sans CJK."
-            for name, label in self._numbered.items()
-        ]
 
-    def wrapped(self, name: str, letters: int) -> str:
-        name = self._numbered.get(name, name)
-        wide = any(letter >= "\u2e80" for letter in name)  # Chinese takes twice the room.
-        return textwrap.fill(name[:255], letters // 2 if wide else letters)
-
-    def render(
-        self, draw: Callable[[], Figure], suffix: str = "png", settings: Mapping[str, float] = {}
-    ) -> bytes:
-        """The file of a figure, whatever the user's matplotlibrc says."""
-        own = {"savefig.dpi": 130, **_SETTINGS, **settings, "font.family": self.fonts}
-        with matplotlib.style.context(["default", own]), io.BytesIO() as file:
-            draw().savefig(file, format=suffix, metadata=_NO_DATE.get(suffix))
-            return file.getvalue()
+def render(
+    draw: Callable[[], Figure], suffix: str = "png", settings: Mapping[str, float] = {}
+) -> bytes:
+    """The file of a figure, whatever the user's matplotlibrc says."""
+    with matplotlib.style.context(["default", _SETTINGS, dict(settings)]), io.BytesIO() as file:
+        draw().savefig(file, format=suffix, metadata=_NO_DATE.get(suffix))
+        return file.getvalue()
 
 
 def draw_scores(axes: Axes, rows: Sequence[tuple[str, str, np.ndarray]]) -> None:
@@ -75,10 +69,3 @@ def draw_scores(axes: Axes, rows: Sequence[tuple[str, str, np.ndarray]]) -> None
     axes.set_yticks(range(len(rows)), [name for name, _, _ in rows])
     axes.set_ylim(len(rows) - 0.4, -0.5)
     axes.locator_params(axis="x", nbins=4)
-
-
-def _lacking(path: str, letters: set[str]) -> set[str]:
-    font = font_manager.get_font(path)
-    if "lastresort" in font.family_name.replace(" ", "").lower():  # It draws a box for everything.
-        return letters
-    return {letter for letter in letters if not font.get_char_index(ord(letter))}

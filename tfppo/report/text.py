@@ -12,6 +12,12 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
+def encodable(text: str, stream: object) -> str:
+    """`text` with the characters spelled out that the stream cannot encode."""
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
 def numbers(values: Sequence[float], decimals: int | None = None) -> list[str]:
     """With equally many decimals: by default, enough for four figures of the largest."""
     if decimals is None:

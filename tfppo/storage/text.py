@@ -1,6 +1,9 @@
 """Reads the text files that people save."""
 
+import contextlib
+import json
 from pathlib import Path
+from typing import Any
 
 import chardet
 
@@ -25,3 +28,11 @@ def read_text(path: Path, limit: int, what: str = "") -> str:
         raise UsageError(f"Cannot read {name}: it is not a text file.")
     text = data.decode(detected["encoding"], errors="replace").translate(_INVISIBLE)
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The object in a JSON file. Empty if the file is absent, half written or something else."""
+    with reading(path), contextlib.suppress(ValueError, RecursionError):
+        if path.is_file() and isinstance(found := json.loads(path.read_bytes()), dict):
+            return found
+    return {}
