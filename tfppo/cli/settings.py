@@ -24,7 +24,7 @@ def table(names: Iterable[str] = SETTINGS, defaults: Config | None = None) -> Ta
 
 
 def given(defined: flags.FlagValues) -> Config:
-    present = {ALIASES.get(x, x): defined[x].value for x in defined if defined[x].present}
+    present = {ALIASES.get(x, x): getattr(defined, x) for x in defined if defined[x].present}
     return Config(**{name: value for name, value in present.items() if name in SETTINGS})
 
 

@@ -63,7 +63,7 @@ def main(arguments: list[str]) -> None:
         try:
             baseline = executor.submit(Job(functools.partial(Baseline.of, given, space))).result()
             space = space or default_space(baseline.resolved, baseline.continuous, typed.given)
-            search = Search(baseline, space, **{name: values[name].value for name in _PLAN})
+            search = Search(baseline, space, **{name: getattr(values, name) for name in _PLAN})
             summary = run_search(search, executor, out, values.storage, values.study)
             print(respelt(summary), flush=True)
         except (KeyboardInterrupt, SystemExit):

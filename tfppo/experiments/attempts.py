@@ -8,6 +8,8 @@ from optuna.storages import RDBStorage
 from optuna.storages import RetryHeartbeatStaleTrialCallback as Retry
 from optuna.trial import FrozenTrial, TrialState
 
+from tfppo.experiments.plan import Search
+
 #: No trial is pruned before this many have finished, or before this point of its curve.
 PRUNING = {"n_startup_trials": 4, "n_warmup_steps": 6}
 
@@ -18,11 +20,11 @@ class Attempts:
     A run is an Optuna trial or, if that was interrupted or its heartbeat stopped, a retry of it.
     """
 
-    def __init__(self, storage: RDBStorage, name: str, count: int, direction: str) -> None:
+    def __init__(self, storage: RDBStorage, name: str, count: int, search: Search) -> None:
         self.study = optuna.create_study(
             storage=storage,
             study_name=name,
-            direction=direction,
+            direction=search.direction,
             sampler=optuna.samplers.RandomSampler(),
             pruner=optuna.pruners.MedianPruner(**PRUNING),
             load_if_exists=True,

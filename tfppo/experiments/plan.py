@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
+from typing import Literal
 
 import numpy as np
 import optuna
@@ -41,7 +42,7 @@ class Search:
         return -1 if self.lower_is_better else 1
 
     @property
-    def direction(self) -> str:
+    def direction(self) -> Literal["minimize", "maximize"]:
         return "minimize" if self.lower_is_better else "maximize"
 
     @property

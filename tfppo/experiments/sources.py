@@ -163,7 +163,7 @@ def _is_users(path: Path) -> bool:
         return False
     is_hidden = str(path).startswith(os.path.expanduser(f"~{os.sep}."))
     is_code = path.suffix == ".py" or path.is_relative_to(Path.cwd())
-    return (is_code or not is_hidden) and not any(map(path.is_relative_to, foreign))
+    return (is_code or not is_hidden) and not any(path.is_relative_to(str(x)) for x in foreign)
 
 
 def _file_name(path: Path) -> str:

@@ -3,6 +3,7 @@
 import ast
 import math
 from collections.abc import Collection, Iterable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
@@ -16,7 +17,8 @@ from tfppo.errors import UsageError
 Choice = CategoricalDistribution
 Dimension = Choice | FloatDistribution | IntDistribution
 Space = Mapping[str, Dimension]
-Draw = float | str
+#: A number from a range, or the text of a choice.
+Draw: TypeAlias = Any
 
 _DISCOUNTS = (0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
 

@@ -54,7 +54,7 @@ class Study:
     def __init__(self, search: Search, storage: RDBStorage, name: str, alone: bool) -> None:
         self.search, self._storage, self._name = search, storage, name
         self._finals: dict[int, Attempts] = {}
-        self._trials = Attempts(storage, name, search.trials, search.direction)
+        self._trials = Attempts(storage, name, search.trials, search)
         if alone and _DEFINITION in self._trials.study.user_attrs:
             for each in [name, *self._stored_finals()]:
                 study = optuna.load_study(study_name=each, storage=storage)
@@ -145,7 +145,7 @@ class Study:
         fruitless = all(each.state in (TrialState.FAIL, TrialState.WAITING) for each in trials)
         if fruitless and (differences or self._trials.have_ended()):
             optuna.delete_study(study_name=name, storage=self._storage)
-            self._trials = Attempts(self._storage, name, search.trials, search.direction)
+            self._trials = Attempts(self._storage, name, search.trials, search)
             self._require_same_search()
         elif differences:
             raise UsageError(
@@ -184,7 +184,7 @@ class Study:
     def _final(self, number: int) -> Attempts:
         search, name = self.search, f"{self._name}/finalist-{number}"
         if number not in self._finals:
-            self._finals[number] = Attempts(self._storage, name, search.seeds, search.direction)
+            self._finals[number] = Attempts(self._storage, name, search.seeds, search)
         return self._finals[number]
 
     def _stored_finals(self) -> list[str]:
