@@ -35,6 +35,7 @@ nav:
       - runs.md
       - environments.md
       - policies.md
+      - scheduling.md
       - multiagent.md
       - warm_starts.md
       - large_models.md

@@ -29,6 +29,8 @@ from tfppo.rollouts.tensor_collector import make_collector
 
 #: Below this many multiplications per layer and pass, a second thread costs more than it saves.
 _SMALL_PRODUCT = 4e6
+#: A guess at the size of a set that has not been seen yet.
+_USUAL_ITEMS = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,10 +117,11 @@ def _start_tensorflow(config: Config, specs: Mapping[str, Spec], insists: bool) 
 
 def is_small(config: Config, specs: Mapping[str, Spec]) -> bool:
     """Judged by the settings, since building a network fixes TensorFlow's threads."""
-    is_ours = config.network in ("mlp", "lstm", "gru") and config.cell in (None, "lstm", "gru")
-    if not is_ours or config.critic_network:
+    is_plain = config.network in ("mlp", "lstm", "gru", "set", "graph")
+    if not is_plain or config.cell not in (None, "lstm", "gru") or config.critic_network:
         return False
     widths = [*(config.hidden_sizes or [config.num_hidden]), *(config.critic_sizes or ())]
     width = max(*widths, config.nlstm if config.cell else 0)
-    inputs = max(sum(math.prod(shape) for shape, _ in s.layout.values()) for s in specs.values())
-    return config.rows_per_pass * width * max(width, inputs) < _SMALL_PRODUCT
+    inputs = max(sum(math.prod(x.shape or ()) for x in s.inputs.values()) for s in specs.values())
+    items = _USUAL_ITEMS if any(spec.sets for spec in specs.values()) else 1
+    return config.rows_per_pass * items * width * max(width, inputs) < _SMALL_PRODUCT

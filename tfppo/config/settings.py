@@ -17,7 +17,7 @@ from tfppo.errors import UsageError, brief
 RIVALS = [("nsteps", "nepisodes"), ("nminibatches", "minibatch_size")]
 ALIASES = {"mpi_rank_weight": "rank_weight"}
 ACTIVATIONS = ("tanh", "relu", "leaky_relu", "elu", "selu", "gelu", "silu", "sigmoid")
-NETWORKS = ("mlp", "cnn", "lstm", "gru", "cnn_lstm", "cnn_gru", "impala")
+NETWORKS = ("mlp", "cnn", "lstm", "gru", "cnn_lstm", "cnn_gru", "impala", "set", "graph")
 OPTIMIZERS = ("adam", "adamw", "adadelta", "adafactor", "adagrad", "adamax", "ftrl", "lamb", "lion", "nadam", "rmsprop", "sgd")  # fmt: skip
 #: The length of a run of tfppo-train that names none.
 DEFAULT_TIMESTEPS = 1_000_000
@@ -126,9 +126,10 @@ class Config:
     losses: tuple[object, ...] = setting((), _code, "Further loss terms, as module:callable.", resumable=True, names_code=True)
 
     # Networks
-    network: str = setting("mlp", read.choice(*NETWORKS, imported=True), "mlp, cnn, lstm, gru, cnn_lstm, cnn_gru, impala or module:callable. Becomes cnn for images unless given.", shapes_network=True, names_code=True)
-    num_layers: int = setting(2, _whole, "Hidden layers of the MLP.", shapes_network=True, limit=1024)
-    num_hidden: int = setting(64, _count, "Width of each hidden layer.", shapes_network=True, limit=2**16)
+    network: str = setting("mlp", read.choice(*NETWORKS, imported=True), "mlp, cnn, lstm, gru, cnn_lstm, cnn_gru, impala, set, graph or module:callable. Unless given, it becomes cnn for images, set for a Sequence and graph for a Graph.", shapes_network=True, names_code=True)
+    point_at: str | None = setting(None, read.text, "The first discrete head chooses an item of this input: a Sequence, a Graph's nodes, or a Box whose padding is rows of zeros at its end.", shapes_network=True, shapes_inputs=True)
+    num_layers: int = setting(2, _whole, "Hidden layers of the MLP, and rounds of attention or messages.", shapes_network=True, limit=1024)
+    num_hidden: int = setting(64, _count, "Width of each hidden layer, and of each item's vector.", shapes_network=True, limit=2**16)
     hidden_sizes: tuple[int, ...] | None = setting(None, read.widths, "Layer widths such as 400,300, in place of num_layers and num_hidden.", shapes_network=True, limit=2**16)
     activation: str = setting("tanh", read.choice(*ACTIVATIONS), f"Of the MLP: {', '.join(ACTIVATIONS)}.", shapes_network=True)
     layer_norm: bool = setting(False, read.boolean, "Normalise each layer of the MLP before its activation.", shapes_network=True)

@@ -59,7 +59,7 @@ def preset_for(config: Config) -> str:
     if config.env and not (config.preset or config.env_type or config.safe_mode):
         recipe = EnvRecipe.find(config.env, config.select(RecipeSettings))
         with contextlib.closing(recipe.make()) as env:
-            family = registry.family_of(env)
+            family = registry.family_of(env, config)
     return str(presets.resolve(config, family).preset)
 
 

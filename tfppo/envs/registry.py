@@ -13,13 +13,17 @@ from types import ModuleType
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from tfppo.config import Config
 from tfppo.config.imports import PYTHON_OBJECT, import_module, load
+from tfppo.envs import spaces as nest
 from tfppo.envs.adapters import atari
 from tfppo.envs.adapters.kinds import Env, kind_of, spaces_of
 from tfppo.errors import NotFoundError, did_you_mean
 
 _OURS = {
     "tfppo/Aiming-v0": "tfppo.examples.aiming:Aiming",
+    "tfppo/JobShop-v0": "tfppo.examples.job_shop:JobShop",
+    "tfppo/Salesman-v0": "tfppo.examples.salesman:Salesman",
     "tensor/CartPole-v1": "tfppo.tensor.classic:CartPole",
     "tensor/Pendulum-v1": "tfppo.tensor.classic:Pendulum",
 }
@@ -70,13 +74,13 @@ def register(env_id: str) -> None:
                     getattr(module, suite.register)()
 
 
-def family_of(env: Env) -> str:
+def family_of(env: Env, user: Config) -> str:
     """The name of the preset that suits an environment, or a vector environment."""
     inner = env.unwrapped
     modules = " ".join(base.__module__ for base in type(inner).__mro__)
     if isinstance(env, gymnasium.vector.VectorEnv):
         if isinstance(inner, gymnasium.vector.SyncVectorEnv):
-            return family_of(inner.envs[0])
+            return family_of(inner.envs[0], user)
         modules += f" {getattr(inner.spec, 'entry_point', '')}"
         seen, actions = env.single_observation_space, env.single_action_space
     elif (kind := kind_of(env)) != "gymnasium":
@@ -86,6 +90,8 @@ def family_of(env: Env) -> str:
     if "ale_py" in modules and len(seen.shape or ()) > 1:
         return "atari"
     plain = "continuous" if isinstance(actions, gymnasium.spaces.Box) else "default"
+    leaves = nest.leaves(nest.without(seen, user.drop_inputs), "observation", nest.MASK)
+    plain = "sets" if user.point_at or any(leaf.among for leaf in leaves) else plain
     return next((name for part, name in _PRESETS.items() if part in modules), plain)
 
 

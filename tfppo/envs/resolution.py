@@ -33,7 +33,7 @@ def resolve(
     `env` is a copy that `recipe` made, or else a ready vector environment. A preset's choice gives
     way to what the environment allows, and the `user`'s is refused.
     """
-    config = presets.resolve(user, registry.family_of(env))
+    config = presets.resolve(user, registry.family_of(env, user))
     changes = _for_copies(config, user, env, recipe) if recipe else _for_vector(config, user, env)
     config = config.replace(**changes)
     if recipe:
@@ -100,16 +100,25 @@ def _for_task(config: Config, user: Config, space: Space, env: Env | None) -> Ch
 
 
 def _network(config: Config, user: Config, specs: Specs) -> str:
-    """A CNN for images and none without, unless the user chose the network."""
+    """The network that suits sets, graphs or images, unless the user chose one."""
     inputs = [space for spec in specs.values() for space in spec.inputs.values()]
     blind = config.convolves and not any(
         nest.picture_axes(x, config.frame_stack > 1, True, config.image_layout) for x in inputs
     )
+    sets = [x for spec in specs.values() for x in spec.sets.values()]
+    suited = "graph" if any(x.links for x in sets) else "set" if sets else None
     if "network" not in user.given:
+        if suited and config.network == "mlp":
+            return suited
         seen = (leaf.space for spec in specs.values() for leaf in spec.observation_leaves)
         if config.network in ("mlp", "lstm", "gru") and any(map(nest.is_image, seen)):
             return f"cnn_{config.network}".removesuffix("_mlp")
         return (config.network[4:] or "mlp") if blind else config.network
+    if config.network in ("set", "graph") and suited not in (config.network, "graph"):
+        needs = "a Graph" if config.network == "graph" else "a Sequence, a Graph or `point_at`"
+        raise UsageError(f"`network={config.network!r}` needs {needs}. Drop it.")
+    if config.network == "mlp" and any(x.set_of.keys() & x.actor_inputs for x in specs.values()):
+        raise UsageError(f"`network='mlp'` cannot read {sets[0].name}. Use `network={suited!r}`.")
     if blind:
         raise UsageError(
             f"`network={config.network!r}` needs a picture or a board to look at, but the "

@@ -7,12 +7,14 @@ import keras
 import tensorflow as tf
 
 from tfppo.backend import private
+from tfppo.envs.items import Items
 from tfppo.errors import UsageError
 from tfppo.networks import batch_norm
 from tfppo.networks.heads import PolicyHead, ValueHead
 from tfppo.networks.inputs.preprocessor import PROBE_ROWS, Preprocessor
 from tfppo.networks.layer import Layer, Tensors
 from tfppo.networks.memory.recurrent import RecurrentCore, State
+from tfppo.networks.pointer import Pointer
 from tfppo.networks.row_noise import DROPOUT_SEED, RowNoise
 from tfppo.networks.user_network import UserNetwork
 
@@ -21,7 +23,7 @@ RESERVED = ("features", "logits", "mean", "log_std", "value")
 
 
 class Trunk(Layer):
-    """All that comes before the heads: preprocessors, an encoder, and cells on its `features`."""
+    """What precedes the heads: preprocessors, an encoder, cells on its `features`, a `pointer`."""
 
     def __init__(
         self,
@@ -37,6 +39,7 @@ class Trunk(Layer):
         #: Whether the network has dropout or noise, and so needs the rows' seeds.
         self.draws = False
         self.batch_norms: tuple[batch_norm.BatchNorm, ...] = ()
+        self.pointer: Pointer | None = None
         self.memory, self.cores = [], []
         outputs = encoder(self.blank())
         feeds_forward = name == "critic" and "features" not in outputs  # It gives the value itself.
@@ -50,6 +53,9 @@ class Trunk(Layer):
         if self.is_own and encoder.is_exact:
             self._find_noise_and_batch_norms()
         self.built = True
+
+    def point_at(self, items: Items, gain: float) -> None:
+        self.pointer = Pointer(items, gain, self.blank(), self.example(), self.label)
 
     def _find_noise_and_batch_norms(self) -> None:
         self.example()  # Builds what comes after the memory.
@@ -93,7 +99,7 @@ class Trunk(Layer):
             after += new
         if self.is_own:
             outputs |= self.encoder.after_memory(outputs, noise, training)
-        return outputs, after
+        return outputs if self.pointer is None else self.pointer(inputs, outputs), after
 
     def batch_sums(self, observation: Mapping[str, tf.Tensor], weight: tf.Tensor) -> State:
         """What each of the `batch_norms` measures on these rows."""
@@ -154,4 +160,6 @@ class ActorCritic(Layer):
             parts[f"{trunk.name}_encoder"] = trunk.encoder.variables
             parts[f"{trunk.name}_memory"] = [v for cell in trunk.memory for v in cell.variables]
             parts[f"{trunk.name}_batch_norms"] = [norm.started for norm in trunk.batch_norms]
+        if self.actor.pointer is not None:
+            parts["pointer"] = self.actor.pointer.variables
         return parts | {head.name: head.variables for head in (self.policy_head, self.value_head)}

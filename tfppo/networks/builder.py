@@ -50,7 +50,7 @@ class NetworkBuilder:
         memory: CellLike | None,
         distribution: type[distributions.Distribution] | None,
     ) -> None:
-        self._spec, self._convolves = spec, config.convolves
+        self._spec, self._convolves = spec, config.convolves or config.network in ("set", "graph")
         settings = config.select(NetworkSettings)
         grids = settings.grids_as_images or config.convolves
         self._settings = dataclasses.replace(settings, grids_as_images=grids)
@@ -83,6 +83,8 @@ class NetworkBuilder:
         spec, settings = self._spec, self._settings
         preprocessors = {key: Preprocessor(spec, key, settings) for key in spec.inputs}
         actor = self._trunk(preprocessors, spec.actor_inputs, "actor")
+        if spec.pointed:
+            actor.point_at(spec.pointed, settings.policy_gain)
         critic = None
         if self.separate_critic:
             critic = self._trunk(preprocessors, spec.critic_inputs, "critic")
@@ -136,7 +138,9 @@ class NetworkBuilder:
         else:
             network = next(self._networks["actor"])
         if network is None:
-            return Encoder(inputs, settings, convolve)
+            return Encoder(
+                inputs, settings, convolve, self._spec.pointed if role == "actor" else None
+            )
         return connect(inputs, network, settings)
 
     def _check(self, trunk: Trunk, heads: dict[str, int], known: dict[str, int]) -> None:
@@ -198,6 +202,8 @@ def check_unused_settings(experts: Iterable[ActorCritic], user: Config, preset: 
     built_in = [trunk for trunk in trunks if not trunk.is_own]
     if user.one_hot_size and not any(trunk.encoder.categories for trunk in built_in):
         raise UsageError("`one_hot_size` needs the built-in network, and a grid in `raw_inputs`.")
+    if any(trunk.encoder.sets for trunk in built_in):
+        return
     mlps = {trunk.name for trunk in built_in if trunk.encoder.hidden}
     widths = ["num_layers", "num_hidden"] if user.num_layers or not built_in else ["num_hidden"]
     if not (mlps - {"critic"} if user.critic_sizes else mlps):

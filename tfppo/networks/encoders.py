@@ -1,4 +1,4 @@
-"""The built-in network, from prepared inputs to features: embeddings, CNNs and the MLP."""
+"""The built-in network, from prepared inputs to features: embeddings, CNNs, sets and the MLP."""
 
 from collections.abc import Mapping
 
@@ -6,9 +6,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfppo.envs.items import Items
 from tfppo.envs.spaces import categories, vocabulary
 from tfppo.networks.convolutions import make_cnn
 from tfppo.networks.inputs.preprocessor import Preprocessor
+from tfppo.networks.items import ItemEncoder, room_of
 from tfppo.networks.layer import Dense, Layer, NormalizedDense, Tensors, dense, flatten
 from tfppo.networks.settings import NetworkSettings
 
@@ -20,14 +22,22 @@ _SLICE = 2**25
 class Encoder(Layer):
     """With `convolve`, pictures go through a CNN each. Large categorical inputs are embedded.
 
-    The MLP reads the lot, side by side. It is left out when there is nothing but one CNN's output.
+    The MLP reads the lot, side by side, with a summary of each set. It is left out when there is
+    nothing but one CNN's output. The vectors of the set that is `pointed` at are its `items`.
     """
 
     def __init__(
-        self, inputs: Mapping[str, Preprocessor], settings: NetworkSettings, convolve: bool
+        self,
+        inputs: Mapping[str, Preprocessor],
+        settings: NetworkSettings,
+        convolve: bool,
+        pointed: Items | None = None,
     ) -> None:
         super().__init__(name="encoder", autocast=False)
-        self.keys, size = list(inputs), settings.embedding_size or 0
+        self.keys, size = [key for key in inputs if not inputs[key].items], settings.embedding_size
+        sets = dict.fromkeys(each.items for each in inputs.values() if each.items)
+        self.item_keys, self.pointed = [key for each in sets for key in each.features], pointed
+        self.sets = ItemEncoder(sets, settings, context=bool(self.keys)) if sets else None
         #: The inputs that it takes as integers.
         self.integer_keys = tuple(key for key, each in inputs.items() if size and each.is_large)
         self.cnns = {
@@ -35,11 +45,11 @@ class Encoder(Layer):
             for key, preprocessor in inputs.items()
             if convolve and preprocessor.axes is not None
         }
-        self.embeddings = {key: Embedding(inputs[key], size) for key in self.integer_keys}
+        self.embeddings = {key: Embedding(inputs[key], size or 0) for key in self.integer_keys}
         self._raw_pictures = {
             key: inputs[key].channels_last for key in self.cnns if inputs[key].raw
         }
-        grids = (key for key, each in inputs.items() if each.is_raw_grid)
+        grids = (key for key in self.keys if inputs[key].is_raw_grid)
         self.categories = dict.fromkeys(grids, settings.one_hot_size)
         lone_picture = len(inputs) == len(self.cnns) == 1 and not settings.hidden_sizes
         widths = () if lone_picture else mlp_widths(settings)
@@ -48,10 +58,20 @@ class Encoder(Layer):
 
     def call(self, inputs: Tensors) -> Tensors:
         parts = [tf.cast(self._encode(key, inputs[key]), tf.float32) for key in self.keys]
+        outputs = {}
+        if self.sets is not None:
+            features = {key: self._encode_items(key, inputs[key]) for key in self.item_keys}
+            vectors, summaries = self.sets(inputs, features, parts)
+            parts = [*parts, *summaries]
+            outputs = {"items": vectors[self.pointed.name]} if self.pointed else {}
         x = tf.concat(parts, axis=-1)
         for layer in self.hidden:
             x = layer(x)
-        return {"features": tf.cast(x, tf.float32)}
+        return outputs | {"features": tf.cast(x, tf.float32)}
+
+    def _encode_items(self, key: str, x: tf.Tensor) -> tf.Tensor:
+        flat = self._encode(key, tf.reshape(x, (-1, x.shape[2:].num_elements())))
+        return tf.reshape(flat, (-1, room_of(x), flat.shape[-1]))
 
     def _encode(self, key: str, x: tf.Tensor) -> tf.Tensor:
         if key in self.embeddings:

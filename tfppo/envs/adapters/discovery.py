@@ -35,6 +35,7 @@ class InputSettings:
     raw_inputs: tuple[str, ...]
     drop_inputs: tuple[str, ...]
     extra_keys: tuple[str, ...]
+    point_at: str | None
     frame_stack: int
     centralized_critic: bool
     agent_id: bool
@@ -115,8 +116,13 @@ def describe(
         raw_keys=settings.raw_inputs,
         dropped_keys=tuple(k for k in settings.drop_inputs if k in nest.keys(observation_space)),
         trimmed=bool(settings.critic_inputs or settings.drop_inputs),
+        point_at=settings.point_at,
         **more,
     )
+    if spec.pointed and not spec.actions.heads:
+        raise UsageError(
+            f"`point_at` needs a discrete action to choose with, not {brief(action_space)}."
+        )
     if any(isinstance(leaf.space, nest.Mission) for leaf in spec.actor_leaves):
         spec = dataclasses.replace(spec, wrappers=(*spec.wrappers, "tfppo.envs.missions.encode"))
     spec.actions.mask_index(spec.mask_size)  # Refuses a mask of the wrong size.
