@@ -1,8 +1,6 @@
 """Any action space as two flat vectors: the choices of discrete heads, and continuous controls."""
 
 import itertools
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -53,6 +51,8 @@ class ActionLayout:
         self.counts, self.starts = np.array(counts, np.int64), np.array(starts, np.int64)
         self.low, self.high = np.array(low, np.float32), np.array(high, np.float32)
         self._binary = np.array(binary, bool)
+        #: The heads that are not the bits of a MultiBinary.
+        self.choices: list[int] = np.flatnonzero(~self._binary).tolist()
         #: Logits are padded to [heads, width].
         self.heads, self.width, self.size = len(counts), int(max(counts, default=0)), len(low)
 
@@ -67,7 +67,8 @@ class ActionLayout:
             raise UsageError(
                 f"The action mask has {mask_size} entries, but the discrete heads of "
                 f"{brief(self.space)} have {self.counts[~self._binary].sum()}. Give one entry per "
-                "choice, head by head."
+                "choice, head by head. A head that depends on earlier ones takes an array of its "
+                "own with a row for each, as in ([10], [10, 4]). Note that a Dict sorts its keys."
             )
         index = np.full((self.heads, self.width), mask_size + 1)
         entries = itertools.count()
@@ -120,22 +121,6 @@ class ActionLayout:
             values = flat[kind][:, columns].reshape(rows, *leaf.shape)
             actions[leaf.name] = values if leaf.space.dtype.kind == "f" else np.rint(values)
         return actions
-
-
-def flatten_mask(mask: Any, space: Space | None = None) -> np.ndarray:
-    """One mask as a flat array, from an array, one array per head, or the action's own nesting."""
-    if isinstance(mask, np.ndarray) and mask.dtype != object:
-        return mask.ravel()
-    if isinstance(mask, Mapping):
-        children = space.spaces if isinstance(space, spaces.Dict) else dict.fromkeys(mask)
-        parts = [flatten_mask(mask.get(key), child) for key, child in children.items()]
-    elif np.iterable(mask):
-        mask = list(mask)
-        own = space.spaces if isinstance(space, spaces.Tuple) else ()
-        parts = list(map(flatten_mask, mask, own if len(own) == len(mask) else [None] * len(mask)))
-    else:
-        return np.array([] if mask is None else [mask])
-    return np.concatenate(parts)
 
 
 def _inwards(bound: np.ndarray, inside: float) -> np.ndarray:

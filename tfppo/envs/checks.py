@@ -106,7 +106,8 @@ class TimeStepChecker:
             for name, array in step.inputs.items()
             if name not in ragged and (bounds := _tolerated(self._spaces.get(name), array))
         }
-        firsts = spec.mask_index[:, 0] if spec.mask_size else np.zeros(0, int)
+        simple = spec.mask_size and not spec.mask_parents
+        firsts = spec.mask_index[:, 0] if simple else np.zeros(0, int)
         #: Where each masked head begins in the flat mask.
         self._heads = firsts[firsts < spec.mask_size]
 
@@ -123,11 +124,16 @@ class TimeStepChecker:
             cut = step.ended & ~step.terminated
             for name in self._bounds:  # Under a team reward, the dead end with zeros.
                 self._examine(name, step.final[name], cut, cut & (not step.spec.outlives))
-        if len(self._heads):
-            free = np.logical_or.reduceat(step.mask, self._heads, axis=1).all(axis=1)
-            for lane in np.flatnonzero(step.acting & ~free):
+        if step.spec.mask_size:
+            for lane in np.flatnonzero(step.acting & ~self._can_act()):
                 fix = " End the episode there, or allow an action that does nothing."
                 raise step.error(lane, "must act but has no legal action", fix)
+
+    def _can_act(self) -> np.ndarray:
+        spec, mask = self._step.spec, self._step.mask
+        if spec.tables and spec.mask_parents:
+            return spec.tables.legal(mask)[0].any(axis=1)
+        return np.logical_or.reduceat(mask, self._heads, axis=1).all(axis=1)
 
     def _examine(self, name: str, array: np.ndarray, used: np.ndarray, real: np.ndarray) -> None:
         """`used` lanes must be finite, and `real` ones in their space."""

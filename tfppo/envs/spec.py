@@ -11,6 +11,7 @@ from gymnasium.vector.utils import batch_space
 from tfppo.envs import spaces as nest
 from tfppo.envs.actions import ActionLayout
 from tfppo.envs.items import FIRST_ROOM, Items, Rooms, find_sets, sized
+from tfppo.envs.masks import Parents, Tables
 from tfppo.envs.spaces import MASK
 from tfppo.errors import UsageError, brief
 from tfppo.resources import Layout
@@ -54,6 +55,7 @@ class Spec:
     wrappers: tuple[str, ...] = ()
     #: The input whose items the first discrete head chooses among.
     point_at: str | None = None
+    mask_parents: Parents = ()
 
     @cached_property
     def actions(self) -> ActionLayout:
@@ -63,9 +65,26 @@ class Spec:
     def mask_index(self) -> np.ndarray:
         return self.actions.mask_index(self.mask_size)
 
-    def legal(self, mask: np.ndarray) -> np.ndarray:
-        """[rows, heads, width]: which logits a batch of flat masks allows."""
+    @cached_property
+    def tables(self) -> Tables | None:
+        """How to read flat masks and logits, if a head points or depends on another."""
+        if not (self.mask_parents or self.point_at):
+            return None
+        return Tables(self.actions, self.mask_parents, self.mask_size, bool(self.point_at))
+
+    def allows(self, mask: np.ndarray, choices: np.ndarray) -> np.ndarray:
+        """[rows]: whether each flat mask allows its row of `choices` [rows, heads], from 0."""
+        chosen = choices[..., None] == np.arange(self.actions.width)
+        return np.all(np.any(self.legal(mask, chosen) & chosen, -1), -1)
+
+    def legal(self, mask: np.ndarray, scores: np.ndarray | None = None) -> np.ndarray:
+        """[rows, heads, width]: the choices that flat masks allow, in any combination.
+
+        A head that others depend on is left one: its first, or the best by `scores` of that shape.
+        """
         rows, size = mask.shape
+        if self.tables and size:
+            return self.tables.narrowed(mask, scores)
         padded = np.zeros((rows, size + 2), bool)
         padded[:, :-2], padded[:, -2] = mask, True
         index = self.mask_index if size == self.mask_size else self.actions.mask_index(size)
@@ -269,6 +288,7 @@ class Spec:
         extras = tuple((key, tuple(shape), dtype) for key, shape, dtype in about["extras"])
         about = {key: tuple(x) if isinstance(x, list) else x for key, x in about.items()}
         about["extras"] = extras
+        about["mask_parents"] = tuple(map(tuple, about.get("mask_parents", ())))
         return cls(**about)
 
     def difference(self, other: "Spec", *, actor_only: bool = False) -> str | None:
@@ -296,6 +316,13 @@ class Spec:
             return (
                 f"its action space is {brief(other.action_space)}, not {brief(self.action_space)}"
             )
-        if self.mask_size != other.mask_size:
+        if self.mask_parents != other.mask_parents:
+            has, lacks = (x.mask_parents or "none" for x in (other, self))
+            return f"the earlier choices that its heads depend on are {has}, not {lacks}"
+        if self.tables and other.tables and self.mask_size and other.mask_size:
+            same = list(self.tables.masked) == list(other.tables.masked)
+        else:
+            same = self.mask_size == other.mask_size
+        if not same:
             return f"its action mask has {other.mask_size} entries, not {self.mask_size}"
         return None

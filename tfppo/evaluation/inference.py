@@ -4,12 +4,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from tfppo.envs.actions import flatten_mask
 from tfppo.envs.checks import conform, conform_items, outside, value_range
 from tfppo.envs.items import resized, room_for
+from tfppo.envs.masks import flatten_mask, mask_parts
 from tfppo.envs.spaces import MASK, Leaf, assemble, stored_dtype
 from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError, brief
@@ -56,7 +56,7 @@ def act(
 
     before = _state(state, [(rows, size) for size in actor.state_sizes])
     inputs |= {f"state_{i}": part for i, part in enumerate(before)}
-    outputs = actor.decide(inputs | {MASK: _mask(spec, mask, rows)}, deterministic)
+    outputs = actor.decide(inputs | {MASK: _mask(spec, mask, rows, inputs)}, deterministic)
     actions = [outputs[leaf.name].astype(leaf.space.dtype) for leaf in spec.actions.leaves]
     after = tuple(outputs[f"next_state_{i}"] for i in range(len(before)))
     return assemble(spec.action_space, actions), after or None
@@ -138,29 +138,35 @@ def _state(state: Sequence[ArrayLike] | None, shapes: list[tuple[int, int]]) -> 
     return [np.asarray(part, np.float32) for part in state]
 
 
-def _mask(spec: Spec, mask: Any, rows: int) -> np.ndarray:
+def _mask(spec: Spec, mask: Any, rows: int, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
     """[rows, entries]. A policy that was trained without masks can still be given one."""
     if mask is None:
         return np.ones((rows, 0), bool)
-    parts = _columns(mask, spec.action_space)
+    space, parts = spec.action_space, []
+    room = inputs[spec.pointed.inputs[0]].shape[1] if spec.pointed else None
+    for part in mask_parts(mask, space, batched=True):
+        if isinstance(part, list) and not any(map(np.isscalar, part)):  # A mask for each row.
+            each = [flatten_mask(row, space) != 0 for row in part]
+            if room and part is mask:  # Their counts may differ.
+                each = [_fitted(spec, row[None], room)[0] for row in each]
+            if len({row.size for row in each}) > 1:
+                raise UsageError("The rows' action masks differ in size.")
+            parts.append(np.array(each))
+        else:
+            parts.append(np.asarray(part))
     if any(part.ndim < 2 or len(part) != rows for part in parts):
         shapes = " and ".join(str(list(part.shape)) for part in parts)
         raise UsageError(f"The action mask must be a batch, [{rows}, entries], not {shapes}.")
     flat = np.concatenate([part.reshape(rows, -1) for part in parts], axis=1) != 0
+    flat = _fitted(spec, flat, room)
     for row in np.flatnonzero(~spec.legal(flat).any(axis=-1).all(axis=-1)):
         raise UsageError(f"Row {row} of the action mask has no legal action.")
     return flat
 
 
-def _columns(mask: Any, space: Space | None) -> list[np.ndarray]:
-    """The arrays of a batch of masks, in the order of the heads."""
-    if isinstance(mask, Mapping):
-        children = space.spaces if isinstance(space, spaces.Dict) else dict.fromkeys(mask)
-        return [part for key in children for part in _columns(mask.get(key), children[key])]
-    if isinstance(mask, tuple):
-        own = space.spaces if isinstance(space, spaces.Tuple) else ()
-        pairs = zip(mask, own if len(own) == len(mask) else [None] * len(mask), strict=True)
-        return [part for pair in pairs for part in _columns(*pair)]
-    if isinstance(mask, list) and not any(map(np.isscalar, mask)):
-        return [np.array([flatten_mask(row, space) for row in mask])]
-    return [] if mask is None else [np.asarray(mask)]
+def _fitted(spec: Spec, flat: np.ndarray, room: int | None) -> np.ndarray:
+    """With an entry for each place in the `room` that is pointed at."""
+    if spec.tables and not spec.tables.fits(flat.shape[1]):
+        declared = spec.tables.size(spec.tables.masked)
+        raise UsageError(f"The action mask has {flat.shape[1]} entries, not {declared}.")
+    return spec.tables.resized(flat, room) if spec.tables and room else flat

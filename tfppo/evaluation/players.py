@@ -12,7 +12,7 @@ from tfppo.backend.programs import Arrays, Execution
 from tfppo.config import Config
 from tfppo.config.imports import label
 from tfppo.envs.checks import conform
-from tfppo.envs.spaces import MASK, Leaf, map_leaves
+from tfppo.envs.spaces import MASK, map_leaves
 from tfppo.envs.spec import Spec
 from tfppo.errors import EnvError, UsageError, brief
 from tfppo.networks.policy import Policy
@@ -103,15 +103,17 @@ class ScriptedActor:
         """It has no weights."""
 
     def decide(self, inputs: Mapping[str, np.ndarray], deterministic: bool) -> Arrays:
-        spec, legal = self.spec, self.spec.legal(inputs[MASK])
+        spec, layout, masks = self.spec, self.spec.actions, inputs[MASK]
         if self.strategy is None:
-            return spec.actions.arbitrary(legal, self.rng)
-        actions = spec.actions.arbitrary(legal)
+            shape = len(masks), layout.heads, layout.width
+            scores = self.rng.random(shape) if spec.mask_parents else None
+            return layout.arbitrary(spec.legal(masks, scores), self.rng)
+        actions = layout.arbitrary(spec.legal(masks))
         for row in np.flatnonzero(inputs[WANTED]):
-            mask = inputs[MASK][row].copy() if spec.mask_size else None
+            mask = masks[row].copy() if spec.mask_size else None
             action = self.strategy(self._observation(inputs, row), mask, self.rng)
-            for leaf in spec.actions.leaves:
-                actions[leaf.name][row] = self._checked(action, leaf, legal[row])
+            for name, value in self._checked(action, masks[row]).items():
+                actions[name][row] = value
         return actions
 
     def _observation(self, inputs: Mapping[str, np.ndarray], row: np.integer) -> Any:
@@ -129,19 +131,16 @@ class ScriptedActor:
 
         return map_leaves(spec.observation_space, take)
 
-    def _checked(self, action: object, leaf: Leaf, legal: np.ndarray) -> np.ndarray:
+    def _checked(self, action: object, mask: np.ndarray) -> Arrays:
         layout = self.spec.actions
         problem = f"The opponent {label(self.strategy)} played {brief(action)}"
         try:
-            value = conform(leaf.pick(action), leaf.shape, leaf.space.dtype)
+            parts = {x.name: conform(x.pick(action), x.shape, x.space.dtype) for x in layout.leaves}
         except (LookupError, TypeError, ValueError) as error:
             raise UsageError(
                 f"{problem}, which does not fit {brief(layout.space)}: {error}."
             ) from None
-        kind, heads = layout.places[leaf.name]
-        if kind == "discrete":
-            choices = value.ravel().astype(int) - layout.starts[heads]
-            for allowed, choice in zip(legal[heads], choices, strict=True):
-                if not (0 <= choice < len(allowed) and allowed[choice]):
-                    raise UsageError(f"{problem}, which is not a legal action there.")
-        return value
+        chosen = [x.ravel() for name, x in parts.items() if layout.places[name][0] == "discrete"]
+        if chosen and not self.spec.allows(mask[None], np.hstack(chosen)[None] - layout.starts)[0]:
+            raise UsageError(f"{problem}, which is not a legal action there.")
+        return parts

@@ -205,8 +205,7 @@ def _masks(reader: _Reader, spec: Spec, keys: Arrays) -> np.ndarray:
     if not names:
         return np.ones((reader.steps, spec.mask_size), bool)
     masks = reader.read(names[0], spaces.MultiBinary(spec.mask_size)) > 0
-    allowed = np.take_along_axis(spec.legal(masks), keys["action/discrete"][..., None], axis=-1)
-    for row in np.flatnonzero(~allowed.all(axis=(1, 2))):
+    for row in np.flatnonzero(~spec.allows(masks, keys["action/discrete"])):
         raise UsageError(f"Row {row} of the demonstrations has an action that {names[0]} forbids.")
     return masks
 

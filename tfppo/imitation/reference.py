@@ -75,6 +75,11 @@ class Reference:
         if self._copy and not self._is_copied:
             self._copy.catch_up()
             self._is_copied = True
+        spec = self._teacher.spec
+        if spec.pointed and spec.tables:  # There are logits for each place in the room.
+            room = self._buffer[f"observation/{spec.pointed.inputs[0]}"].shape[2]
+            self._shapes["logits"] = shape = (spec.tables.size(spec.tables.heads, room),)
+            self._buffer.reshape({"reference_logits": (shape, np.float32)})
         self._program()
 
     def state(self) -> dict[str, Any]:

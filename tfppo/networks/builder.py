@@ -88,7 +88,7 @@ class NetworkBuilder:
         critic = None
         if self.separate_critic:
             critic = self._trunk(preprocessors, spec.critic_inputs, "critic")
-        sizes = parameter_sizes(spec.actions, self.distribution)
+        sizes = parameter_sizes(spec, self.distribution)
         known = sizes | {"value": 1}
         self._check(actor, known if critic is None else sizes, known)
         if critic is not None:
@@ -96,7 +96,7 @@ class NetworkBuilder:
 
         acting = actor.example()
         valuing = acting if critic is None else critic.example()
-        policy_head = PolicyHead(spec.actions, self.distribution, settings, given=acting.keys())
+        policy_head = PolicyHead(spec, self.distribution, settings, given=acting.keys())
         value_head = ValueHead(settings, given="value" in valuing)
         policy_head(acting)
         value_head(valuing)

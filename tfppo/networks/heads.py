@@ -10,7 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfppo.distributions import Distribution
-from tfppo.envs.actions import ActionLayout
+from tfppo.envs.masks import Tables
+from tfppo.envs.spec import Spec
+from tfppo.errors import UsageError
 from tfppo.networks.inputs.normalizer import Normalizer
 from tfppo.networks.layer import Layer, Tensors, dense
 from tfppo.networks.settings import NetworkSettings
@@ -21,9 +23,11 @@ LOG_STD_RANGE = (-20.0, 2.0)
 _WIDEST = 1e4
 
 
-def parameter_sizes(actions: ActionLayout, distribution: type[Distribution]) -> dict[str, int]:
+def parameter_sizes(spec: Spec, distribution: type[Distribution]) -> dict[str, int]:
     """How many numbers per row a network gives for each parameter. Logits are flat, like a mask."""
-    logits = {"logits": int(actions.counts.sum())} if actions.heads else {}
+    actions, tables = spec.actions, spec.tables
+    size = tables.size(tables.heads) if tables else int(actions.counts.sum())
+    logits = {"logits": size} if actions.heads else {}
     return logits | dict.fromkeys(distribution.parameters if actions.size else (), actions.size)
 
 
@@ -32,20 +36,65 @@ class _WithinRange(keras.constraints.Constraint):
         return tf.clip_by_value(log_std, *LOG_STD_RANGE)
 
 
+class TableHead(Layer):
+    """One head's logits, flat: a row that all choices of its parents share, plus a row for each.
+
+    The rows for an item that is pointed at come from its embedding, so they suit any count.
+    """
+
+    def __init__(self, tables: Tables, head: int, settings: NetworkSettings) -> None:
+        super().__init__(name=f"head_{head}")
+        gain, parents = settings.policy_gain, tables.parents[head]
+        self.by_item = tables.points and 0 in parents
+        self.shared = dense(tables.counts[head], gain)
+        self.rows = (
+            dense(tables.size([head], 1 if self.by_item else None), gain) if parents else None
+        )
+        if self.by_item:
+            self.item, self.context = (dense(settings.num_hidden, 1.0) for _ in range(2))
+
+    def call(self, outputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        x = outputs["features"]
+        shared, rows = self.shared(x), keras.ops.shape(x)[0]
+        if self.rows is None:
+            return shared
+        if self.by_item:
+            items, width = outputs["items"], self.item.units
+            each = tf.reshape(
+                self.item(tf.reshape(items, (-1, items.shape[-1]))), (rows, -1, width)
+            )
+            x = tf.reshape(tf.tanh(each + self.context(x)[:, None]), (-1, width))
+        table = tf.reshape(self.rows(x), (rows, -1, self.shared.units)) + shared[:, None]
+        return tf.reshape(table, (rows, -1))
+
+
 class PolicyHead(Layer):
-    """Gives `logits` [rows, heads, width], and the continuous parameters, each [rows, controls]."""
+    """Gives the parameters of a `Prediction`. A head that points takes the `item_logits`."""
 
     def __init__(
         self,
-        actions: ActionLayout,
+        spec: Spec,
         distribution: type[Distribution],
         settings: NetworkSettings,
         given: Collection[str],
     ) -> None:
         super().__init__(name="policy_head")
-        sizes = parameter_sizes(actions, distribution)
-        self.actions, self._given = actions, tuple(name for name in sizes if name in given)
-        sizes |= {"logits": actions.heads * actions.width} if actions.heads else {}
+        actions, tables, sizes = spec.actions, spec.tables, parameter_sizes(spec, distribution)
+        self.actions, self.tables, self.by_table = actions, tables, []
+        if tables and tables.points:
+            given = {*given} - {"logits"} if "item_logits" in given else given
+        self._given = tuple(name for name in sizes if name in given)
+        if tables:
+            del sizes["logits"]
+            heads = () if "logits" in given else tables.heads[tables.points :]
+            self.by_table = [TableHead(tables, head, settings) for head in heads]
+            if "items" not in given and any(head.by_item for head in self.by_table):
+                raise UsageError(
+                    "A head depends on the item that is pointed at, so the network must return "
+                    "items, [rows, items, features]."
+                )
+        elif actions.heads:
+            sizes["logits"] = actions.heads * actions.width
         computed = [name for name in sizes if name != "log_std" and name not in given]
         self._computed, self._sizes = tuple(computed), tuple(sizes[name] for name in computed)
         self.linear = dense(sum(self._sizes), settings.policy_gain) if computed else None
@@ -66,7 +115,10 @@ class PolicyHead(Layer):
 
     def call(self, outputs: Mapping[str, tf.Tensor]) -> Tensors:
         actions, parameters = self.actions, {name: outputs[name] for name in self._given}
-        if "logits" in parameters:  # The padding is never legal, so any entry will do for it.
+        if self.tables and "logits" not in parameters:
+            first = [outputs["item_logits"]] if self.tables.points else []
+            parameters["logits"] = tf.concat(first + [head(outputs) for head in self.by_table], 1)
+        if "logits" in parameters and not self.tables:  # Any entry will do for illegal padding.
             size = int(actions.counts.sum())
             index = np.minimum(actions.mask_index(size), size - 1)
             parameters["logits"] = tf.gather(parameters["logits"], index.ravel(), axis=1)
@@ -79,7 +131,7 @@ class PolicyHead(Layer):
         if self.log_std is not None:
             parameters["log_std"] = self.log_std.value
 
-        if actions.heads:
+        if actions.heads and not self.tables:
             shape = (-1, actions.heads, actions.width)
             parameters["logits"] = tf.reshape(parameters["logits"], shape)
         if "mean" in parameters:

@@ -15,6 +15,7 @@ from tfppo.config import Config, checks
 from tfppo.config.imports import name_of
 from tfppo.distributions import ActionDistribution, Distribution, Noise
 from tfppo.distributions.action import Categorical, Sample
+from tfppo.distributions.chain import Chain
 from tfppo.distributions.noise import NoiseLayout
 from tfppo.envs.items import Rooms
 from tfppo.envs.spaces import MASK
@@ -37,6 +38,7 @@ class Prediction(NamedTuple):
     """What calling a policy gives, per row."""
 
     #: `logits` [rows, heads, width], and the continuous ones, such as `mean` [rows, controls].
+    #: If a head points or depends on another, the logits are flat, like a mask.
     parameters: Tensors
     #: [rows], in reward units. Empty if the critic did not run.
     value: tf.Tensor
@@ -229,14 +231,28 @@ class Policy(keras.Model):
         """
         actions = self.spec.actions
         parts: dict[str, Distribution] = {}
-        if actions.heads:
-            parts["discrete"] = Categorical(parameters["logits"], self.legal(mask))
+        if tables := self.spec.tables:
+            logits, legal = tables.split(parameters["logits"], tables.heads, keras.ops), None
+            if mask is not None:
+                mask = tf.cast(mask, tf.bool)
+                if tables.points:
+                    mask = tables.resized(mask, keras.ops.shape(logits[0])[1], keras.ops)
+                legal = tables.legal(mask, keras.ops)
+            parts["discrete"] = Chain([*logits.values()], legal, tables.contexts, tables.dropped)
+        elif actions.heads:
+            parts["discrete"] = Categorical(parameters["logits"], self._legal(mask))
         if actions.size:
             own = {name: parameters[name] for name in self.continuous.parameters}
             parts["continuous"] = self.continuous(actions.low, actions.high, **own)
         return ActionDistribution(parts)
 
-    def legal(self, mask: tf.Tensor | None) -> tf.Tensor | None:
+    def can_act(self, mask: tf.Tensor) -> tf.Tensor:
+        """[rows]: whether the flat `mask` allows any action."""
+        if tables := self.spec.tables:
+            return tf.reduce_any(tables.legal(mask, keras.ops)[0], -1)
+        return tf.reduce_all(tf.reduce_any(self._legal(mask), -1), -1)
+
+    def _legal(self, mask: tf.Tensor | None) -> tf.Tensor | None:
         """[rows, heads, width]: the logits that are neither padding nor masked, or None for all."""
         index = self.spec.actions.mask_index(0 if mask is None else mask.shape[1])
         if mask is None:
@@ -259,7 +275,8 @@ class Policy(keras.Model):
         """The shape and dtype of one row of all that `decide` reads."""
         spec, sizes = self.spec, self.state_sizes[self.actor_states]
         layout = {name: spec.layout[name] for name in spec.actor_inputs}
-        layout |= {MASK: ((spec.mask_size,), bool)} if spec.mask_size else {}
+        if spec.mask_size:
+            layout[MASK] = (None if spec.point_at else spec.mask_size,), bool
         return layout | {f"state_{i}": ((size,), np.float32) for i, size in enumerate(sizes)}
 
     def examples(self, rows: int, rooms: Rooms | None = None) -> dict[str, np.ndarray]:

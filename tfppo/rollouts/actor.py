@@ -154,6 +154,7 @@ class PolicyActor:
         rows = self._piece or 1
         noise = self._noise_layout().draw(np.random.default_rng(0), (rows,))
         examples = self.policy.examples(rows, self.spec.first_rooms | self._rooms) | noise
+        examples |= {MASK: np.ones(specs[MASK].shape, bool)} if MASK in specs else {}
         try:
             function = lite.LiteFunction(decide, specs, self.policy.variables)
             ours, expected = function(examples), programs.on_arrays(decide, specs)(examples)

@@ -154,8 +154,7 @@ class TensorCollector(Collector):
             task = policy.expert_of(seen)
             faults["gave an expert id out of range"] = (task < 0) | (task >= len(policy.experts))
         if policy.spec.mask_size:
-            free = tf.reduce_any(policy.legal(merge_axes(rows[MASK])), axis=-1)
-            faults["had no legal action"] = _any(~free)
+            faults["had no legal action"] = ~policy.can_act(merge_axes(rows[MASK]))
         return faults
 
     def state(self) -> dict[str, Any]:

@@ -6,9 +6,11 @@ from typing import Any
 import tensorflow as tf
 
 from tfppo.envs.episodes import NO_LIMIT, episode_ends
+from tfppo.envs.masks import mask_parts
 from tfppo.envs.spaces import MASK, assemble
 from tfppo.errors import EnvError
 from tfppo.maths.loops import scan, where_rows
+from tfppo.networks.layer import flatten
 from tfppo.networks.policy import Policy
 from tfppo.networks.row_noise import DROPOUT_SEED
 from tfppo.rollouts.layout import keeps_states
@@ -59,8 +61,10 @@ class TensorLoop:
     def observe(self, state: Any) -> Tensors:
         """The policy's inputs by name, as the environment gives them, and any action mask."""
         observation, spec = self.env.observe(state), self.policy.spec
-        seen = {MASK: tf.cast(observation[MASK], tf.bool)} if spec.mask_size else {}
-        rows = tf.nest.flatten(state)[0].shape[0]
+        seen, rows = {}, tf.nest.flatten(state)[0].shape[0]
+        if spec.mask_size:
+            parts = mask_parts(observation[MASK], spec.action_space, batched=True)
+            seen[MASK] = tf.concat([flatten(tf.cast(part, tf.bool)) for part in parts], 1)
         for leaf in spec.observation_leaves:
             seen[leaf.name] = values = tf.convert_to_tensor(leaf.pick(observation))
             if not values.shape.is_compatible_with(expected := (rows, *leaf.shape)):

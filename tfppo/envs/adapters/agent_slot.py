@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tfppo.envs.actions import flatten_mask
 from tfppo.envs.checks import conform, conform_items
 from tfppo.envs.episodes import info_entry
+from tfppo.envs.masks import flatten_mask
 from tfppo.envs.spaces import MASK, Leaf, assemble
 from tfppo.envs.time_step import CopyError, TimeStep
 from tfppo.errors import brief
@@ -67,12 +67,18 @@ class AgentSlot:
 
     def _allow(self, mask: object) -> None:
         """Without a mask, everything is legal."""
-        size = self.spec.mask_size
-        flat = np.ones(size) if mask is None else flatten_mask(mask, self.spec.action_space)
+        spec, size = self.spec, self.spec.mask_size
+        flat = np.ones(size) if mask is None else flatten_mask(mask, spec.action_space)
         if flat.size != size:
-            source = self.spec.mask_source
-            problem = f"gave an action mask of {flat.size} entries in its {source}, not {size},"
-            raise self.step.error(self.lane, problem)
+            expected = [size]
+            if spec.tables and spec.pointed and spec.pointed.mask:  # Or one for each real item.
+                count = len(self.step.ragged[False, spec.pointed.mask, self.lane])
+                expected.append(spec.tables.size(spec.tables.masked, count))
+            if flat.size not in expected or not spec.tables:
+                problem = f"gave an action mask of {flat.size} entries in its {spec.mask_source}"
+                sizes = " or ".join(map(str, expected))
+                raise self.step.error(self.lane, f"{problem}, not {sizes},")
+            flat = spec.tables.resized(flat[None] != 0, spec.actions.counts[0])[0]
         self.step.mask[self.lane] = flat
 
     def write(self, arrays: Mapping[str, np.ndarray], observation: object, info: object) -> None:

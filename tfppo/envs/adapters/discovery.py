@@ -10,12 +10,13 @@ from gymnasium import Space, spaces
 
 from tfppo.envs import spaces as nest
 from tfppo.envs import wrappers
-from tfppo.envs.actions import ActionLayout, flatten_mask
+from tfppo.envs.actions import ActionLayout
 from tfppo.envs.adapters import kinds
 from tfppo.envs.adapters.kinds import Env
 from tfppo.envs.adapters.policy_groups import group_agents
 from tfppo.envs.checks import conform
 from tfppo.envs.episodes import info_entry
+from tfppo.envs.masks import layout_of
 from tfppo.envs.spaces import MASK
 from tfppo.envs.spec import Spec
 from tfppo.errors import EnvError, UsageError, brief, did_you_mean
@@ -108,7 +109,6 @@ def describe(
         visible,
         action_space,
         mask_source=source,
-        mask_size=flatten_mask(mask, action_space).size,
         info_space=nest.space_like(read) if read else None,
         frame_stack=settings.frame_stack,
         extras=tuple(_extra(entry, info) for entry in settings.extra_keys),
@@ -125,7 +125,8 @@ def describe(
         )
     if any(isinstance(leaf.space, nest.Mission) for leaf in spec.actor_leaves):
         spec = dataclasses.replace(spec, wrappers=(*spec.wrappers, "tfppo.envs.missions.encode"))
-    spec.actions.mask_index(spec.mask_size)  # Refuses a mask of the wrong size.
+    size, parents = layout_of(mask, spec.actions, points=bool(spec.point_at))
+    spec = dataclasses.replace(spec, mask_size=size, mask_parents=parents)
     if not spec.actor_leaves:
         raise UsageError(
             f"The observation space {brief(observation_space)} leaves the policy nothing to see."
@@ -207,17 +208,20 @@ def _discover_agents(env: Env, settings: InputSettings, seed: int) -> dict[str, 
             missing = (infos.get(other) or {}).items()
             info |= {key: value for key, value in missing if key not in info and key != MASK}
         heads = ActionLayout(action_space).counts
-        all_legal = np.ones(heads.sum())
         masked = any(MASK in (infos.get(other) or {}) for other in env.agents)
-        asked = agent in env.agents if parallel else agent == order[0]
-        if masked and not asked and heads.size:
-            info.setdefault(MASK, all_legal)
+        moving = env.agents if parallel else order[:1]
+        # One that is not asked yet is taken to have masks like another with the same actions.
+        alike = [x for x in (agent, *moving) if x in moving and env.action_space(x) == action_space]
+        all_legal = np.ones(heads.sum())
+        if masked and agent not in moving and heads.size:
+            theirs = (infos.get(alike[0]) or {}).get(MASK) if alike else None
+            info.setdefault(MASK, all_legal if theirs is None else theirs)
         return describe(
             observation_space,
             action_space,
             observations[agent] if agent in observations else observation_space.sample(),
             info,
-            (lambda: kinds.own_mask(method, agent) if asked else all_legal) if method else None,
+            (lambda: kinds.own_mask(method, alike[0]) if alike else all_legal) if method else None,
             settings,
             agents=tuple(map(str, agents)),
             agent_id=settings.agent_id,

@@ -59,9 +59,10 @@ def _step_seconds(env: Env, specs: dict[str, Spec], copies: Copies) -> tuple[flo
     times, deadline = [], time.perf_counter() + _PROBE_SECONDS
     for _ in range(_PROBE_STEPS):
         for step in steps.values():
-            if step.spec.mask_size and (step.acting & ~step.mask.any(axis=1)).any():
+            legal = step.spec.legal(step.mask)
+            if (step.acting & ~legal.any(axis=2).all(axis=1)).any():
                 return 0, 0  # No legal action. The run will say so.
-            step.write_actions(step.spec.actions.arbitrary(step.spec.legal(step.mask)))
+            step.write_actions(step.spec.actions.arbitrary(legal))
         with adapter.streams:
             cpu, wall = time.process_time(), time.perf_counter()
             adapter.step()
