@@ -290,3 +290,51 @@ def test_turns_and_opponents():
         assert agent.evaluate(6, opponent="random").draw_rate == 1
         with pytest.raises(tfppo.UsageError, match="not a legal action"):
             agent.evaluate(2, opponent=dead_end)
+
+
+class Queue(gymnasium.Env):
+    """A job among up to `most`, then a machine that suits it. Masks cover only the real jobs."""
+
+    observation_space = spaces.Sequence(SEEN, stack=True)
+
+    def __init__(self, most=7):
+        self.most, self.action_space = most, spaces.MultiDiscrete([most, 4])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.observe()
+
+    def step(self, action):
+        assert self.suits[tuple(action)]
+        self.steps += 1
+        jobs, info = self.observe()
+        return jobs, float(action[1]), self.steps == self.most, False, info
+
+    def observe(self):
+        count = min(self.steps + 1, self.most)
+        self.suits = self.np_random.random((count, 4)) < 0.4
+        self.suits[-1, 2] = True
+        jobs = self.np_random.uniform(-1, 1, (count, 2)).astype(np.float32)
+        return jobs, {"action_mask": (np.ones(count), self.suits)}
+
+
+def test_a_job_of_any_number_and_then_its_machine(tmp_path):
+    config = playground.tiny(point_at="observation", kl_coef=0.1, nsteps=4, nminibatches=1)
+    with tfppo.PPO(Queue, config) as agent:
+        for row in agent.learn(16).history:
+            assert row["loss/approxkl"] < 1e-10
+        assert agent.history[0]["loss/reference_kl"] == 0
+        agent.export(tmp_path / "export")
+
+        jobs = [np.random.default_rng(n).uniform(-1, 1, (n, 2)).astype(np.float32) for n in (2, 11)]
+        masks = [(np.ones(n), np.zeros((n, 4))) for n in (2, 11)]
+        masks[0][1][1, 3] = masks[1][1][9, 1] = 1
+        assert agent.act(jobs, None, masks)[0].tolist() == [[1, 3], [9, 1]]
+
+    model = tf.saved_model.load(str(tmp_path / "export"))
+    flat, real = np.concatenate(masks[1], axis=None)[None] > 0, np.ones((1, 11), bool)
+    inputs = {"observation": jobs[1][None], "observation_mask": real, "action_mask": flat}
+    served = model.signatures["sample"](**inputs, seed=tf.ones((1, 2), "int32"))
+    assert served["action"].numpy().tolist() == [[9, 1]]
+    assert served["log_prob"] == 0

@@ -81,8 +81,6 @@ class PolicyHead(Layer):
         super().__init__(name="policy_head")
         actions, tables, sizes = spec.actions, spec.tables, parameter_sizes(spec, distribution)
         self.actions, self.tables, self.by_table = actions, tables, []
-        if tables and tables.points:
-            given = {*given} - {"logits"} if "item_logits" in given else given
         self._given = tuple(name for name in sizes if name in given)
         if tables:
             del sizes["logits"]
