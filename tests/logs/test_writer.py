@@ -98,6 +98,13 @@ def test_a_column_of_notes_stays(tmp_path):
         assert [row["note"] for row in rows] == ["a, b", "a, b", ""]
 
 
+def test_an_info_key_with_the_name_of_a_column_keeps_its_values(tmp_path):
+    first, second = (LogWriter(tmp_path, [], ["t"], {}, rank=0, copies=1) for _ in range(2))
+    first.write_episodes([Episode(0, 5.0, 9, info={"t": 7})], (0, 1))
+    second.rewind(first.marks(), 1, [], 1, [])
+    assert (tmp_path / "0.0.monitor.csv").read_text().endswith("r,l,t,info/t\n5.0,9,1.0,7\n")
+
+
 def test_progress_that_is_saved_during_the_run_gets_its_style_back(tmp_path):
     logs = writer(tmp_path)
     update(logs, 1)

@@ -41,10 +41,6 @@ class Logger(Callback):
             if agent.cluster.rank == 0 and agent.counters.has_logged(statistics):
                 self._writer.write_progress(statistics)
 
-    def on_exit(self, agent: Agent) -> None:
-        if self._writer:
-            self._writer.close()
-
     def marks(self, agent: Agent) -> Marks:
         """How far each worker's logs go, also for ranks that the run no longer has."""
         assert self._writer

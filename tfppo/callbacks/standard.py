@@ -11,7 +11,7 @@ from tfppo.callbacks.health import Health
 from tfppo.callbacks.history import History
 from tfppo.callbacks.logger import Logger
 from tfppo.callbacks.progress import Progress
-from tfppo.callbacks.trackers import Trackers
+from tfppo.callbacks.trackers import Tracking
 from tfppo.config.settings import TRACKERS
 from tfppo.launch import Launch
 
@@ -29,7 +29,7 @@ class Standard:
             self._displays = [VideoRecorder(), Health(), Progress(on_closed_output)]
         #: Those that write the run's files.
         self.keepers: list[Callback] = [SaveAtEnd()]
-        self._trackers: list[Trackers] = []
+        self._trackers: list[Tracking] = []
         if directory := launch.directory:
             resumed = launch.resumed if launch.continues else None
             logger = Logger(directory, resumed.logs.get("marks", {}) if resumed else {})
@@ -37,8 +37,8 @@ class Standard:
             checkpointer = Checkpointer(directory, logger, exporter, resumed)
             self.keepers = [logger, checkpointer, exporter, SaveAtEnd()]
             self.keepers.append(Describer(directory, exporter))
-            if self._is_chief and not set(TRACKERS).isdisjoint(launch.config.log_format):
-                self._trackers = [Trackers(directory.run_id, directory.path)]
+            names = [x for x in TRACKERS if x in launch.config.log_format and self._is_chief]
+            self._trackers = [Tracking(x, directory.run_id, directory.path) for x in names]
 
     def around(self, users: Sequence[Callback]) -> list[Callback]:
         """The user's see the evaluation, and what they add to the statistics is logged."""
@@ -58,5 +58,5 @@ class Standard:
         return contextlib.nullcontext()
 
     def close(self) -> None:
-        for trackers in self._trackers:
-            trackers.close()
+        for tracking in self._trackers:
+            tracking.uploader.close()

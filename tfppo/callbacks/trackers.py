@@ -1,7 +1,6 @@
 """Sends a run's settings, rows and export to MLflow or W&B."""
 
 import contextlib
-import json
 import re
 import sys
 import warnings
@@ -14,97 +13,72 @@ from tfppo.config.shareable import shareable
 from tfppo.errors import brief
 from tfppo.export import saved_model
 from tfppo.logs.counters import Statistics
-from tfppo.logs.trackers.client import Request
-from tfppo.logs.trackers.protocol import Outcome, TrackedRun
 from tfppo.logs.trackers.registry import TRACKERS
 from tfppo.logs.trackers.uploader import Uploader
 from tfppo.rollouts.collector import Interrupted
+from tfppo.storage.text import read_json
 
 #: The slowest upload that is waited for.
-_BYTES_PER_SECOND, _ROWS_PER_SECOND = 1e6, 50
+_BYTES_PER_SECOND = 1e6
 
 
-class Trackers(Callback):
-    """Serves the trackers in `log_format`. One that fails gives a warning, and training goes on."""
+class Tracking(Callback):
+    """Serves the tracker of that `name`. If it fails there is a warning, and training goes on."""
 
-    def __init__(self, run_id: str, directory: Path) -> None:
-        self._run = TrackedRun(run_id, directory)
-        self._uploaders: dict[str, Uploader] = {}
-        self._rows_sent = 0
-        #: How the `learn` under way has ended so far. None outside of one.
-        self._outcome: Outcome | None = None
-        self._said: set[str] = set()
-        weakref.finalize(self, _close, self._uploaders)
+    def __init__(self, name: str, run_id: str, directory: Path) -> None:
+        self._name, self._directory = name, directory
+        #: Its client lasts from one `learn` to the next.
+        self.uploader = Uploader(TRACKERS[name], run_id, directory)
+        #: How the `learn` under way has ended so far. Empty outside of one.
+        self._outcome, self._has_warned, self._location = "", False, ""
+        weakref.finalize(self, self.uploader.close)
 
     def on_start(self, agent: Agent) -> None:
-        if not self._uploaders:
-            self._rows_sent = 0  # A tracker takes from the history the rows that it lacks.
-            for name in TRACKERS.keys() & agent.config.log_format:
-                self._uploaders[name] = Uploader(TRACKERS[name], self._run)
         self._outcome = "stopped"
-        self._send(agent, {"settings": _settings(agent)})
+        self.on_update(agent, {})
 
     def on_update(self, agent: Agent, statistics: Statistics) -> None:
-        if len(agent.history) > self._rows_sent:
-            self._send(agent, {})
-        for name, uploader in self._uploaders.items():
-            if (error := uploader.error) and self._is_new(f"{name} is failing"):
-                _warn(f"{name} is failing, and training goes on. {_reason(error)}")
+        if (error := self.uploader.error) and not self._has_warned:
+            self._has_warned = True
+            problem = f"{self._name} is failing, and training goes on. {_reason(error)}"
+            warnings.warn(problem, stacklevel=2)
+        if self.uploader.is_ready:
+            self.uploader.send({"settings": _settings(agent)}, agent.history)
 
     def on_end(self, agent: Agent) -> None:
         self._outcome = "finished"
 
     def on_exit(self, agent: Agent) -> None:
-        outcome, self._outcome = self._outcome, None
-        error = sys.exc_info()[1]
-        is_failure = isinstance(error, Exception) and not isinstance(error, Interrupted)
-        if outcome == "stopped" and is_failure:
-            outcome = "failed"
-        if outcome:
-            self._finish(agent, outcome)
-
-    def close(self) -> None:
-        """Ends the trackers' clients, which last from one `learn` to the next."""
-        _close(self._uploaders)
-
-    def _finish(self, agent: Agent, outcome: Outcome) -> None:
-        """Waits a limited time for the trackers to have everything."""
-        export = self._export() if outcome == "finished" else []
+        """Waits a limited time for the tracker to have everything."""
+        outcome, self._outcome, error = self._outcome, "", sys.exc_info()[1]
+        if not outcome:
+            return
+        if outcome == "stopped" and isinstance(error, Exception):
+            outcome = outcome if isinstance(error, Interrupted) else "failed"
+        uploader, export = self.uploader, self._export() if outcome == "finished" else []
         size = sum(path.stat().st_size for folder in export for path in folder.rglob("*"))
-        settings, folders = _settings(agent), list(map(str, export))
-        self._send(agent, {"settings": settings, "export": folders, "outcome": outcome}, size)
-        for name, uploader in self._uploaders.items():
-            if not uploader.wait():
-                reason = _reason(uploader.error or "It has not answered in time")
-                _warn(
-                    f"{name} does not have all of this run. {reason} To send the rest: "
-                    f"tfppo-train --resume --log_path={self._run.directory}"
-                )
-            elif self._is_new(line := f"{name}: {_without_credentials(uploader.location)}"):
-                with contextlib.suppress(OSError):
-                    print(line, file=sys.stderr)
-
-    def _send(self, agent: Agent, request: Request, size: int = 0) -> None:
-        rows = [dict(row) for row in agent.history[self._rows_sent :]]
-        self._rows_sent += len(rows)
-        seconds = size / _BYTES_PER_SECOND + len(rows) / _ROWS_PER_SECOND
-        for uploader in self._uploaders.values():
-            uploader.send({**request, "rows": rows}, seconds)
+        last = {"settings": _settings(agent), "export": list(map(str, export)), "outcome": outcome}
+        if uploader.wait():
+            uploader.send(last, agent.history, size / _BYTES_PER_SECOND)
+        if reason := uploader.error if uploader.wait() else "It has not answered in time":
+            fix = f"To send the rest: tfppo-train --resume --log_path={self._directory}"
+            problem = f"{self._name} does not have all of this run. {_reason(reason)}"
+            warnings.warn(f"{problem} {fix}", stacklevel=2)
+        elif uploader.location != self._location:
+            self._location = uploader.location
+            with contextlib.suppress(OSError):
+                print(f"{self._name}: {_without_credentials(self._location)}", file=sys.stderr)
 
     def _export(self) -> list[Path]:
         """The newest SavedModels. Those of earlier releases may record text that is secret."""
-        folders = saved_model.find(self._run.directory / "export")
-        for path in filter(Path.is_file, (each / saved_model.DESCRIPTION for each in folders)):
-            settings = json.loads(path.read_bytes())["settings"]
+        folders = saved_model.find(self._directory / "export")
+        for path in (each / saved_model.DESCRIPTION for each in folders):
+            settings = read_json(path).get("settings", {})
             if shareable(settings).settings != settings:
-                _warn(f"{path} may hold a secret, so it is not sent. A new export holds none.")
+                problem = f"{path} may hold a secret, so it is not sent. A new export holds none."
+                warnings.warn(problem, stacklevel=2)
                 return []
         return folders
-
-    def _is_new(self, message: str) -> bool:
-        is_new = message not in self._said
-        self._said.add(message)
-        return is_new
 
 
 def _settings(agent: Agent) -> dict[str, str]:
@@ -118,12 +92,3 @@ def _reason(error: str) -> str:
 def _without_credentials(text: str) -> str:
     """A job's output is often kept and shared, and a tracker's address may hold a password."""
     return re.sub(r"(?<=://)\S*@|\?\S+", "", text)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=3)
-
-
-def _close(uploaders: dict[str, Uploader]) -> None:
-    while uploaders:
-        uploaders.popitem()[1].close()

@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from tfppo.config import Config, flagfile
+from tfppo.config import Config, flagfile, values
+from tfppo.config.settings import ALIASES, SETTINGS, read_setting
 from tfppo.errors import UsageError
 from tfppo.storage.text import read_text
 
@@ -17,16 +18,14 @@ Flags = dict[str, str]
 
 def of_command(arguments: Sequence[str]) -> Flags:
     """The flags of a command line, on top of those of its flagfiles, as in tfppo-train."""
-    stored = [pair for path in flagfiles(arguments) for pair in _of_file(path)]
-    found = [pair for pair in stored if pair != ("safe_mode", "false")] + pairs(arguments)
+    layers = [_of_file(path) for path in flagfiles(arguments)]
+    layers = [[pair for pair in layer if pair != ("safe_mode", "false")] for layer in layers]
     config, others = Config(), dict[str, str]()
-    for name, value in found:
-        try:
-            config = config.replace(**{name: value})
-            others.pop(name, None)
-        except (UsageError, TypeError):
-            others[name] = f"{others[name]} {value}" if name in others else value
-    others.pop("flagfile", None)
+    for layer in [*layers, pairs(arguments)]:
+        config = config.replace(**(usable := to_config(dict(layer)).given))
+        for name, value in layer:
+            if name not in usable and name != "flagfile":
+                others[name] = f"{others[name]} {value}" if name in others else value
     return of_config(config) | others
 
 
@@ -36,16 +35,16 @@ def flagfiles(arguments: Sequence[str]) -> list[Path]:
 
 def of_config(config: Config) -> Flags:
     """The settings that `config` was given."""
-    return {name: value for name, value in config.as_text().items() if name in config.given}
+    return {name: values.to_text(value) for name, value in config.given.items()}
 
 
 def to_config(flags: Mapping[str, str]) -> Config:
     """Those of `flags` that tfppo can use."""
-    config = Config()
-    for name, value in flags.items():
-        with contextlib.suppress(UsageError, TypeError):
-            config = config.replace(**{name: value})
-    return config
+    usable = {}
+    for name in (name for name in flags if name in SETTINGS):
+        with contextlib.suppress(UsageError):
+            usable[name] = read_setting(name, flags[name])
+    return Config(**usable)
 
 
 def require_unambiguous(entries: Sequence[str], whole: bool) -> None:
@@ -83,7 +82,7 @@ def pairs(arguments: Iterable[str]) -> list[tuple[str, str]]:
             found.append((name, "true"))
         else:
             found.append((name, remaining.popleft()))
-    return found
+    return [(ALIASES.get(name, name), value) for name, value in found]
 
 
 def _of_file(path: Path, depth: int = 0) -> list[tuple[str, str]]:

@@ -47,6 +47,13 @@ class Table:
                 return self.columns.index(name) if is_exact else lowered.index(name.lower())
         return -1
 
+    def cells_besides(self, columns: Iterable[str]) -> list[dict[str, str]]:
+        """For each row, what it has under any other heading. A second of one name is numbered."""
+        known = set(map(self.find, columns))
+        names = [x if self.find(x) == i else f"{x}.{i}" for i, x in enumerate(self.columns)]
+        others = [(i, name) for i, name in enumerate(names) if self.columns[i] and i not in known]
+        return [{name: row[i] for i, name in others if row[i]} for row in self.rows]
+
     def numbers(self, index: int) -> np.ndarray:
         """A column, with NaN where it is empty. Refuses text, and what could be two numbers."""
         cells = self.plain(index)

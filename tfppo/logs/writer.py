@@ -2,12 +2,14 @@
 
 import collections
 import contextlib
+import io
 import json
 import math
 import os
 import re
+import time
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,6 @@ import numpy as np
 from tfppo.envs.episodes import Episode, info_columns
 from tfppo.errors import UsageError
 from tfppo.logs.tables import LARGEST_LOG, Table, heading, read_table, to_csv
-from tfppo.logs.tensorboard import EVENT_FILES, EventWriter
 from tfppo.storage import files
 from tfppo.storage.text import read_text
 
@@ -23,7 +24,8 @@ PROGRESS = "progress.csv"
 #: The chief's files by format.
 FILES = {"csv": PROGRESS, "json": "progress.json", "log": "log.txt"}
 MONITOR = re.compile(r"(?P<rank>[0-9]+)\.[0-9]+\.monitor\.csv")
-_UPDATES = "misc/nupdates"
+_EPISODE = ("r", "l", "t")
+_UPDATES, _EVENT_FILES = "misc/nupdates", "events.out.tfevents.*.tfppo"
 
 #: How far each file goes, by name: in `rows` for text, which people save again, or else in `bytes`.
 Marks = dict[str, dict[str, int]]
@@ -47,7 +49,8 @@ class LogWriter:
     ) -> None:
         self.path, self._formats, self._rank, self._copies = path, formats, rank, copies
         self._info = list(info_columns(info_keys))
-        self._monitor_columns = ["r", "l", "t", *map(heading, self._info)]
+        headings = [f"info/{key}" if key in _EPISODE else heading(key) for key in self._info]
+        self._monitor_columns = [*_EPISODE, *headings]
         self._preamble = f"# {json.dumps(about)}\n".encode()
         self._rows: collections.Counter[str] = collections.Counter()
         self._unwritten: dict[str, bytes] = collections.defaultdict(bytes)
@@ -55,7 +58,8 @@ class LogWriter:
         self._progress: list[Mapping[str, float]] = []
         self._columns: list[str] = []
         self._size = 0
-        self._events = EventWriter(path)
+        self._events = f"tb/events.out.tfevents.{time.time():.6f}.tfppo"
+        self._has_events = False
 
     def write_episodes(self, episodes: Sequence[Episode], span: tuple[float, float]) -> None:
         """Episodes are not timed one by one: they keep their order, spread over the `span`."""
@@ -66,9 +70,9 @@ class LogWriter:
             rows.setdefault(episode.env, []).append(
                 [round(episode.reward, 6), episode.length, t, *extra]
             )
-        has_headers = self._monitor(self._copies - 1) in self._rows
+        has_headers = f"{self._rank}.{self._copies - 1}.monitor.csv" in self._rows
         for env in rows if has_headers else range(self._copies):
-            name = self._monitor(env)
+            name = f"{self._rank}.{env}.monitor.csv"
             if name not in self._rows:
                 self._unwritten[name] = self._preamble + to_csv([self._monitor_columns])
             self._unwritten[name] += to_csv(rows.get(env, []))
@@ -84,13 +88,14 @@ class LogWriter:
         if "log" in self._formats:
             self._add_lines(FILES["log"], table(statistics))
         if "tensorboard" in self._formats:
-            self._events.add(statistics)
+            self._unwritten[self._events] += _event_records(statistics, not self._has_events)
+            self._has_events = True
         self._flush()
 
     def marks(self) -> Marks:
         """How far each file goes, once all of it is on the disk."""
         self._flush()
-        events = [] if self._rank else files.listing(self.path / "tb", EVENT_FILES)
+        events = [] if self._rank else files.listing(self.path / "tb", _EVENT_FILES)
         with files.storing(self.path):
             for path in (*(self.path / name for name in self._rows), *events):
                 with contextlib.suppress(FileNotFoundError):
@@ -112,7 +117,10 @@ class LogWriter:
         `history`. A file that was saved again in another style gets ours back.
         """
         rows, sizes = marks.get("rows", {}), marks.get("bytes", {})
-        for path in self._monitors(workers):
+        for path in self.path.iterdir():
+            rank = int(found["rank"]) if (found := MONITOR.fullmatch(path.name)) else -1
+            if not (rank == self._rank or (self._rank == 0 and rank >= workers)):
+                continue
             if path.name in rows or path.name in sizes:
                 self._rewind_monitor(path, rows.get(path.name), elapsed)
             else:
@@ -126,23 +134,11 @@ class LogWriter:
                 self._rewrite_csv()
             elif was_ours and path.exists():
                 self._rewind_lines(path, rows.get(name), sizes.get(name, 0))
-        for path in files.listing(self.path / "tb", EVENT_FILES):
+        for path in files.listing(self.path / "tb", _EVENT_FILES):
             if not (size := sizes.get(f"tb/{path.name}")):
                 path.unlink()
             elif path.stat().st_size > size:
                 os.truncate(path, size)
-
-    def close(self) -> None:
-        self._events.close()
-
-    def _monitor(self, env: int) -> str:
-        return f"{self._rank}.{env}.monitor.csv"
-
-    def _monitors(self, workers: int) -> Iterator[Path]:
-        for path in self.path.iterdir():
-            rank = int(found["rank"]) if (found := MONITOR.fullmatch(path.name)) else -1
-            if rank == self._rank or (self._rank == 0 and rank >= workers):
-                yield path
 
     def _add_lines(self, name: str, text: str) -> None:
         self._unwritten[name] += f"{text}\n".encode(errors="backslashreplace")
@@ -150,14 +146,16 @@ class LogWriter:
 
     def _flush(self) -> None:
         for name in list(self._unwritten):
+            if name == self._events:
+                with files.storing(self.path / name):
+                    (self.path / name).parent.mkdir(exist_ok=True)
             files.append(self.path / name, self._unwritten[name])
             del self._unwritten[name]
         if "csv" in self._formats and (new := self._progress[self._rows[PROGRESS] :]):
             with files.storing(self.path / PROGRESS):
-                self._extend_csv([{heading(key): x for key, x in row.items()} for row in new])
-        self._events.flush()
+                self._extend_csv(list(map(_with_headings, new)))
 
-    def _extend_csv(self, rows: Sequence[Mapping[str, float]]) -> None:
+    def _extend_csv(self, rows: Sequence[Mapping[str, object]]) -> None:
         path = self.path / PROGRESS
         is_as_written = path.exists() and path.stat().st_size == self._size
         if not is_as_written or any(row.keys() - self._columns for row in rows):
@@ -170,23 +168,21 @@ class LogWriter:
 
     def _rewrite_csv(self) -> None:
         """Writes every row, with any columns that somebody has added to the file."""
-        path = self.path / PROGRESS
-        rows: list[dict[str, object]] = [
-            {heading(key): value for key, value in row.items()} for row in self._progress
-        ]
+        path, rows = self.path / PROGRESS, list(map(_with_headings, self._progress))
         columns = list(dict.fromkeys(column for row in rows for column in sorted(row)))
         if found := _read_own_table(path, _UPDATES):
-            added = _added_cells(found, columns)
+            # A spreadsheet may show a count as 1,024 or 1.024,00.
+            counts = (re.sub(r"[.,]0{1,2}$|\D", "", x[found.find(_UPDATES)]) for x in found.rows)
+            added = dict(zip(counts, found.cells_besides(columns), strict=True))
             for row in rows:
                 row |= added.get(str(row[_UPDATES]), {})
-        columns = list(dict.fromkeys([*columns, *(name for row in rows for name in row)]))
-        data = to_csv([columns, *([row.get(column, "") for column in columns] for row in rows)])
+        columns, data = _as_csv(columns, rows)
         _replace(path, data)
         self._columns, self._size, self._rows[PROGRESS] = columns, len(data), len(rows)
 
     def _rewind_monitor(self, path: Path, count: int | None, elapsed: float) -> None:
         """Keeps the first `count` episodes or, without a count, those up to `elapsed`."""
-        found = _read_own_table(path, "r", "l", "t")
+        found = _read_own_table(path, *_EPISODE)
         if found is None:
             path.unlink()
             return
@@ -197,16 +193,12 @@ class LogWriter:
             times = times[:-1]
         if len(times) < count:
             warnings.warn(f"{path} has {len(times)} of the {count} rows logged.", stacklevel=2)
-        ours = [found.find(column) for column in self._monitor_columns]
-        added = [index for index, name in enumerate(found.columns) if name and index not in ours]
-        columns = [found.plain(index) if index >= 0 else [""] * len(times) for index in ours]
-        rows = [
-            [column[row] for column in columns] + [found.rows[row][index] for index in added]
-            for row in np.argsort(times, kind="stable")[:count].tolist()
-        ]
-        header = self._monitor_columns + [found.columns[index] for index in added]
-        _replace(path, self._preamble + to_csv([header, *rows]))
-        self._rows[path.name] = len(rows)
+        ours, added = self._monitor_columns, found.cells_besides(self._monitor_columns)
+        plain = {name: found.plain(found.find(name)) for name in ours if found.find(name) >= 0}
+        order = np.argsort(times, kind="stable")[:count].tolist()
+        episodes = [{name: plain[name][i] for name in plain} | added[i] for i in order]
+        _replace(path, self._preamble + _as_csv(ours, episodes)[1])
+        self._rows[path.name] = len(episodes)
 
     def _rewind_lines(self, path: Path, count: int | None, size: int) -> None:
         """Keeps `count` lines that are not blank or, without a count, those in `size` bytes."""
@@ -247,19 +239,29 @@ def _read_own_table(path: Path, *columns: str) -> Table | None:
     return found
 
 
-def _added_cells(found: Table, ours: Collection[str]) -> dict[str, dict[str, str]]:
-    """The cells of progress.csv under other columns than `ours`, by the count of updates."""
-    known, updates = {found.find(column) for column in ours}, found.find(_UPDATES)
-    added = [(index, name) for index, name in enumerate(found.columns) if index not in known]
-    return {
-        _digits(row[updates]): {name: row[index] for index, name in added if name and row[index]}
-        for row in found.rows
-    }
+def _with_headings(row: Mapping[str, float]) -> dict[str, object]:
+    return {heading(key): value for key, value in row.items()}
 
 
-def _digits(count: str) -> str:
-    """Those of a whole number, which a spreadsheet may show as 1,024 or 1.024,00."""
-    return re.sub(r"[.,]0{1,2}$|\D", "", count)
+def _as_csv(first: Sequence[str], rows: Sequence[Mapping[str, object]]) -> tuple[list[str], bytes]:
+    """The columns, beginning with the `first`, and the whole table as CSV."""
+    columns = list(dict.fromkeys([*first, *(name for row in rows for name in row)]))
+    return columns, to_csv([columns, *([row.get(name, "") for name in columns] for row in rows)])
+
+
+def _event_records(statistics: Mapping[str, float], is_first: bool) -> bytes:
+    """For TensorBoard. It is imported only now, since a run's directory is checked without it."""
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    event = Event(wall_time=time.time(), step=int(statistics["misc/total_timesteps"]))
+    for tag, value in statistics.items():
+        if math.isfinite(value):
+            event.summary.value.add(tag=tag, simple_value=value)
+    records = io.BytesIO()
+    for each in [Event(wall_time=time.time(), file_version="brain.Event:2")] * is_first + [event]:
+        RecordWriter(records).write(each.SerializeToString())
+    return records.getvalue()
 
 
 def _replace(path: Path, data: bytes) -> None:

@@ -11,8 +11,8 @@ ASKED = ("MLFLOW_DISABLE_TELEMETRY", "WANDB_ERROR_REPORTING")
 class Notebook:
     """Keeps each run in `<id>.notebook`, in the working directory."""
 
-    def __init__(self, run):
-        self.run, self.path = run, Path(f"{run.id}.notebook")
+    def __init__(self, run_id, directory):
+        self.path = Path(f"{run_id}.notebook")
         self.location = str(self.path)
 
     def open(self):
@@ -53,5 +53,5 @@ class Crashing(Notebook):
 
 
 class Broken(Notebook):
-    def __init__(self, run):
+    def __init__(self, run_id, directory):
         raise ImportError("half installed")

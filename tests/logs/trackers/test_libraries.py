@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.logs.trackers.stores import READERS, mlflow_runs
-from tfppo.logs.trackers.client import Client
-from tfppo.logs.trackers.protocol import STEP, TrackedRun
+from tfppo.logs.trackers.client import STEP, Client
 from tfppo.logs.trackers.registry import TRACKERS
 
 
@@ -17,8 +16,8 @@ def launch(name, run, *steps, **request):
     """What a tracker's client does in one `learn` of the run with that letter."""
     odd = {"cost[a]": 1, "cost(a)": 2, "eplenmean": math.nan}
     rows = [{STEP: step, "eprewmean": step / 10, **odd} for step in steps]
-    tracker = pkgutil.resolve_name(TRACKERS[name])(TrackedRun(run * 32, Path(run).absolute()))
-    answer = Client(tracker).answer({"rows": rows, "outcome": "finished"} | request)
+    client = Client(TRACKERS[name], run * 32, Path(run).absolute())
+    answer = client.answer({"rows": rows, "outcome": "finished"} | request)
     assert "error" not in answer
 
 

@@ -13,54 +13,73 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, Protocol
 
-from tfppo.logs.trackers.protocol import STEP, Outcome, TrackedRun, Tracker
-
+#: The column of a row that is its step.
+STEP = "misc/total_timesteps"
 #: How long this process has to end the tracked run, once the training process has gone.
 _SECONDS_ALONE = 20.0
 
 
-class Request(TypedDict, total=False):
-    """What a tracker is to get. One that has an `outcome` ends a `learn`."""
+class Tracker(Protocol):
+    """It is made from a run's id and directory. What raises is tried again, from `open` on."""
 
-    settings: dict[str, str]
-    rows: list[dict[str, float]]
-    export: list[str]
-    outcome: Outcome
+    #: Where a user finds the open run.
+    location: str
+
+    def open(self) -> int:
+        """Finds the run or creates it. Returns the last step that it has, or -1."""
+
+    def log_settings(self, settings: Mapping[str, str]) -> None:
+        """Records the settings, as the text of their flags. They may differ from earlier ones."""
+
+    def log_rows(self, rows: Sequence[dict[str, float]]) -> None:
+        """Records rows of finite numbers, whose steps increase and are beyond those that it has."""
+
+    def log_export(self, folders: Sequence[Path]) -> None:
+        """Stores the SavedModel of each policy. They lie in the run's directory."""
+
+    def close(self, outcome: str) -> None:
+        """Ends the run as `finished`, `stopped` or `failed`, once all of it has arrived."""
 
 
 class Client:
-    """Turns requests into calls of a tracker. Giving it the same one again repeats no row."""
+    """Turns requests into calls of the `tracker`, a `module:Class`. No row goes to it twice."""
 
-    def __init__(self, tracker: Tracker) -> None:
-        self._tracker = tracker
+    def __init__(self, tracker: str, run_id: str, directory: str) -> None:
+        self._name, self._run = tracker, (run_id, Path(directory))
+        self._tracker: Tracker | None = None
         #: None until the run is open, and after a failure.
         self.last_step: float | None = None
+        self._settings = None
 
-    def answer(self, request: Request) -> dict[str, str]:
+    def answer(self, request: Mapping[str, Any]) -> dict[str, str]:
+        """It may have `settings`, `rows`, an `export` and an `outcome`. An empty one only loads."""
         try:
-            self._deliver(request)
+            self._tracker = tracker = self._tracker or pkgutil.resolve_name(self._name)(*self._run)
+            if request:
+                self._deliver(tracker, request)
         except Exception as error:
             self.last_step = None
             return {"error": f"{type(error).__name__}: {error}"}
-        return {"location": self._tracker.location}
+        return {"location": tracker.location}
 
-    def _deliver(self, request: Request) -> None:
+    def _deliver(self, tracker: Tracker, request: Mapping[str, Any]) -> None:
         if self.last_step is None:
-            self.last_step = self._tracker.open()
-        if "settings" in request:
-            self._tracker.log_settings(request["settings"])
+            self.last_step, self._settings = tracker.open(), None
+        if request.get("settings", self._settings) != self._settings:
+            tracker.log_settings(request["settings"])
+            self._settings = request["settings"]
         if rows := [row for row in request.get("rows", ()) if row[STEP] > self.last_step]:
-            self._tracker.log_rows([{k: v for k, v in x.items() if math.isfinite(v)} for x in rows])
+            tracker.log_rows([{k: x for k, x in row.items() if math.isfinite(x)} for row in rows])
             self.last_step = rows[-1][STEP]
         if request.get("export"):
-            self._tracker.log_export([Path(folder) for folder in request["export"]])
+            tracker.log_export([Path(folder) for folder in request["export"]])
         if "outcome" in request:
             self.last_step = None
-            self._tracker.close(request["outcome"])
+            tracker.close(request["outcome"])
 
 
 def _listen(lines: Iterable[str], inbox: queue.SimpleQueue[str]) -> None:
@@ -71,7 +90,7 @@ def _listen(lines: Iterable[str], inbox: queue.SimpleQueue[str]) -> None:
     os._exit(1)
 
 
-def main(tracker: str, run_id: str, directory: str) -> None:
+def main(client: Client) -> None:
     # A scheduler signals every process of a job. This one ends when its input does.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
@@ -82,12 +101,6 @@ def main(tracker: str, run_id: str, directory: str) -> None:
     inbox: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
     try:
-        client = Client(pkgutil.resolve_name(tracker)(TrackedRun(run_id, Path(directory))))
-    except Exception as error:
-        print(json.dumps({"error": f"{type(error).__name__}: {error}"}), file=answers, flush=True)
-        return
-    try:
-        print("{}", file=answers, flush=True)
         for line in iter(inbox.get, ""):
             print(json.dumps(client.answer(json.loads(line))), file=answers, flush=True)
     finally:
@@ -96,4 +109,4 @@ def main(tracker: str, run_id: str, directory: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(Client(*sys.argv[1:]))

@@ -11,7 +11,7 @@ import mlflow
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
-from tfppo.logs.trackers.protocol import STEP, Outcome, TrackedRun
+from tfppo.logs.trackers.client import STEP
 
 _ID = "tfppo.id"
 _STATUS = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
@@ -21,10 +21,10 @@ _LONGEST_NAME, _LONGEST_VALUE = 250, 5000
 class MlflowTracker:
     """The tag `tfppo.id` marks the run, so that it is found again."""
 
-    def __init__(self, run: TrackedRun) -> None:
+    def __init__(self, run_id: str, directory: Path) -> None:
         # Beside an old mlruns/, MLflow would choose that folder, and then refuse it.
         self._uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{Path.cwd()}/mlflow.db"
-        self._run, self._id, self.location = run, "", ""
+        self._own_id, self._directory, self._id, self.location = run_id, directory, "", ""
         with contextlib.suppress(Exception):  # `open` meets the same error, and reports it.
             mlflow.MlflowClient(self._uri)  # This creates a local database, as a part of loading.
 
@@ -61,34 +61,34 @@ class MlflowTracker:
 
     def log_export(self, folders: Sequence[Path]) -> None:
         for folder in folders:
-            place = folder.relative_to(self._run.directory).as_posix()
+            place = folder.relative_to(self._directory).as_posix()
             self._client.log_artifacts(self._id, str(folder), place)
 
-    def close(self, outcome: Outcome) -> None:
+    def close(self, outcome: str) -> None:
         self._client.set_terminated(self._id, _STATUS[outcome])
 
     def _claim(self, named: Run) -> bool:
         """Takes a run that no other has. A parameter is set only once, which settles a race."""
         if _ID in named.data.tags or STEP in named.data.metrics:
-            return bool(named.data.tags.get(_ID) == self._run.id)
+            return bool(named.data.tags.get(_ID) == self._own_id)
         with contextlib.suppress(MlflowException):
-            self._client.log_param(named.info.run_id, _ID, self._run.id, synchronous=True)
-        if self._client.get_run(named.info.run_id).data.params[_ID] != self._run.id:
+            self._client.log_param(named.info.run_id, _ID, self._own_id, synchronous=True)
+        if self._client.get_run(named.info.run_id).data.params[_ID] != self._own_id:
             return False
-        self._client.set_tag(named.info.run_id, _ID, self._run.id, synchronous=True)
+        self._client.set_tag(named.info.run_id, _ID, self._own_id, synchronous=True)
         return True
 
     def _find(self) -> Run | None:
         """In any experiment, since a run may be resumed without the variable that named its own."""
-        ours = f"tags.`{_ID}` = '{self._run.id}'"
+        ours = f"tags.`{_ID}` = '{self._own_id}'"
         mlflow.set_tracking_uri(self._uri)
         found = mlflow.search_runs(None, ours, search_all_experiments=True, output_format="list")
         return found[0] if found else None
 
     def _create(self, parent: Run | None) -> Run:
-        tags = {_ID: self._run.id} | ({"mlflow.parentRunId": parent.info.run_id} if parent else {})
+        tags = {_ID: self._own_id} | ({"mlflow.parentRunId": parent.info.run_id} if parent else {})
         experiment = parent.info.experiment_id if parent else self._experiment()
-        return self._client.create_run(experiment, tags=tags, run_name=self._run.directory.name)
+        return self._client.create_run(experiment, tags=tags, run_name=self._directory.name)
 
     def _experiment(self) -> str:
         """A deleted experiment keeps its name, so its successors are numbered."""

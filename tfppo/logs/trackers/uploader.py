@@ -1,23 +1,20 @@
-"""A thread that delivers a run to a tracker, so that training never waits for one."""
+"""Sends a run to a tracker's client from a thread, so that training never waits for one."""
 
 import contextlib
 import json
-import math
 import os
-import queue
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from tfppo.config.imports import python_command
-from tfppo.logs.trackers import client
-from tfppo.logs.trackers.client import Request
-from tfppo.logs.trackers.protocol import TrackedRun
 
 #: Seconds that `wait` allows for loading the client, and for one request.
 LOADING_SECONDS, PATIENCE_SECONDS = 60.0, 20.0
-_EXIT_SECONDS = 3.0
+_EXIT_SECONDS, _ROWS_PER_SECOND = 3.0, 50
 #: Seconds between requests, so that rows go in batches, and after one that failed.
 _PAUSE, _PAUSE_AFTER_FAILURE = 2.0, 30.0
 #: The client's environment, where the user's says nothing else.
@@ -30,66 +27,48 @@ _VARIABLES = {
 
 
 class Uploader:
-    """Serves the `tracker`, a `module:Class`. What fails goes again with the next request."""
+    """Serves the `tracker`, a `module:Class`, with one request at a time."""
 
-    def __init__(self, tracker: str, run: TrackedRun) -> None:
-        self._command = [*python_command(client.__name__), tracker, run.id, str(run.directory)]
-        self._client: subprocess.Popen[str] | None = None
-        #: Why the latest attempt failed, if it did, and where the run is once it has been opened.
+    def __init__(self, tracker: str, run_id: str, directory: Path) -> None:
+        client = python_command("tfppo.logs.trackers.client")
+        self._command = [*client, tracker, run_id, str(directory)]
+        self._process: subprocess.Popen[str] | None = None
+        self._thread = threading.Thread()
+        #: Why the latest request failed, if it did, and where the run is once it has been opened.
         self.error = self.location = ""
-        self._queue: queue.SimpleQueue[tuple[Request, float]] = queue.SimpleQueue()
-        self._sent = self._tried = 0
-        self._deadline, self._closed, self._hurry = math.inf, False, threading.Event()
-        threading.Thread(target=self._work, daemon=True).start()
+        self._arrived, self._deadline, self._pause_ends = 0, 0.0, 0.0
 
-    def send(self, request: Request, seconds: float = 0) -> None:
-        """Returns at once. A large request may take that many more `seconds`."""
-        self._sent += 1
-        self._queue.put((request, seconds))
+    @property
+    def is_ready(self) -> bool:
+        return not self._thread.is_alive() and time.monotonic() >= self._pause_ends
+
+    def send(self, request: Mapping, history: Sequence[Mapping], seconds: float = 0) -> None:
+        """Adds the rows that have not arrived. A large request may take some more `seconds`."""
+        rows = [dict(row) for row in history[self._arrived :]]
+        seconds += PATIENCE_SECONDS + len(rows) / _ROWS_PER_SECOND
+        self._deadline = time.monotonic() + LOADING_SECONDS
+        arguments = {**request, "rows": rows}, seconds
+        self._thread = threading.Thread(target=self._deliver, args=arguments, daemon=True)
+        self._thread.start()
 
     def wait(self) -> bool:
-        """Waits until all has been tried, or an answer is overdue. Returns whether all arrived."""
-        self._hurry.set()
-        while self._tried < self._sent and time.monotonic() < self._deadline:
-            time.sleep(0.02)
-        self._hurry.clear()
-        return self._tried == self._sent and not self.error
+        """Waits for the answer until it is overdue, and returns whether it came."""
+        while self._thread.is_alive() and time.monotonic() < self._deadline:
+            self._thread.join(0.1)
+        return not self._thread.is_alive()
 
     def close(self) -> None:
         """Ends the client. What has not arrived by now is dropped."""
-        self._closed, is_busy, process = True, self._tried < self._sent, self._client
-        self._hurry.set()
-        self.send({})
-        if process:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(0 if is_busy else _EXIT_SECONDS)
+        if (process := self._process) and self._thread.is_alive():
             process.kill()
-            process.wait()
-
-    def _work(self) -> None:
-        pending: Request = {}
-        while not self._closed:
-            taken = [self._queue.get()]
-            taken += [self._queue.get() for _ in range(self._queue.qsize())]
-            for request, _ in taken:
-                rows = pending.get("rows", [])
-                rows += request.get("rows", [])
-                pending.pop("outcome", None)  # Another `learn` has begun.
-                pending = {**pending, **request, "rows": rows}
-            answer = self._attempt(pending, sum(seconds for _, seconds in taken))
-            self.error = answer.get("error", "")
-            if not self.error:
-                self.location, pending = answer["location"], {}
-            self._deadline = math.inf
-            self._tried += len(taken)
-            self._hurry.wait(_PAUSE_AFTER_FAILURE if self.error else _PAUSE)
+            self._thread.join(_EXIT_SECONDS)
         self._end_client()
 
-    def _attempt(self, request: Request, seconds: float) -> dict[str, str]:
+    def _deliver(self, request: Mapping, seconds: float) -> None:
         try:
-            if self._client is None and not self._closed:
+            if self._process is None:
                 path = {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))}
-                self._client = subprocess.Popen(
+                self._process = subprocess.Popen(
                     self._command,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
@@ -98,26 +77,29 @@ class Uploader:
                     text=True,
                     start_new_session=True,
                 )
-                if failure := self._exchange("", LOADING_SECONDS):
-                    self._end_client()
-                    return failure
-            return self._exchange(f"{json.dumps(request)}\n", PATIENCE_SECONDS + seconds)
+                self._ask({})
+            self._deadline = time.monotonic() + seconds
+            answer = self._ask(request)
         except (OSError, ValueError) as error:
             self._end_client()
-            return {"error": str(error)}
+            answer = {"error": str(error)}
+        self.error, self.location = answer.get("error", ""), answer.get("location", "")
+        self._arrived += 0 if self.error else len(request["rows"])
+        self._pause_ends = time.monotonic() + (_PAUSE_AFTER_FAILURE if self.error else _PAUSE)
 
-    def _exchange(self, line: str, seconds: float) -> dict[str, str]:
-        self._deadline = time.monotonic() + seconds
-        if not self._closed and self._client and self._client.stdin and self._client.stdout:
-            print(line, end="", file=self._client.stdin, flush=True)
-            for answer in self._client.stdout:
-                if answer.startswith("{"):  # Python's start-up files may print too.
-                    return dict(json.loads(answer))
+    def _ask(self, request: Mapping) -> dict[str, str]:
+        if (process := self._process) and process.stdout:
+            print(json.dumps(request), file=process.stdin, flush=True)
+            for line in process.stdout:
+                if line.startswith("{"):  # Python's start-up files may print too.
+                    return dict(json.loads(line))
         raise OSError("Its process has ended")
 
     def _end_client(self) -> None:
-        process, self._client = self._client, None
+        """It may take rows with it that it has not stored, so the next one is offered them all."""
+        process, self._process, self._arrived = self._process, None, 0
         if process:
             with contextlib.suppress(OSError, subprocess.TimeoutExpired):
                 process.communicate(timeout=_EXIT_SECONDS)  # It exits when its input ends.
             process.kill()
+            process.wait()

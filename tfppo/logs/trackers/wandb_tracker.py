@@ -8,7 +8,7 @@ from pathlib import Path
 
 import wandb
 
-from tfppo.logs.trackers.protocol import STEP, Outcome, TrackedRun
+from tfppo.logs.trackers.client import STEP
 from tfppo.storage import files
 
 _EXIT_CODES = {"finished": 0, "stopped": 255, "failed": 1}  # W&B shows 255 as killed.
@@ -17,9 +17,9 @@ _EXIT_CODES = {"finished": 0, "stopped": 255, "failed": 1}  # W&B shows 255 as k
 class WandbTracker:
     """W&B gets only what it is given: no code, console, command line or facts about the host."""
 
-    def __init__(self, run: TrackedRun) -> None:
-        self._run, self._id = run, _claimed(os.environ.get("WANDB_RUN_ID"), run.id)
-        self._folder = Path(os.environ.get("WANDB_DIR") or run.directory)
+    def __init__(self, run_id: str, directory: Path) -> None:
+        self._directory, self._id = directory, _claimed(os.environ.get("WANDB_RUN_ID"), run_id)
+        self._folder = Path(os.environ.get("WANDB_DIR") or directory)
         #: Offline, W&B cannot tell how far the run has come, so this file does.
         self._mark = self._folder / "wandb" / f"tfppo-{self._id}.step"
         self._last_step, self._is_open, self.location = -1, False, ""
@@ -53,10 +53,10 @@ class WandbTracker:
             name = folder.parent.name if len(folders) > 1 else None
             artifact.add_dir(str(folder), name=name, policy="immutable")
             for path in filter(Path.is_file, folder.rglob("*") if self._wandb.offline else ()):
-                self._wandb.save(path, self._run.directory, policy="now", glob=False)
+                self._wandb.save(path, self._directory, policy="now", glob=False)
         self._wandb.log_artifact(artifact)
 
-    def close(self, outcome: Outcome) -> None:
+    def close(self, outcome: str) -> None:
         self._is_open, offline = False, self._wandb.offline
         self._wandb.finish(exit_code=_EXIT_CODES[outcome])
         if offline:
@@ -69,7 +69,7 @@ class WandbTracker:
             resume="allow",
             dir=self._folder,
             project=project or "tfppo",
-            name=os.environ.get("WANDB_NAME") or self._run.directory.name,
+            name=os.environ.get("WANDB_NAME") or self._directory.name,
             settings=wandb.Settings(
                 console="off",
                 disable_code=True,
