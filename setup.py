@@ -19,14 +19,16 @@ EXTRAS = {
     # Later etils need 3.11, which an old pip can take very long to find out.
     "mujoco": ["gymnasium[mujoco]", "etils<1.14; python_version < '3.11'"],
     "multiagent": ["pettingzoo[classic]>=1.27", "mpe2>=1.1.1"],
+    "onnx": ["tf2onnx>=1.17", "onnxruntime"],
     "popgym": ["popgym>=1.0.7"],
     "video": ["gymnasium[classic-control]", "imageio[ffmpeg]"],
     "wandb": ["wandb>=0.32"],
 }
 EXTRAS["tune"] = [*EXTRAS["compare"], "optuna>=5"]
+EXTRAS["unity"] = [*EXTRAS["onnx"], "grpcio", "pillow"]
 EXTRAS["test"] = [
     *(package for extra in EXTRAS if extra not in ("box2d", "gpu") for package in EXTRAS[extra]),
-    *("pytest", "pytest-xdist", "hypothesis", "pandas", "onnxruntime", "tf2onnx"),
+    *("pytest", "pytest-xdist", "hypothesis", "pandas"),
     "psycopg[binary]",  # For a search that is shared through PostgreSQL.
     "tensorflow-serving-api",  # For the schema of the warm-up file.
 ]

@@ -544,6 +544,7 @@ class PPO:
         compares = cluster.size > 1 and self.updates % _CHECK_INTERVAL == 0
         checksum = agreement.checksum(self.policies) if compares else None
         own = Counters.report(collector.timesteps, collector.episodes)
+        own["statistics"] = self.envs.statistics()
         gathered = cluster.gather((own, self._signals.received, checksum))
         reports, signals, checksums = zip(*gathered, strict=True)
         if len(set(checksums)) > 1:

@@ -19,6 +19,8 @@ Result = TypeVar("Result")
 
 #: Stands in stored settings for a Python object that has no importable name.
 PYTHON_OBJECT = "python:object"
+#: An `env` that begins with this names a Unity build, which is a program, or the editor.
+UNITY = "unity/"
 
 #: A command sets this. The working directory then stays on `sys.path` once it has been needed.
 owns_process = False
@@ -31,9 +33,11 @@ EXTRAS = {
     "minatar": "minatar",
     "minigrid": "minigrid",
     "mpe2": "multiagent",
+    "onnxruntime": "onnx",
     "pettingzoo": "multiagent",
     "popgym": "popgym",
     "shimmy": "dm_control",
+    "tf2onnx": "onnx",
 }
 
 

@@ -10,7 +10,7 @@ import sysconfig
 from collections.abc import Collection
 from pathlib import Path
 
-from tfppo.config.imports import PYTHON_OBJECT, import_module
+from tfppo.config.imports import PYTHON_OBJECT, UNITY, import_module
 from tfppo.config.settings import SETTINGS, Config
 from tfppo.errors import UsageError, brief
 
@@ -46,11 +46,15 @@ def vet_code(
 
 
 def _code_in(text: str) -> list[str]:
+    if text.startswith(UNITY) and text != f"{UNITY}editor":
+        return [text, *_code_in(text.removeprefix(UNITY).partition(",")[2])]
     return [entry for entry in text.split(",") if ":" in entry and entry != PYTHON_OBJECT]
 
 
 def _is_trusted(name: str, origin: object) -> bool:
     """A module is judged before it is imported, and then so is what it lends from other modules."""
+    if name.startswith(UNITY):
+        return _may_launch(Path(name.removeprefix(UNITY)).expanduser(), origin)
     module, _, attributes = name.partition(":")
     if not _may_import(module, origin):
         return False
@@ -68,6 +72,15 @@ def _is_trusted(name: str, origin: object) -> bool:
         if not _may_import(home, origin):
             return False
     return True
+
+
+def _may_launch(build: Path, origin: object) -> bool:
+    """A build is the user's own if it is no program of the system's, and did not come along."""
+    system = [*os.get_exec_path(), sys.prefix, "/usr", "/etc", os.environ.get("SYSTEMROOT")]
+    foreign = [Path(each) for each in system if each and os.path.isabs(each)]
+    foreign += _loaded_directories(Path(str(origin)).expanduser())
+    places = build.resolve(), build.parent.resolve() / build.name
+    return not any(x.is_relative_to(each.resolve()) for x in places for each in foreign)
 
 
 def _may_import(module: str, origin: object) -> bool:

@@ -11,6 +11,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from tfppo import resources
 from tfppo.config import Config, presets
+from tfppo.config.imports import UNITY
 from tfppo.envs import instance, registry
 from tfppo.envs.adapters import kinds, ready_vector
 from tfppo.envs.adapters.base import EpisodeSettings
@@ -44,6 +45,10 @@ def make_envs(env: EnvLike | None, config: Config | None = None, *, rank: int = 
     if isinstance(env, VectorEnv):
         return _adopt(env, user, rank)
     recipe = EnvRecipe.find(env, user.select(RecipeSettings))
+    if recipe.name.startswith(UNITY):
+        from tfppo.envs.unity.builds import open_builds
+
+        return open_builds(recipe, user, rank)
     if recipe.instance is None:
         return _create(recipe, user, rank)
     env, seeds = recipe.make(), user.seeds("envs", rank)
@@ -70,6 +75,10 @@ def open_for_evaluation(env: EnvRecipe | VectorEnv, config: Config) -> VecEnv:
         if config.replace_normalizers:
             ready_vector.replace_normalizers(env)
         return _wrap(env, config.replace(num_env=env.num_envs), seeds, actor_only=True)
+    if env.name.startswith(UNITY):
+        from tfppo.envs.unity.builds import open_builds
+
+        return open_builds(env, config, actor_only=True)
     copies = _copies(env, config, seeds, actor_only=True)
     if env.instance is not None:
         own = env.make()

@@ -14,7 +14,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from tfppo.config import Config
-from tfppo.config.imports import PYTHON_OBJECT, import_module, load
+from tfppo.config.imports import PYTHON_OBJECT, UNITY, import_module, load
 from tfppo.envs import spaces as nest
 from tfppo.envs.adapters import atari
 from tfppo.envs.adapters.kinds import Env, kind_of, spaces_of
@@ -84,7 +84,7 @@ def family_of(env: Env, user: Config) -> str:
         modules += f" {getattr(inner.spec, 'entry_point', '')}"
         seen, actions = env.single_observation_space, env.single_action_space
     elif (kind := kind_of(env)) != "gymnasium":
-        return "mappo" if kind == "parallel" else "turn_based"
+        return {"parallel": "mappo", "turns": "turn_based"}.get(kind, kind)
     else:
         ((seen, actions),) = spaces_of(env)
     if "ale_py" in modules and len(seen.shape or ()) > 1:
@@ -109,6 +109,9 @@ def look_up(name: str) -> tuple[Callable[..., Env], EnvSpec | None]:
     """A function that makes the environment, and any entry of it in Gymnasium's registry."""
     if name == PYTHON_OBJECT:
         load(name, "env")
+    if name.startswith(UNITY):
+        scene = import_module("tfppo.envs.unity.scene", users=False).Scene
+        return functools.partial(scene, name.removeprefix(UNITY)), None
     module_name, _, env_id = name.rpartition(":")
     module = import_module(module_name) if module_name else None
     register(env_id)

@@ -53,6 +53,8 @@ class Spec:
     trimmed: bool = False
     #: The wrappers that an export's caller must apply, innermost first.
     wrappers: tuple[str, ...] = ()
+    #: In a Unity scene, the shape of each sensor as the game has it.
+    sensors: tuple[tuple[int, ...], ...] = ()
     #: The input whose items the first discrete head chooses among.
     point_at: str | None = None
     mask_parents: Parents = ()
@@ -288,7 +290,7 @@ class Spec:
         extras = tuple((key, tuple(shape), dtype) for key, shape, dtype in about["extras"])
         about = {key: tuple(x) if isinstance(x, list) else x for key, x in about.items()}
         about["extras"] = extras
-        about["mask_parents"] = tuple(map(tuple, about.get("mask_parents", ())))
+        about |= {k: tuple(map(tuple, about.get(k, ()))) for k in ("mask_parents", "sensors")}
         return cls(**about)
 
     def difference(self, other: "Spec", *, actor_only: bool = False) -> str | None:

@@ -99,6 +99,15 @@ class VecEnv:
         return next(iter(self.specs.values()))
 
     @property
+    def seats(self) -> list[str]:
+        """The agents that play each episode together."""
+        return [agent for spec in self.specs.values() for agent in spec.agents]
+
+    def statistics(self) -> dict[str, float]:
+        """What the copies have to log beside their episodes, since this was last asked."""
+        return {}
+
+    @property
     def lengths(self) -> np.ndarray:
         """Steps so far in each copy's episode."""
         return self.clock - self._began

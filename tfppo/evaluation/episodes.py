@@ -138,8 +138,7 @@ def evaluate(
 
 def is_competitive(envs: VecEnv) -> bool:
     """Whether, under random play, one agent's gain is the others' loss. No seeds are used up."""
-    agents = [agent for spec in envs.specs.values() for agent in spec.agents]
-    if len(agents) < 2 or envs.config.team_reward:
+    if len(agents := envs.seats) < 2 or envs.config.team_reward:
         return False
     before, games = envs.state(), []
     with envs.reseeded(np.random.SeedSequence(0)), envs.playing():
@@ -170,10 +169,9 @@ def _by_seat(envs: VecEnv, episodes: int, play: Callable[[int, str], list[Episod
 
 def seats_of(envs: VecEnv) -> list[str]:
     """The places that a policy can take against an opponent."""
-    seats = [agent for spec in envs.specs.values() for agent in spec.agents]
-    if len(seats) < 2:
-        raise UsageError("An opponent needs a game of two or more agents.")
-    return seats
+    if len(envs.seats) < 2:
+        raise UsageError("An opponent needs a game of two or more agents, from PettingZoo.")
+    return envs.seats
 
 
 def begin(

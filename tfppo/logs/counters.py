@@ -139,8 +139,10 @@ class Counters:
             (i - len(r["summaries"]), s) for r in reports for i, s in enumerate(r["summaries"])
         ]
         self.recent.extend(summary for _, summary in sorted(ranked, key=lambda pair: pair[0]))
+        own = [report.get("statistics", {}) for report in reports]
         return (
             _merged(results)
+            | {k: statistics.fmean(x[k] for x in own if k in x) for each in own for k in each}
             | {column: self.mean(column) for column in self._columns}
             | {f"time/{phase}": spent for phase, spent in self.spent.items()}
             | {

@@ -21,12 +21,14 @@ _APIS = {
 }
 
 
-def kind_of(env: Env, origin: str = "") -> Literal["gymnasium", "parallel", "turns"]:
+def kind_of(env: Env, origin: str = "") -> Literal["gymnasium", "parallel", "turns", "unity"]:
     if isinstance(env, gymnasium.Env):
         return "gymnasium"
     pettingzoo = sys.modules.get("pettingzoo")
     if pettingzoo and isinstance(env, pettingzoo.ParallelEnv | pettingzoo.AECEnv):
         return "parallel" if isinstance(env, pettingzoo.ParallelEnv) else "turns"
+    if type(env).__module__ == "tfppo.envs.unity.scene":
+        return "unity"
     is_old = any(base.__module__.partition(".")[0] == "gym" for base in type(env).__mro__)
     raise UsageError(
         f"Expected a Gymnasium or PettingZoo environment{origin}, not {type(env).__name__}. "

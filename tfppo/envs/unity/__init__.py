@@ -1,0 +1,1 @@
+"""Unity builds and the editor, through the protocol of ML-Agents."""

@@ -1,0 +1,1 @@
+"""A stand-in for a Unity build, and the comparison with ML-Agents' own trainer on it."""
