@@ -86,17 +86,16 @@ def test_other_inputs_are_standardised_by_element(space, options):
 
 
 class Largest(gymnasium.Env):
-    """Pays for pointing at the largest of `count` items in 30 slots."""
+    """Pays for pointing at the largest of `count` items in some slots."""
 
-    observation_space = spaces.Dict(items=box(30, 2, low=0), action_mask=spaces.MultiBinary(30))
-    action_space = spaces.Discrete(30)
-
-    def __init__(self, count):
-        self.present = np.arange(30) < count
+    def __init__(self, count, slots=30):
+        self.present, self.action_space = np.arange(slots) < count, spaces.Discrete(slots)
+        mask = spaces.MultiBinary(slots)
+        self.observation_space = spaces.Dict(items=box(slots, 2, low=0), action_mask=mask)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        values = self.np_random.random((30, 2), np.float32) * self.present[:, None]
+        values = self.np_random.random((len(self.present), 2), np.float32) * self.present[:, None]
         self.seen = {"items": values, "action_mask": self.present.astype(np.int8)}
         return self.seen, {}
 
@@ -116,6 +115,44 @@ def test_a_pointer_trained_on_10_of_30_slots_works_with_30():
     seen = [Largest(30).reset(seed=seed)[0] for seed in range(300)]
     best = [each["items"].sum(1).argmax() for each in seen]
     assert np.mean(agent.act(seen)[0] == best) > 0.95
+
+
+def test_a_pointer_trained_on_10_slots_is_loaded_for_30(tmp_path):
+    small, large = (functools.partial(Largest, 10, slots) for slots in (10, 30))
+    agent = tiny(small, pointer, normalize_observations=True).learn(16)
+    agent.save(path := tmp_path / "ten.ckpt")
+    few, many = ([env().reset(seed=seed)[0] for seed in range(20)] for env in (small, large))
+    with pytest.raises(tfppo.UsageError, match="`point_at`, or use PPO"):
+        agent.act(many)
+    with pytest.warns(UserWarning, match="episodes"):
+        loaded = tfppo.PPO.load(path, large, policy=pointer)
+    started = tiny(large, pointer, normalize_observations=True, load_path=str(path))
+    for each in (loaded, started):
+        np.testing.assert_equal(each.act(many)[0], agent.act(few)[0])
+    assert loaded.learn(16).timesteps == 32
+
+    tiny(small, keras.layers.Flatten).save(path)
+    with pytest.raises(tfppo.UsageError, match=r"differs in .* made for other spaces"):
+        tiny(large, keras.layers.Flatten, load_path=str(path))
+
+
+def convolved(x):
+    return keras.layers.Conv2D(1, 20, 20)(x)
+
+
+@pytest.mark.parametrize(
+    ("space", "network", "shape"),
+    [
+        (box(10, 40, 40), keras.layers.Flatten, (10, 40, 40)),
+        (box(10, 40, 40), convolved, (40, 40, 10)),
+        (box(3, 40, 40), keras.layers.Flatten, (40, 40, 3)),
+        (box(10, 40, 40, low=0, dtype=np.uint8), keras.layers.Flatten, (40, 40, 10)),
+    ],
+    ids=["tables", "convolved", "colours", "bytes"],
+)
+def test_only_pictures_are_transposed(space, network, shape):
+    policy = tfppo.Policy(Spec(space, spaces.Discrete(2)), tfppo.Config(), network)
+    assert policy.prepare({"observation": space.sample()[None]})["observation"].shape[1:] == shape
 
 
 def test_stacked_sets_train_and_export(tmp_path):

@@ -188,6 +188,30 @@ def test_one_export_serves_every_count_whatever_the_padding(trained, tmp_path):
         trained.act([seen(3), stray])
 
 
+class Careless(Pooling):
+    def pool(self, items, mask):
+        return tf.reduce_sum(items, axis=1)
+
+
+class Rigid(Pooling):
+    def pool(self, items, mask):
+        return sum(tf.where(mask[:, i, None], items[:, i], 0.0) for i in range(items.shape[1]))
+
+
+def test_what_cannot_take_sets_is_refused_by_name(trained, tmp_path):
+    attempts = {
+        "more padding.* observation_jobs_mask": lambda: depot(network=Careless),
+        "any number of items": lambda: depot(network=Rigid, eager=False),
+        "`frame_stack` cannot": lambda: depot(frame_stack=2),
+        "A recording cannot": lambda: trained.evaluate(1, record=tmp_path / "a.npz"),
+        "Cloning cannot": lambda: trained.imitate({"actions": np.zeros(3)}),
+        "takes a batch": lambda: trained.act(seen(2)),
+    }
+    for message, attempt in attempts.items():
+        with pytest.raises(tfppo.UsageError, match=message):
+            attempt()
+
+
 def test_it_evaluates_on_larger_sets(trained):
     assert trained.evaluate(2, env=functools.partial(Depot, growth=5)).lengths == (9, 9)
 

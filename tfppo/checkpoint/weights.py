@@ -7,6 +7,8 @@ import keras
 import numpy as np
 
 from tfppo.checkpoint.state import PolicyState, TrainState
+from tfppo.config.imports import PYTHON_OBJECT
+from tfppo.envs.spaces import with_shapes
 from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError
 from tfppo.networks.policy import Policy
@@ -53,12 +55,30 @@ def as_trained(specs: Mapping[str, Spec], state: TrainState, origin: object) -> 
         )
     for name, spec in specs.items():
         old = saved.get(name) or next(iter(saved.values()))
-        if reason := spec.difference(old):
+        reason, network = spec.difference(old), state.config.network
+        is_own = ":" in network or network == PYTHON_OBJECT
+        if reason and not (is_own and _has_another_count(spec, old)):
             raise UsageError(f"Cannot load {origin}: {reason}. It was made for other spaces.")
-        bounds = {"observation_space": old.observation_space, "critic_space": old.critic_space}
-        trained = dataclasses.replace(spec, **bounds)  # type: ignore[arg-type]
+        now = {leaf.name: leaf.shape for leaf in spec.leaves}
+        observed, whole = (
+            {x.path: now[x.name] for x in leaves if now.get(x.name, x.shape) != x.shape}
+            for leaves in (old.observation_leaves, old.critic_leaves)
+        )
+        trained = dataclasses.replace(
+            spec,
+            observation_space=with_shapes(old.observation_space, observed),
+            critic_space=with_shapes(old.critic_space, whole),
+        )
         result[name] = old if spec.difference(trained) else trained
     return result
+
+
+def _has_another_count(spec: Spec, old: Spec) -> bool:
+    """Whether the inputs have only grown, or only shrunk. The weights then show if that matters."""
+    if spec.difference(old, any_size=True):
+        return False
+    shapes = ((x.shape, old.inputs[name].shape) for name, x in spec.inputs.items())
+    return len({a > b for pair in shapes for a, b in zip(*pair, strict=True) if a != b}) == 1
 
 
 def load(policies: Mapping[str, Policy], state: TrainState, origin: object) -> None:
@@ -72,10 +92,10 @@ def load(policies: Mapping[str, Policy], state: TrainState, origin: object) -> N
             if part.startswith(_OPTIONAL) and not (variables and values):
                 continue
             if [tuple(v.shape) for v in variables] != list(map(np.shape, values)):
-                raise UsageError(
-                    f"Cannot load {origin}: its network differs in {part}. Use its settings for "
-                    "the network and the normalisers."
-                )
+                fix = "Use its settings for the network and the normalisers"
+                if reason := policy.spec.difference(Spec.from_json(entry_of(state, name)["spec"])):
+                    fix = f"It was made for other spaces: {reason}"
+                raise UsageError(f"Cannot load {origin}: its network differs in {part}. {fix}.")
             pairs += zip(variables, values, strict=True)
     for variable, value in pairs:
         variable.assign(value)

@@ -13,6 +13,8 @@ from tfppo.envs import missions
 from tfppo.errors import UsageError, brief
 
 MASK = "action_mask"
+#: As an `image_layout`: other numbers than bytes are a picture only in up to four channels.
+NO_CONVOLUTIONS = "no convolutions"
 
 Path = tuple[str | int, ...]
 LeafSpace = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
@@ -165,6 +167,18 @@ def without(space: Space, dropped: Collection[str], path: Path = ()) -> Space:
     return spaces.Tuple(child for _, child in kept)
 
 
+def with_shapes(space: Any, shapes: Mapping[Path, tuple[int, ...]], path: Path = ()) -> Any:
+    """`space` with other `shapes` for some leaves. A Box keeps its widest bounds."""
+    if path in shapes and isinstance(space, spaces.Box):
+        return spaces.Box(space.low.min(), space.high.max(), shapes[path], space.dtype.type)
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return spaces.MultiBinary(shapes[path]) if path in shapes else space
+    kept = [(k, with_shapes(child, shapes, (*path, k))) for k, child in _children(space).items()]
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict(kept)  # type: ignore[arg-type]
+    return spaces.Tuple(child for _, child in kept)
+
+
 def map_leaves(space: Space, take: Callable[[Path, Space], object], path: Path = ()) -> Any:
     """A value with the space's nesting, whose leaves come from `take(path, space)`."""
     if not isinstance(space, spaces.Dict | spaces.Tuple):
@@ -242,8 +256,10 @@ def picture_axes(
         return None
     if rank == 2 or (rank == 3 and stacked):
         first = True  # No channels, or only the stack's.
-    elif layout == "auto":
+    elif layout in ("auto", NO_CONVOLUTIONS):
         first = shape[-3] != shape[-2] and (shape[-2] == shape[-1] or shape[-3] < shape[-1])
+        if layout == NO_CONVOLUTIONS and space.dtype != np.uint8 and shape[-3 if first else -1] > 4:
+            return None
     else:
         first = layout == "channels_first"
     plane = (rank - 2, rank - 1) if first else (rank - 3, rank - 2)

@@ -260,6 +260,10 @@ class Spec:
                     "Name it in `raw_inputs`, for a network of your own."
                 )
 
+    def refuse_sets(self, user: str) -> None:
+        for items in (x for x in self.sets.values() if x.mask):
+            raise UsageError(f"{user} cannot take a Sequence or a Graph, as {items.name} is.")
+
     def locate(self, key: int | str) -> tuple[str, int]:
         """The input that holds an observation's element, and its flat index (newest frame)."""
         leaves = [leaf for leaf in self.actor_leaves if leaf.name not in self.set_of]
@@ -293,14 +297,25 @@ class Spec:
         about |= {k: tuple(map(tuple, about.get(k, ()))) for k in ("mask_parents", "sensors")}
         return cls(**about)
 
-    def difference(self, other: "Spec", *, actor_only: bool = False) -> str | None:
-        """Why a policy made for `other` does not fit here, or None if it does."""
+    def difference(
+        self, other: "Spec", *, actor_only: bool = False, any_size: bool = False
+    ) -> str | None:
+        """Why a policy made for `other` does not fit here, or None if it does.
+
+        A set may have any count. With `any_size`, so may every axis and every head.
+        """
 
         def form(space: nest.LeafSpace) -> object:
             """Bounds may differ, since a policy keeps those that it was made for."""
-            if isinstance(space, spaces.Box):
-                return space.shape, nest.stored_dtype(space)
+            if isinstance(space, spaces.Box | spaces.MultiBinary):
+                size = len(space.shape) if any_size else space.shape
+                return isinstance(space, spaces.Box), size, nest.stored_dtype(space)
             return nest.to_json(space)
+
+        def decisions(actions: ActionLayout) -> object:
+            counts = [] if any_size else actions.counts[bool(self.pointed) :]
+            leaves = [(x.path, type(x.space), x.shape, x.space.dtype) for x in actions.leaves]
+            return leaves, *map(list, (counts, actions.starts, actions.low, actions.high))
 
         def inputs(spec: Spec) -> dict[str, nest.LeafSpace]:
             return spec.actor_inputs if actor_only else spec.inputs
@@ -310,11 +325,12 @@ class Spec:
             if name not in ours or name not in theirs:
                 has, lacks = (brief(", ".join(each)) for each in (theirs, ours))
                 return f"its observation space has the inputs {has}, not {lacks}"
-            if form(ours[name]) != form(theirs[name]):
+            is_set = name in self.set_of
+            if form(ours[name]) != form(theirs[name]) or is_set != (name in other.set_of):
                 where = "" if name == "observation" else f" for {name}"
                 has, lacks = brief(theirs[name]), brief(ours[name])
                 return f"its observation space{where} is {has}, not {lacks}"
-        if nest.to_json(self.action_space) != nest.to_json(other.action_space):
+        if decisions(self.actions) != decisions(other.actions):
             return (
                 f"its action space is {brief(other.action_space)}, not {brief(self.action_space)}"
             )
@@ -324,7 +340,8 @@ class Spec:
         if self.tables and other.tables and self.mask_size and other.mask_size:
             same = list(self.tables.masked) == list(other.tables.masked)
         else:
-            same = self.mask_size == other.mask_size
+            both = self.mask_size and other.mask_size
+            same = self.mask_size == other.mask_size or bool(any_size and both)
         if not same:
             return f"its action mask has {other.mask_size} entries, not {self.mask_size}"
         return None

@@ -15,6 +15,8 @@ from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError, brief
 from tfppo.rollouts.actor import Actor, PolicyActor, stray_task
 
+_OTHER_COUNTS = " For other numbers of items, train with `point_at`, or use PPO.load(path, env)."
+
 
 def actor_for(actors: Collection[Actor], agent: str | None) -> PolicyActor:
     fitting = [actor for actor in actors if agent in (None, *actor.spec.agents)]
@@ -81,6 +83,7 @@ def _batch(spec: Spec, leaf: Leaf, batch: Any) -> np.ndarray:
         expected = ", ".join(map(str, (*axes, *(space.shape or ()))))
         raise UsageError(
             f"act() takes a batch: {leaf.name} must be [{expected}], not {list(values.shape)}."
+            + _OTHER_COUNTS * (values.ndim > 2 and values.shape[2:] == (space.shape or ())[1:])
         )
     try:
         values = conform(values, values.shape, stored_dtype(space)).astype(stored_dtype(space))

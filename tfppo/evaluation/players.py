@@ -61,6 +61,8 @@ class ScriptedPlayer:
     strategy: Strategy | None = None
 
     def actor(self, name: str, spec: Spec, seeds: np.random.SeedSequence) -> Actor:
+        if self.strategy:
+            spec.refuse_sets(f"The opponent {label(self.strategy)}")
         return ScriptedActor(spec, np.random.default_rng(seeds), self.strategy)
 
 

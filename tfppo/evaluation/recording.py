@@ -41,6 +41,7 @@ class Recording:
         if len(envs.time_steps) > 1:
             raise UsageError(f"A recording takes one policy, not {', '.join(envs.time_steps)}.")
         self._path, (self._step,) = path, envs.time_steps.values()
+        self._step.spec.refuse_sets("A recording")
         self._open: dict[int, list[Row]] = collections.defaultdict(list)
         self._rows: list[Row] = []
 

@@ -52,6 +52,7 @@ class Demonstrations:
 
     @classmethod
     def of(cls, arrays: Arrays, spec: Spec) -> "Demonstrations":
+        spec.refuse_sets("Cloning")
         reader = _Reader(arrays)
         keys = _actions(reader, spec) | _observations(reader, spec)
         if spec.mask_size:

@@ -1,5 +1,6 @@
 """Builds a policy's networks from its settings and from the user's parts."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -15,7 +16,7 @@ from tfppo.config import Config
 from tfppo.config.imports import load
 from tfppo.config.settings import SETTINGS
 from tfppo.distributions.check import check_distribution
-from tfppo.envs.spaces import categories, is_large, shape_of, vocabulary
+from tfppo.envs.spaces import NO_CONVOLUTIONS, categories, is_large, shape_of, vocabulary
 from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError
 from tfppo.networks import checks
@@ -31,7 +32,7 @@ from tfppo.networks.memory.cells import CELLS
 from tfppo.networks.memory.recurrent import CellLike, make_cell
 from tfppo.networks.memory.transformer import Transformer
 from tfppo.networks.settings import NetworkSettings
-from tfppo.networks.user_network import NetworkLike, UserNetwork
+from tfppo.networks.user_network import NetworkLike, UserNetwork, make_network
 from tfppo.resources import require_memory
 
 #: Float32 copies of each weight: itself, its gradient, two moments, and those kept for an undo.
@@ -51,6 +52,7 @@ class NetworkBuilder:
         distribution: type[distributions.Distribution] | None,
     ) -> None:
         self._spec, self._convolves = spec, config.convolves or config.network in ("set", "graph")
+        self._is_eager = config.eager
         settings = config.select(NetworkSettings)
         grids = settings.grids_as_images or config.convolves
         self._settings = dataclasses.replace(settings, grids_as_images=grids)
@@ -77,6 +79,8 @@ class NetworkBuilder:
         self._same_inputs = spec.critic_inputs.keys() == spec.actor_inputs.keys()
         differs = self._own_critic or bool(settings.critic_sizes) or not self._same_inputs
         self.separate_critic = differs or config.value_network == "copy"
+        if network is not None and not (grids or settings.legacy_networks):
+            self._settings = _without_false_pictures(spec, network, self._settings)
         self._require_room(has_mlp=network is None and not config.convolves)
 
     def expert(self, index: int) -> ActorCritic:
@@ -156,6 +160,8 @@ class NetworkBuilder:
             checks.check_cell(cell)
         if self._settings.exact_layers and (trunk.is_own or own_cells):
             checks.check_exact(trunk)
+        if trunk.is_own and any(each.items for each in trunk.inputs.values()):
+            checks.check_sets(trunk, self._settings.exact_layers, traced=not self._is_eager)
 
     def _require_room(self, has_mlp: bool) -> None:
         """Refuses built-in layers that cannot fit, by a low estimate, before any is made."""
@@ -187,6 +193,23 @@ class NetworkBuilder:
             "Lower `num_hidden`, `hidden_sizes`, `critic_sizes`, `impala_width`, `nlstm` or "
             "`num_experts`, or shrink the spaces.",
         )
+
+
+def _without_false_pictures(
+    spec: Spec, network: NetworkLike, settings: NetworkSettings
+) -> NetworkSettings:
+    """A stack of tables looks like a picture of many channels. It is one if it is convolved."""
+    if settings.image_layout != "auto":
+        return settings
+    plain = dataclasses.replace(settings, image_layout=NO_CONVOLUTIONS)
+    ways = [[Preprocessor(spec, k, x) for k in spec.actor_inputs] for x in (settings, plain)]
+    if all(one.axes == other.axes for one, other in zip(*ways, strict=True)):
+        return settings
+    with contextlib.suppress(Exception):
+        layers = private.sublayers(make_network(network, {x.name: x for x in ways[0]}))
+        if any("2D" in type(layer).__name__ for layer in layers):
+            return settings
+    return plain
 
 
 def _mlp_weights(*widths: int) -> int:

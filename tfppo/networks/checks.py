@@ -6,13 +6,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfppo.backend import private
+from tfppo.backend import graphs, private
 from tfppo.config.imports import label
+from tfppo.envs.items import FIRST_ROOM, resized
 from tfppo.errors import UsageError
 from tfppo.networks import batch_norm, rowwise
 from tfppo.networks.actor_critic import RESERVED, Trunk
 from tfppo.networks.inputs.preprocessor import PROBE_ROWS
+from tfppo.networks.layer import Tensors
 from tfppo.networks.row_noise import RowNoise
+from tfppo.networks.user_network import cause_of
 
 
 def check_heads(trunk: Trunk, heads: Mapping[str, int], known: Collection[str]) -> None:
@@ -78,11 +81,7 @@ def check_exact(trunk: Trunk) -> None:
             f"{trunk.label} has a new BatchNormalization in or after its memory, whose moments "
             "cannot follow the data there. Use LayerNormalization."
         )
-    rng, inputs = np.random.default_rng(0), {}
-    for key, x in trunk.blank().items():
-        values = rng.uniform(0, 1 if x.dtype.is_floating else 2, (rowwise.ROWS, *x.shape[1:]))
-        inputs[key] = values.astype(x.dtype.as_numpy_dtype)
-    state = [rng.random((rowwise.ROWS, size), np.float32) for size in trunk.state_sizes]
+    inputs, state = _made_up(trunk)
 
     def run(rows: np.ndarray) -> Mapping[str, tf.Tensor]:
         some, before = tf.nest.map_structure(lambda x: tf.constant(x[rows]), (inputs, state))
@@ -91,6 +90,51 @@ def check_exact(trunk: Trunk) -> None:
 
     name = f"{trunk.label} or its memory" if trunk.cores else trunk.label
     rowwise.require_exact(name, run, [trunk])
+
+
+def check_sets(trunk: Trunk, exact: bool, traced: bool) -> None:
+    """A network that reads sets must take any room, as an export will, and ignore the padding."""
+    inputs, state = _made_up(trunk)
+    sets = {key: each.items for key, each in trunk.inputs.items() if each.items}
+    wider = inputs | {key: resized(inputs[key], inputs[key].shape[1] + 2) for key in sets}
+    specs = {
+        k: tf.TensorSpec((None, *trunk.inputs[k].prepared_shape), x.dtype)
+        for k, x in inputs.items()
+    }
+
+    def run(some: Tensors) -> Tensors:
+        return trunk.run_prepared(some, list(map(tf.constant, state)))[0]
+
+    with rowwise.without_zero_weights([trunk]):
+        try:
+            function = graphs.trace(run, specs) if traced else run
+            tight, loose = (
+                function(tf.nest.map_structure(tf.constant, x)) for x in (inputs, wider)
+            )
+        except Exception as error:
+            raise UsageError(
+                f"{trunk.label} must take any number of items in {min(sets)}. Pool over them, "
+                f"and read their number with tf.shape. {cause_of(error)}"
+            ) from error
+    if masks := exact and sorted({items.mask for items in sets.values() if items.mask}):
+        for name in tight.keys() & set(RESERVED):
+            ours, theirs = tight[name].numpy(), loose[name].numpy()
+            if ours.shape != theirs.shape:  # The logits of the items come first.
+                ours, theirs = ours[:, :FIRST_ROOM], theirs[:, :FIRST_ROOM]
+            if not np.allclose(ours, theirs, 1e-3, 1e-4 * np.abs(ours).max()):
+                raise UsageError(
+                    f"{trunk.label} gives other {name} when a set has more padding. Leave the "
+                    f"padding out of its pooling and attention, by {' and '.join(masks)}."
+                )
+
+
+def _made_up(trunk: Trunk) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
+    """Prepared inputs and a state, for some rows."""
+    rng, inputs = np.random.default_rng(0), {}
+    for key, x in trunk.blank().items():
+        values = rng.uniform(0, 1 if x.dtype.is_floating else 2, (rowwise.ROWS, *x.shape[1:]))
+        inputs[key] = values.astype(x.dtype.as_numpy_dtype)
+    return inputs, [rng.random((rowwise.ROWS, size), np.float32) for size in trunk.state_sizes]
 
 
 def refuse_added_losses(name: str, layer: keras.Layer) -> None:

@@ -1,7 +1,7 @@
 """Refuses a part whose result for a row would depend on chance or on the other rows."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import keras
 import numpy as np
@@ -20,19 +20,11 @@ Run = Callable[[np.ndarray], Mapping[str, tf.Tensor]]
 
 def require_exact(label: str, run: Run, layers: Iterable[keras.Layer]) -> None:
     """Tries a part, whose `layers` are left as they were, on some rows in different company."""
-    variables = [variable for layer in layers for variable in layer.variables]
-    before, rng = [variable.numpy() for variable in variables], np.random.default_rng(0)
-    try:
-        for variable, value in zip(variables, before, strict=True):
-            if variable.trainable and not value.any():  # A gate that starts shut would hide it.
-                variable.assign(rng.uniform(0, 0.1, value.shape))
+    with without_zero_weights(layers) as before:
         exact = _is_rowwise(run) and not _is_random(run)
-        for variable, value in zip(variables, before, strict=True):
+        for variable, value in before:
             if variable.name == "seed_generator_state":  # It moves on draws that are not by row.
                 exact &= np.array_equal(variable.numpy(), value)
-    finally:
-        for variable, value in zip(variables, before, strict=True):
-            variable.assign(value)
     if not exact:
         raise UsageError(
             f"{label} gives a row a result that depends on chance or on other rows, as with "
@@ -40,6 +32,23 @@ def require_exact(label: str, run: Run, layers: Iterable[keras.Layer]) -> None:
             "Use Keras' own dropout, noise and normalisation layers, or accept that with "
             "`exact_layers=False`."
         )
+
+
+@contextlib.contextmanager
+def without_zero_weights(
+    layers: Iterable[keras.Layer],
+) -> Iterator[list[tuple[keras.Variable, np.ndarray]]]:
+    """A gate that starts shut would hide a fault. Gives each variable, and its value outside."""
+    before = [(variable, variable.numpy()) for layer in layers for variable in layer.variables]
+    rng = np.random.default_rng(0)
+    try:
+        for variable, value in before:
+            if variable.trainable and not value.any():
+                variable.assign(rng.uniform(0, 0.1, value.shape))
+        yield before
+    finally:
+        for variable, value in before:
+            variable.assign(value)
 
 
 def _is_rowwise(run: Run) -> bool:
