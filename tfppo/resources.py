@@ -47,7 +47,9 @@ def available_bytes() -> int:
 
 
 def row_bytes(layout: Layout) -> int:
-    return sum(math.prod(map(int, shape)) * np.dtype(t).itemsize for shape, t in layout.values())
+    """A set counts as one item."""
+    shapes = (([int(n) for n in shape if n is not None], t) for shape, t in layout.values())
+    return sum(math.prod(shape) * np.dtype(t).itemsize for shape, t in shapes)
 
 
 def require_memory(what: str, size: int, detail: str, fix: str) -> None:

@@ -23,6 +23,11 @@ OBSERVATIONS = {
     "channels_first": spaces.Box(0, 255, (2, 9, 8), np.uint8),
     "camera": spaces.Dict(camera=_PICTURE, speed=_VECTOR),
 }
+#: What is seen beside the observation, by the built-in networks.
+ITEMS = {
+    "sequence": spaces.Sequence(_VECTOR, stack=True),
+    "graph": spaces.Graph(spaces.Discrete(3, start=1), _VECTOR),
+}
 _CONTROLS = spaces.Box(np.float32([-1, 0]), np.float32([1, 4]))
 ACTIONS = {
     "discrete": spaces.Discrete(3, start=1),
@@ -95,6 +100,7 @@ ADDITIONS = {
 _PLAIN = {"network": 4, "memory": 4, "experts": 3, "term": 3, "estimator": 3, "reference": 2}
 AXES = {
     "observation": list(OBSERVATIONS),
+    "items": [*["none"] * 7, *ITEMS],
     "action": list(ACTIONS),
     "mask": ["none", "observation", "info"],
     "agents": ["one"] * 5 + ["team", "rivals", "turns"],
@@ -129,6 +135,8 @@ class Draw:
         sees_pictures = self.choices["observation"] in ("picture", "channels_first", "camera")
         if self.choices["network"] == "impala" and not sees_pictures:
             self.choices["network"] = "none"
+        if self.choices["items"] != "none":
+            self.choices["network"] = self.choices["critic"] = "none"
         if self.choices["action"] in ("discrete", "heads", "bits"):
             self.choices["distribution"] = "none"
         self.added = {}
@@ -148,6 +156,8 @@ class Draw:
     def tasks(self):
         """What each agent plays. Rivals act in different spaces, and so have a policy each."""
         seen, actions = OBSERVATIONS[self.choices["observation"]], ACTIONS[self.choices["action"]]
+        if self.choices["items"] != "none":
+            seen = spaces.Dict(items=ITEMS[self.choices["items"]], others=seen)
         if "num_experts" in self.added:
             seen = spaces.Dict(rest=seen, task=spaces.Discrete(2))
         players = {

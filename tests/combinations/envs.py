@@ -10,6 +10,12 @@ from gymnasium import spaces
 
 def leaves(space, value, name=""):
     """Each leaf's space and value, by the end of its name in an export."""
+    if isinstance(space, spaces.Sequence):
+        return {name: (space, value), f"{name}_mask": (space, np.ones(len(value), bool))}
+    if isinstance(space, spaces.Graph):
+        parts = {f"{name}_{key}": x for key, x in value._asdict().items()}
+        sets = (leaves(spaces.Sequence(space), x, key) for key, x in parts.items())
+        return {name: leaf for each in sets for name, leaf in each.items()}
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         return {name: (space, value)}
     keys = space.keys() if isinstance(space, spaces.Dict) else range(len(space))

@@ -11,6 +11,8 @@ from gymnasium import spaces
 
 import tfppo
 from tests import playground
+from tfppo.evaluation.episodes import evaluate
+from tfppo.evaluation.players import ScriptedPlayer
 
 PAIR = spaces.Box(-np.inf, np.inf, (2,))
 JOB = spaces.Dict(size=PAIR, kind=spaces.Discrete(3, start=1))
@@ -186,6 +188,51 @@ def test_one_export_serves_every_count_whatever_the_padding(trained, tmp_path):
         served["serving_default"](**by_name(stray, room=4))
     with pytest.raises(tfppo.UsageError, match=r"row 1 .* edge 1 links \[1 2\], .* 2 nodes"):
         trained.act([seen(3), stray])
+
+
+class Queue(playground.Walk):
+    """Shows a queue of each of the `lengths` in turn, and insists on a job that is in it."""
+
+    action_space = spaces.Discrete(5)
+
+    def __init__(self, lengths=(1, 5, 2), mask=None):
+        self.lengths, self.observation_space = lengths, spaces.Sequence(PAIR, stack=True)
+        if mask is not None:
+            self.action_masks = lambda: np.array(mask)
+
+    def step(self, action):
+        assert action < len(self.observe())
+        return super().step(action)
+
+    def observe(self):
+        return np.ones((self.lengths[self.steps % len(self.lengths)], 2), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "mask", "message"),
+    [
+        ((2, 0), None, "no legal item in observation at step 1"),
+        ((4, 2), [0, 0, 1, 1, 1], "no legal item in observation at step 1"),
+        ((2, 6), None, "6 items in observation but only 5 actions at step 1"),
+    ],
+    ids=["empty", "masked", "too many"],
+)
+def test_there_must_be_an_item_to_point_at(lengths, mask, message):
+    envs = tfppo.make_envs(lambda: Queue(lengths, mask), playground.tiny(point_at="observation"))
+    envs.reset()
+    with pytest.raises(tfppo.EnvError, match=message):
+        envs.step()
+
+
+def test_chance_points_at_real_items_and_acting_needs_one():
+    config = playground.tiny(point_at="observation")
+    envs = tfppo.make_envs(Queue, config)
+    assert evaluate(envs, ScriptedPlayer(), 4, deterministic=False).lengths == (7,) * 4
+    agent = tfppo.PPO(Queue, config)
+    with pytest.raises(tfppo.UsageError, match="Observation 1 has no legal item"):
+        agent.act([np.ones((9, 2)), []])
+    with pytest.raises(tfppo.UsageError, match="5 entries, too few for 9 items"):
+        agent.act([np.ones((9, 2))], action_mask=np.ones((1, 5)))
 
 
 class Careless(Pooling):

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from tfppo.envs.items import Items
 from tfppo.envs.spaces import Leaf, LeafSpace, Links, Present, categories, stored_dtype
 from tfppo.envs.time_step import TimeStep
 from tfppo.errors import brief
@@ -124,10 +125,23 @@ class TimeStepChecker:
             cut = step.ended & ~step.terminated
             for name in self._bounds:  # Under a team reward, the dead end with zeros.
                 self._examine(name, step.final[name], cut, cut & (not step.spec.outlives))
+        if step.spec.pointed:
+            self._require_an_item(step.spec.pointed)
         if step.spec.mask_size:
             for lane in np.flatnonzero(step.acting & ~self._can_act()):
                 fix = " End the episode there, or allow an action that does nothing."
                 raise step.error(lane, "must act but has no legal action", fix)
+
+    def _require_an_item(self, items: Items) -> None:
+        step, spec = self._step, self._step.spec
+        legal = spec.legal(spec.within_items(step.inputs, step.mask))[:, 0]
+        for lane in np.flatnonzero(step.active & ~legal.any(axis=1)):
+            fix = " End the episode there, or add an item that stands for doing nothing."
+            raise step.error(lane, f"must act but has no legal item in {items.name}", fix)
+        counts, most = items.counts(step.inputs), spec.actions.counts[0]
+        for lane in np.flatnonzero(step.active & (counts > most)):
+            problem = f"has {counts[lane]} items in {items.name} but only {most} actions"
+            raise step.error(lane, problem, " Enlarge the action space.")
 
     def _can_act(self) -> np.ndarray:
         spec, mask = self._step.spec, self._step.mask

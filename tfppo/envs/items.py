@@ -6,7 +6,7 @@ items. No result depends on the room, but each new one costs a trace, so it grow
 
 import dataclasses
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -35,6 +35,12 @@ class Items:
     @property
     def inputs(self) -> tuple[str, ...]:
         return (*self.features, *filter(None, (self.links, self.mask)))
+
+    def counts(self, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """[rows]: how many items are real."""
+        x = inputs[self.inputs[-1]]
+        filled = x.reshape(*x.shape[:2], -1).any(axis=-1)
+        return (filled * np.arange(1, x.shape[1] + 1)).max(axis=1, initial=0)
 
 
 def find_sets(leaves: Iterable[Leaf]) -> dict[str, Items]:

@@ -1,6 +1,7 @@
 """The one description of what a policy reads and decides."""
 
 import dataclasses
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, cast
 
@@ -91,6 +92,16 @@ class Spec:
         padded[:, :-2], padded[:, -2] = mask, True
         index = self.mask_index if size == self.mask_size else self.actions.mask_index(size)
         return padded[:, index]
+
+    def within_items(self, inputs: Mapping[str, np.ndarray], mask: np.ndarray) -> np.ndarray:
+        """Flat masks that also forbid pointing beyond the last item."""
+        if self.pointed is None or (tables := self.tables) is None:
+            return mask
+        rows, room = inputs[self.pointed.inputs[0]].shape[:2]
+        free = np.ones((rows, tables.size(tables.masked, room)), bool)
+        mask = tables.resized(mask, room) if mask.size else free
+        mask[:, :room] &= np.arange(room) < self.pointed.counts(inputs)[:, None]
+        return mask
 
     @cached_property
     def observation_leaves(self) -> list[nest.Leaf]:

@@ -58,7 +58,11 @@ def act(
 
     before = _state(state, [(rows, size) for size in actor.state_sizes])
     inputs |= {f"state_{i}": part for i, part in enumerate(before)}
-    outputs = actor.decide(inputs | {MASK: _mask(spec, mask, rows, inputs)}, deterministic)
+    mask = _mask(spec, mask, rows, inputs)
+    if spec.pointed:
+        for row in np.flatnonzero(~spec.legal(spec.within_items(inputs, mask))[:, 0].any(axis=1)):
+            raise UsageError(f"Observation {row} has no legal item in {spec.pointed.name}.")
+    outputs = actor.decide(inputs | {MASK: mask}, deterministic)
     actions = [outputs[leaf.name].astype(leaf.space.dtype) for leaf in spec.actions.leaves]
     after = tuple(outputs[f"next_state_{i}"] for i in range(len(before)))
     return assemble(spec.action_space, actions), after or None
@@ -147,11 +151,15 @@ def _mask(spec: Spec, mask: Any, rows: int, inputs: Mapping[str, np.ndarray]) ->
         return np.ones((rows, 0), bool)
     space, parts = spec.action_space, []
     room = inputs[spec.pointed.inputs[0]].shape[1] if spec.pointed else None
+    counts = spec.pointed.counts(inputs) if spec.pointed else np.zeros(rows, int)
     for part in mask_parts(mask, space, batched=True):
         if isinstance(part, list) and not any(map(np.isscalar, part)):  # A mask for each row.
             each = [flatten_mask(row, space) != 0 for row in part]
-            if room and part is mask:  # Their counts may differ.
-                each = [_fitted(spec, row[None], room)[0] for row in each]
+            if room and part is mask and len(each) == rows:  # Their counts may differ.
+                each = [
+                    _fitted(spec, row[None], room, n)[0]
+                    for row, n in zip(each, counts, strict=True)
+                ]
             if len({row.size for row in each}) > 1:
                 raise UsageError("The rows' action masks differ in size.")
             parts.append(np.array(each))
@@ -161,14 +169,16 @@ def _mask(spec: Spec, mask: Any, rows: int, inputs: Mapping[str, np.ndarray]) ->
         shapes = " and ".join(str(list(part.shape)) for part in parts)
         raise UsageError(f"The action mask must be a batch, [{rows}, entries], not {shapes}.")
     flat = np.concatenate([part.reshape(rows, -1) for part in parts], axis=1) != 0
-    flat = _fitted(spec, flat, room)
+    flat = _fitted(spec, flat, room, counts.max())
     for row in np.flatnonzero(~spec.legal(flat).any(axis=-1).all(axis=-1)):
         raise UsageError(f"Row {row} of the action mask has no legal action.")
     return flat
 
 
-def _fitted(spec: Spec, flat: np.ndarray, room: int | None) -> np.ndarray:
-    """With an entry for each place in the `room` that is pointed at."""
+def _fitted(spec: Spec, flat: np.ndarray, room: int | None, count: int) -> np.ndarray:
+    """With an entry for each place in the `room` that is pointed at, of which `count` are real."""
+    if spec.tables and spec.tables.count(spec.tables.masked, flat.shape[1]) < count:
+        raise UsageError(f"The action mask has {flat.shape[1]} entries, too few for {count} items.")
     if spec.tables and not spec.tables.fits(flat.shape[1]):
         declared = spec.tables.size(spec.tables.masked)
         raise UsageError(f"The action mask has {flat.shape[1]} entries, not {declared}.")

@@ -80,6 +80,8 @@ class ExportActor:
 
     def decide(self, inputs: Mapping[str, np.ndarray], deterministic: bool) -> Arrays:
         feed = {name: inputs[name] for name in self._inputs}
+        if self.spec.pointed and (name := self.spec.pointed.mask):  # An idle lane may have none.
+            feed[name] = feed[name] | (np.arange(feed[name].shape[1]) == 0)
         if not deterministic:
             feed["seed"] = self.rng.integers(2**31, size=(len(inputs[MASK]), 2), dtype=np.int32)
         signature = self._model.signatures["serving_default" if deterministic else "sample"]
@@ -107,8 +109,8 @@ class ScriptedActor:
     def decide(self, inputs: Mapping[str, np.ndarray], deterministic: bool) -> Arrays:
         spec, layout, masks = self.spec, self.spec.actions, inputs[MASK]
         if self.strategy is None:
-            shape = len(masks), layout.heads, layout.width
-            scores = self.rng.random(shape) if spec.mask_parents else None
+            masks = spec.within_items(inputs, masks)
+            scores = self.rng.random(spec.legal(masks).shape) if spec.mask_parents else None
             return layout.arbitrary(spec.legal(masks, scores), self.rng)
         actions = layout.arbitrary(spec.legal(masks))
         for row in np.flatnonzero(inputs[WANTED]):

@@ -27,10 +27,10 @@ def signatures(policy: Policy) -> dict[str, Signature]:
     noise = policy.noise_layout
 
     def act(inputs: Tensors) -> Tensors:
-        return policy.decide(inputs).outputs
+        return policy.decide(_with_an_item(spec, inputs)).outputs
 
     def sample(inputs: Tensors) -> Tensors:
-        width = None
+        inputs, width = _with_an_item(spec, inputs), None
         if spec.pointed:
             others = int(spec.actions.counts[1:].max(initial=1))
             width = tf.maximum(tf.shape(inputs[spec.pointed.inputs[0]])[1], others)
@@ -62,6 +62,14 @@ def _with_room(spec: Spec, inputs: Tensors) -> Tensors:
     names = (x.name for x in spec.leaves if x.among and x.name in inputs)
     after = {k: [[0, int(axis == 1)] for axis in range(len(inputs[k].shape))] for k in names}
     return inputs | {name: tf.pad(inputs[name], sizes) for name, sizes in after.items()}
+
+
+def _with_an_item(spec: Spec, inputs: Tensors) -> Tensors:
+    """Makes pointing at an empty set fail."""
+    if not (spec.pointed and (name := spec.pointed.mask)):
+        return inputs
+    empty = ~tf.reduce_any(inputs[name], axis=1)
+    return inputs | {name: _unless(empty, inputs[name], "an_item_to_point_at")}
 
 
 def _checked(policy: Policy, inputs: Tensors) -> Tensors:

@@ -51,10 +51,6 @@ def rooms_of(policy: Policy, buffer: Buffer) -> Rooms:
     return {name: buffer[f"observation/{name}"].shape[2] for name in policy.spec.set_of}
 
 
-def make_room(buffer: Buffer, rooms: Rooms) -> None:
-    buffer.reshape(sized(buffer.layout, rooms, "observation/"))
-
-
 def keeps_states(policy: Policy) -> bool:
     """Whether rows keep their state. A window of past steps would be copied into each."""
     return not any(policy.state_windows)

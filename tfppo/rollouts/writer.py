@@ -13,11 +13,11 @@ import numpy as np
 
 from tfppo.backend.programs import Arrays
 from tfppo.config import Config
-from tfppo.envs.items import resized, sized
+from tfppo.envs.items import resized
 from tfppo.envs.time_step import SIGNALS, TimeStep
 from tfppo.resources import Layout, row_bytes
 from tfppo.rollouts.buffer import Buffer
-from tfppo.rollouts.layout import extras_layout, make_room
+from tfppo.rollouts.layout import extras_layout
 
 #: At most this much of a rollout is on the host at once.
 _STAGE_BYTES = 16 * 2**20
@@ -44,9 +44,11 @@ class RolloutWriter:
         """Makes the arrays for a block of steps, with the time step's room for items."""
         time_step = self.time_step
         self._rooms = time_step.rooms
-        for buffer in (self.buffer, self.bootstraps) if self._rooms else ():
-            make_room(buffer, self._rooms)
-        decisions = sized(self._layout, self._rooms, "observation/")
+        seen = {f"observation/{key}": array for key, array in time_step.inputs.items()}
+        seen |= {"action_mask": time_step.mask} if time_step.spec.mask_size else {}
+        decisions = {**self._layout, **{key: (x.shape[1:], x.dtype) for key, x in seen.items()}}
+        for buffer in (self.buffer, self.bootstraps):
+            buffer.reshape({key: decisions[key] for key in seen if key in buffer})
         self._block = min(
             self._longest, 1 + _STAGE_BYTES // (row_bytes(decisions) * time_step.lanes)
         )
@@ -55,8 +57,6 @@ class RolloutWriter:
         self._before, self._after = np.zeros((2, self._block, time_step.lanes), SIGNALS)
         # As bytes, records are copied several times faster than field by field.
         self._signals, self._after_bytes = time_step.signals.view("u1"), self._after.view("u1")
-        seen = {f"observation/{key}": array for key, array in time_step.inputs.items()}
-        seen |= {"action_mask": time_step.mask} if time_step.spec.mask_size else {}
         self._copies = [(self._decisions[key], array) for key, array in seen.items()]
         self._copies.append((self._before.view("u1"), self._signals))
         self._states = [key for key in decisions if key.startswith("state/")]
