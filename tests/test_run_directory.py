@@ -214,7 +214,7 @@ def test_a_signal_drops_the_rollout_and_checkpoints(tmp_path, number, ending, st
 
 
 def test_an_environments_error_keeps_the_updates_before_it(tmp_path):
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(tfppo.EnvError, match="ZeroDivisionError"):
         train(tmp_path, env=lambda: Interfering(28, lambda: 1 / 0))
     assert store.read(tmp_path).updates == 2
 

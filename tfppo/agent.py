@@ -545,6 +545,7 @@ class PPO:
         checksum = agreement.checksum(self.policies) if compares else None
         own = Counters.report(collector.timesteps, collector.episodes)
         own["statistics"] = self.envs.statistics()
+        own["restarts"] = len(self.envs.failures.replaced)
         gathered = cluster.gather((own, self._signals.received, checksum))
         reports, signals, checksums = zip(*gathered, strict=True)
         if len(set(checksums)) > 1:
@@ -552,7 +553,10 @@ class PPO:
         if max(signals):
             self._signals.receive(max(signals))
             self._interrupted = True
-        return self.counters.record(reports, results)
+        statistics = self.counters.record(reports, results)
+        if (restarts := sum(x["restarts"] for x in reports)) or self.config.env_restarts:
+            statistics["misc/env_restarts"] = restarts
+        return statistics
 
     def _interrupt(self) -> None:
         """A worker alone drops its rollout. A cluster finishes the update, to stop as one."""

@@ -24,7 +24,7 @@ from tfppo.storage.text import read_text
 _PACKAGES = ("tfppo", "tensorflow", "keras", "numpy", "gymnasium", "pettingzoo", "mujoco", "ale-py")
 _RESULTS = ("progress.*", "log.txt", "*monitor.csv", "checkpoints/*.ckpt", "export/*", "tb/*")
 _FLAGS, _METADATA, _LOCK = "config.flags", "metadata.json", ".lock"
-_FOLDERS = ("checkpoints", "export", "tb", "videos")
+_FOLDERS = ("checkpoints", "export", "failures", "tb", "videos")
 _ELSEWHERE = "Move it away, or choose another `log_path`."
 
 

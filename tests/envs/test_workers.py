@@ -9,7 +9,6 @@ import threading
 import time
 from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -69,11 +68,11 @@ def test_a_lambda_trains_the_same_after_tensorflow_has_run_and_workers_do_withou
 def test_a_failure_has_an_index_and_a_cause_and_leaves_no_process(fault, cause):
     envs = make_envs(lambda: Faulty(fault), CONFIG.replace(env_timeout=2))
     envs.reset()
-    pids = [process.pid for process in envs.vectorizer._processes]
+    pids = [process.pid for process in envs.vectorizer._transport.processes.values()]
     envs.time_steps["policy"].action["action"][2] = 1
     with pytest.raises(EnvError, match=cause) as caught:
         envs.step()
-    assert str(caught.value).startswith("Environment worker 1 (environment 2) ")
+    assert str(caught.value).startswith(("Environment worker 1 (environment 2) ", "Environment 2 "))
     assert [alive(pid) for pid in pids] == [False, False]
 
 
@@ -100,8 +99,8 @@ gymnasium.register("Mine-v0", "__main__:Mine", kwargs={"fault": fault})
 envs = tfppo.make_envs("Mine-v0", tfppo.Config(num_env=2, env_workers=2, vectorizer="process"))
 envs.reset()
 envs.time_steps["policy"].action["action"][0] = 1
-envs.vectorizer._channels[0].send(None)
-print(*(process.pid for process in envs.vectorizer._processes), flush=True)
+envs.step(wait=False)
+print(*(process.pid for process in envs.vectorizer._transport.processes.values()), flush=True)
 input()
 """
 
@@ -119,21 +118,43 @@ def test_no_worker_outlives_a_killed_parent_even_if_it_hangs():
     pytest.fail("a worker is still running")
 
 
-def test_auto_takes_workers_for_a_slow_environment_and_the_run_is_the_same(monkeypatch):
+def test_auto_gives_copies_that_wait_a_worker_each_and_the_run_is_the_same():
     def slow():
-        return Walk(delay=0.002, remembers=True)
+        return Walk(delay=0.005, remembers=True)
 
-    expected = run(slow, 10, vectorizer="sync")[1]
-    assert run(slow, 10, vectorizer="auto") == ("process", expected)
-    monkeypatch.setattr("tfppo.envs.vector.auto._WORTH_SECONDS", 60)
-    assert run(slow, 10, vectorizer="auto") == ("sync", expected)
+    with closing(make_envs(slow, Config(seed=0, num_env=3))) as envs:
+        envs.reset()
+        assert (envs.config.vectorizer, envs.config.env_workers) == ("process", 3)
+        assert play(envs, 10) == run(slow, 10, vectorizer="sync")[1]
+
+
+def test_a_worker_and_this_process_share_even_steps_and_the_run_is_the_same(monkeypatch):
+    monkeypatch.setattr(auto, "step_times", lambda *_: np.full((9, 2), 0.01))
+    expected = run(lambda: Walk(remembers=True), vectorizer="sync")[1]
+    assert run(lambda: Walk(remembers=True), vectorizer="auto") == ("process", expected)
+    monkeypatch.setattr(auto, "_WORTH_SECONDS", 60)
+    assert run(lambda: Walk(remembers=True), vectorizer="auto") == ("sync", expected)
+
+
+TIMES = {
+    "fast, once put aside": ([(1e-5, 1e-5)] * 23 + [(0.1, 1e-5)], False),
+    "slow and even": ([(0.02, 0.02), (0.022, 0.021), (0.019, 0.019)], False),
+    "one long wait": ([(0.3, 1e-4)], True),
+    "sometimes waits": ([(1e-5, 1e-5)] * 21 + [(0.05, 1e-5)] * 3, True),
+    "computes unevenly": ([(0.002, 0.002), (0.04, 0.04)] * 4, True),
+}
+
+
+@pytest.mark.parametrize("case", TIMES)
+def test_auto_notices_steps_that_wait_or_vary(case):
+    times, expected = TIMES[case]
+    assert auto.is_uneven(np.array(times)) == expected
 
 
 @pytest.mark.parametrize(("free", "expected"), [(1.3, False), (1.95, True)])
 def test_auto_needs_free_cores_for_short_steps_that_compute(monkeypatch, free, expected):
-    monkeypatch.setattr(auto, "_step_seconds", lambda *_: (1e-4, 1e-4))
     monkeypatch.setattr(auto, "_free_cores", lambda _: free)
-    assert auto.workers_pay(None, {}, SimpleNamespace(count=8), 2, asked=False) == expected
+    assert auto.workers_pay(np.full((9, 2), 1e-4), 8, 2, asked=False) == expected
 
 
 def test_auto_stays_in_process_where_workers_would_differ_or_fail():

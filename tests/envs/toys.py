@@ -114,6 +114,42 @@ class Faulty(Counter):
         return observation, reward, terminated, truncated, info
 
 
+class Flaky(gymnasium.Env):
+    """Six steps that observe and pay their number, with the seed's last digits beside it.
+
+    An episode whose seed `every` divides goes wrong `at` that step, where 0 is the reset. Steps
+    wait up to `delay` seconds, by no seed.
+    """
+
+    observation_space = spaces.Box(0, 1000, (2,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, fault="raises", at=3, every=4, delay=0.0):
+        self.fault, self.at, self.every, self.delay, self.pay = fault, at, every, delay, float
+        self.bonus = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.seed, self.t = seed, 0
+        return self.seen(), {}
+
+    def step(self, action):
+        time.sleep(self.delay * os.urandom(1)[0] / 255)
+        self.t += 1
+        return self.seen(), self.pay(self.t) + self.bonus, self.t == 6, False, {}
+
+    def seen(self):
+        match self.t == self.at and self.seed % self.every == 0 and self.fault:
+            case "raises":
+                raise ZeroDivisionError(f"broke on {self.seed}")
+            case "dies":
+                os.kill(os.getpid(), signal.SIGKILL)
+            case "hangs":
+                time.sleep(600)
+            case "diverges":
+                return np.full(2, np.nan, np.float32)
+        return np.array([self.t, self.seed % 1000], np.float32)
+
+
 class Masked(gymnasium.Env):
     """Only the action numbered `step % 3` is legal, and none at step `stuck`."""
 

@@ -25,6 +25,8 @@ class Evaluator(Callback):
             result = agent.evaluate(config.eval_episodes)
             statistics.update(eval_eprewmean=result.mean_return, eval_eplenmean=result.mean_length)
             statistics.update({f"eval_info/{key}": x for key, x in result.info.items()})
+            if config.env_restarts or result.failures:
+                statistics["eval_failures"] = len(result.failures)
             if result.win_rate is not None:
                 rates = ("win_rate", "draw_rate", "loss_rate")
                 statistics.update({f"eval_{name}": getattr(result, name) for name in rates})

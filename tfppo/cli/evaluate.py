@@ -19,13 +19,14 @@ from absl import flags
 from tfppo.backend import startup
 from tfppo.cli import settings
 from tfppo.cli.command import command, parse
-from tfppo.config import Config, presets
+from tfppo.config import Config, presets, stored
 from tfppo.config.imports import PYTHON_OBJECT
 from tfppo.config.safe_mode import vet_code
 from tfppo.config.settings import POLICY_CODE
 from tfppo.config.shareable import LEFT_OUT
 from tfppo.envs.attributes import AttributeLog
-from tfppo.envs.make import preset_for
+from tfppo.envs.failures import read_record
+from tfppo.envs.make import open_for_evaluation, preset_for
 from tfppo.envs.recipe import EnvRecipe, RecipeSettings
 from tfppo.errors import UsageError
 
@@ -35,13 +36,14 @@ if TYPE_CHECKING:
 
 _SETTINGS = (
     *("env", "env_kwargs", "wrappers", "max_episode_steps", "info_keys", "seed", "episode_limit"),
-    *("vectorizer", "single_instance", "safe_mode", *POLICY_CODE),
+    *("vectorizer", "env_restarts", "env_timeout", "single_instance", "safe_mode", *POLICY_CODE),
 )
 _FLAGS = {
     "load_path": (str, "A run, a checkpoint file, a SavedModel, random or module:callable."),
     "opponent": (str, "random, pool, a saved policy or module:callable, to face in each seat."),
     "video": (str, "Also record one episode in this .mp4 file."),
     "record": (str, "Keep the episodes in this .npz, as demonstrations."),
+    "replay": (str, "Instead, play the failed episode that an error names, in this process."),
     "episodes": (20, "Whole episodes to play.", 1),
     "deterministic": (True, "Take the most likely action, or else sample."),
     "play": (False, "Show the episodes in the environment's window."),
@@ -53,6 +55,9 @@ _FLAGS = {
 def main(arguments: list[str]) -> None:
     given = _read(arguments)
     asked = settings.given(given)
+    if given.replay:
+        _replay(given.replay, asked)
+        return
 
     startup.import_tensorflow(lean=True)
     from tfppo.evaluation import rendering
@@ -86,6 +91,17 @@ def main(arguments: list[str]) -> None:
     if video:
         rendering.record(recipe, config, player, video, deterministic, opponent=opponent)
     print(json.dumps(result.summary()))
+
+
+def _replay(path: str, asked: Config) -> None:
+    record = read_record(Path(path).expanduser())
+    config = _changed(stored.completed(record["settings"]), asked)
+    vet_code(config, {"env", "wrappers"} - asked.given.keys(), path, asked.safe_mode)
+    recipe = EnvRecipe.find(str(config.env), config.select(RecipeSettings))
+    alone = config.replace(num_env=1, vectorizer="sync")
+    with contextlib.closing(open_for_evaluation(recipe, alone)) as envs:
+        envs.reproduce(record)
+    print("It did not fail: that took more than the episode's seed and actions, or is mended.")
 
 
 def _players(
@@ -126,6 +142,8 @@ def _preset(asked: Config) -> Config:
 
 def _read(arguments: list[str]) -> flags.FlagValues:
     given = parse(_FLAGS, arguments, __doc__)
+    if given.replay:
+        return given
     if not given.load_path:
         raise UsageError("Say what to score: --load_path=RUN, a checkpoint or a SavedModel.")
     is_scripted = given.load_path == "random" or re.fullmatch(r"[\w.-]+:[\w.]+", given.load_path)
@@ -144,6 +162,7 @@ def _changed(trained: Config, asked: Config) -> Config:
         trained = trained.replace(env_kwargs={}, eval_env_kwargs={})
     others = {k: v for k, v in trained.eval_env_kwargs.items() if k not in asked.env_kwargs}
     config = trained.replace(**{"seed": trained.seed or 0, "eval_env_kwargs": others} | asked.given)
+    config = config.replace(log_path=None)  # Failures are not recorded in the run.
     if config.env in (PYTHON_OBJECT, LEFT_OUT):
         raise UsageError("The name of this policy's environment is not stored. Give --env.")
     if LEFT_OUT in str([trained.env_kwargs, trained.eval_env_kwargs]):

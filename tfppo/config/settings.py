@@ -206,8 +206,9 @@ class Config:
 
     # Speed and hardware
     vectorizer: str = setting("auto", read.choice("auto", "sync", "process", "native", "envpool"), "How the copies are stepped: auto (the faster of sync and process), sync, process, native or envpool.", resumable=True, local=True, shapes_inputs=True)
-    env_workers: int | None = setting(None, _count, "Processes or native threads that step environments. One per core if unset.", resumable=True, local=True, limit=1024)
+    env_workers: int | None = setting(None, _count, "Processes or native threads that step environments. If unset: one per core, or one per copy for steps that wait or vary and with env_restarts.", resumable=True, local=True, limit=1024)
     env_timeout: float = setting(300.0, _positive, "Seconds after which a silent environment process counts as stalled.", resumable=True, local=True, bookkeeping=True)
+    env_restarts: int = setting(0, _whole, "Copies that a run may replace after they raise, hang or die, per worker. 0 stops at the first.", resumable=True)
     threads: int | None = setting(None, _count, "TensorFlow's threads per operation. Chosen per model, and recorded, if unset.", resumable=True, local=True, limit=1024)
     xla: bool | None = setting(None, read.boolean, "Compile with XLA. If unset: on, unless the model has ops that XLA lacks or, on a CPU, convolutions or very large products. The run then records it as off.", resumable=True)
     compile_cache: str = setting("auto", read.folder, "Where compiled programs are kept between launches. auto is under the user's cache directory, and empty is nowhere.", resumable=True, local=True, per_launch=True, bookkeeping=True)

@@ -74,6 +74,8 @@ def continued(saved: Config, asked: Config, initial: Mapping[str, str] | None = 
         changes[name] = value
     if changes.get("num_workers", saved.num_workers) != saved.num_workers:
         changes.setdefault("threads", None)  # They were a worker's share of the cores.
+    if changes.get("env_restarts") and not saved.env_restarts and saved.vectorizer == "sync":
+        changes.setdefault("vectorizer", "auto")  # Only a worker's crash can be survived.
     return saved.replace(**changes)
 
 

@@ -26,6 +26,7 @@ class AttributeLog:
     #: The attributes whose values a checkpoint cannot hold, and how often such a value was set.
     unstored: set[str] = dataclasses.field(default_factory=set)
     unrecorded: int = 0
+    unstored_values: dict[str, Sequence[object]] = dataclasses.field(default_factory=dict)
     #: Those that a restored run had and has not been given again.
     missing: set[str] = dataclasses.field(default_factory=set)
     _evaluation: dict[str, list[object]] = dataclasses.field(default_factory=dict)
@@ -60,13 +61,20 @@ class AttributeLog:
         try:
             self.changes.append(Change(clock, name, [plain.encode(value) for value in values]))
             self.unstored.discard(name)
+            self.unstored_values.pop(name, None)
         except TypeError:
             self.changes = [change for change in self.changes if change.name != name]
             self.unstored.add(name)
+            self.unstored_values[name] = values
             self.unrecorded += 1
         settled = {change.name: change for change in self.changes if change.clock < oldest_start}
         recent = [change for change in self.changes if change.clock >= oldest_start]
         self.changes = [*settled.values(), *recent]
+
+    def given_to(self, copy: int) -> list[tuple[str, object]]:
+        """What a new copy must be given to take that one's place."""
+        given = [(change.name, plain.decode(change.values[copy])) for change in self.changes]
+        return given + [(name, values[copy]) for name, values in self.unstored_values.items()]
 
     def share_with_evaluation(self, name: str, values: Sequence[object]) -> None:
         self._evaluation[name] = list(values)

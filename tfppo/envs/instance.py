@@ -16,6 +16,7 @@ from tfppo.errors import UsageError
 _ONE_COPY: dict[str, Any] = {
     "num_env": 1,
     "vectorizer": "sync",
+    "env_restarts": 0,
     "env_kwargs": {},
     "eval_env_kwargs": {},
     "save_video_interval": 0,

@@ -1,7 +1,6 @@
 """From whatever names an environment to a `VecEnv`."""
 
 import contextlib
-import functools
 import secrets
 import warnings
 from collections.abc import Mapping
@@ -21,10 +20,12 @@ from tfppo.envs.adapters.ready_vector import GymnasiumVectorizer
 from tfppo.envs.recipe import Copies, EnvLike, EnvRecipe, RecipeSettings, SecondCopyError, open_copy
 from tfppo.envs.resolution import Specs, resolve
 from tfppo.envs.time_step import TimeStep
-from tfppo.envs.vec_env import VecEnv, Vectorizer
+from tfppo.envs.vec_env import VecEnv
 from tfppo.envs.vector import auto
 from tfppo.envs.vector.native import make_native
-from tfppo.envs.vector.process import ProcessVectorizer
+from tfppo.envs.vector.pool import WorkerPool
+from tfppo.envs.vector.process import Processes
+from tfppo.envs.vector.protocol import Vectorizer
 from tfppo.envs.vector.serial import SerialVectorizer, require_distinct
 from tfppo.errors import EnvError, UsageError
 
@@ -83,8 +84,9 @@ def open_for_evaluation(env: EnvRecipe | VectorEnv, config: Config) -> VecEnv:
     if env.instance is not None:
         own = env.make()
         return _borrow(own, env, copies.discover(own), config.replace(num_env=1), seeds)
+    before = auto.snapshot(env) if config.vectorizer == "auto" else None
     first = None if config.vectorizer in _STEPPED_BY_OTHERS else copies.open([0])[0]
-    return _open(copies, config, seeds, first)
+    return _open(copies, config, seeds, first, before)
 
 
 def _create(recipe: EnvRecipe, user: Config, rank: int) -> VecEnv:
@@ -130,44 +132,66 @@ def _open(
     recipe, name = copies.recipe, config.vectorizer
     limit = first is not None and kinds.time_limit_of(first)
     limit = min(filter(None, [limit, config.max_episode_steps]), default=None)
-    workers = config.env_workers or max(1, resources.cores() // config.num_workers)
-    workers = min(workers, copies.count)
+    cores = max(1, resources.cores() // config.num_workers)
+    per_core = min(config.env_workers or cores, copies.count)
+    per_copy = min(config.env_workers or max(cores, auto.MOST_WORKERS), copies.count)
 
-    def made(vectorizer: Vectorizer, name: str) -> VecEnv:
-        return VecEnv(vectorizer, recipe, config.replace(vectorizer=name), seeds, limit)
+    def made(vectorizer: Vectorizer, name: str, **chosen: int) -> VecEnv:
+        return VecEnv(vectorizer, recipe, config.replace(vectorizer=name, **chosen), seeds, limit)
 
     if name in _STEPPED_BY_OTHERS:
         if first is not None:
             first.close()
-        native = make_native(recipe, name, copies.count, workers)
+        native = make_native(recipe, name, copies.count, per_core)
         return made(GymnasiumVectorizer(native, copies.inputs, copies.episodes, copies.seed), name)
 
     with contextlib.ExitStack() as closing_first:
         closing_first.callback(first.close)
         specs = specs or copies.discover(first)
         free = name == "auto" and not (config.eager or kinds.is_tensor(first.unwrapped))
-        probed = bool(free and workers > 1 and before and auto.snapshot(recipe) == before)
-        if name != "process" and not probed:
+        movable = free and before and auto.snapshot(recipe) == before
+        if name in ("auto", "sync") and not (movable and (per_copy > 1 or config.env_restarts)):
             envs = {0: first} | copies.open(range(1, copies.count), beside_another=True)
             closing_first.pop_all()
-            return made(_serial(envs, specs, copies.episodes), "sync")
-        classes, asked = list(map(type, kinds.layers(first))), bool(config.env_workers)
-        faster = probed and auto.workers_pay(first, specs, copies, workers, asked)
+            return made(_in_process(envs, specs, copies, config), "sync")
+        classes = list(map(type, kinds.layers(first)))
+        # One that may crash or hang takes no step in this process.
+        probed = name == "auto" and not config.env_restarts
+        times = auto.step_times(first, specs, copies) if probed else None
 
-    spread = functools.partial(ProcessVectorizer, copies, specs, classes, workers)
+    def in_processes(count: int, helps: bool = False) -> WorkerPool:
+        transport = Processes(cores - count + helps, apart=bool(config.env_restarts))
+        return WorkerPool(copies, specs, classes, count, config.env_timeout, transport, helps)
+
     if name == "process":
-        return made(spread(config.env_timeout, helps=False), name)
-    if faster and auto.snapshot(recipe) == before:
+        return made(in_processes(per_copy if config.env_restarts else per_core), name)
+    if auto.snapshot(recipe) == before:
         with contextlib.suppress(UsageError, EnvError):  # It may work only in this process.
-            return made(spread(config.env_timeout, helps=True), "process")
-    envs = copies.open([*range(1, copies.count), 0])  # The steps that were timed leave no trace.
-    copies.discover(envs[0])
-    return made(_serial(dict(sorted(envs.items())), specs, copies.episodes), "sync")
+            if times is None or auto.is_uneven(times):
+                return made(in_processes(per_copy), "process", env_workers=per_copy)
+            if auto.workers_pay(times, copies.count, per_core, bool(config.env_workers)):
+                return made(in_processes(per_core, helps=True), "process")
+    envs = copies.open_as_first([*range(1, copies.count), 0])  # The timed steps leave no trace.
+    return made(_in_process(dict(sorted(envs.items())), specs, copies, config), "sync")
 
 
-def _serial(envs: Mapping[int, Env], specs: Specs, settings: EpisodeSettings) -> SerialVectorizer:
+def _in_process(
+    envs: Mapping[int, Env], specs: Specs, copies: Copies, config: Config
+) -> SerialVectorizer:
+    if config.env_restarts and config.vectorizer == "auto" and not config.eager:
+        warnings.warn(
+            "The copies stay in this process, so `env_restarts` covers errors but no crash or "
+            "hang. `vectorizer='process'` moves them anyway, or says why it cannot.",
+            stacklevel=2,
+        )
+    return _serial(envs, specs, copies.episodes, copies)
+
+
+def _serial(
+    envs: Mapping[int, Env], specs: Specs, settings: EpisodeSettings, copies: Copies | None = None
+) -> SerialVectorizer:
     time_steps = {name: TimeStep(spec, len(envs)) for name, spec in specs.items()}
-    return SerialVectorizer(envs, time_steps, settings)
+    return SerialVectorizer(envs, time_steps, settings, copies)
 
 
 def _borrow(

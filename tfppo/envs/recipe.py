@@ -179,6 +179,13 @@ class Copies:
             ) from error
         return envs
 
+    def open_as_first(self, indices: Iterable[int]) -> dict[int, Env]:
+        """`open`, where copy 0 gets the past that it has had if it was the first to be opened."""
+        envs = self.open(indices)
+        if 0 in envs:
+            self.discover(envs[0])
+        return envs
+
     def discover(self, env: Env) -> dict[str, Spec]:
         with RandomStreams(self.seed):
             return discover(env, self.inputs, self.seed)

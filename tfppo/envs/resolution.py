@@ -36,6 +36,12 @@ def resolve(
     config = presets.resolve(user, registry.family_of(env, user))
     changes = _for_copies(config, user, env, recipe) if recipe else _for_vector(config, user, env)
     config = config.replace(**changes)
+    closed = config.vectorizer in ("native", "envpool") or kinds.is_tensor(env.unwrapped)
+    if config.env_restarts and (closed or not recipe):
+        raise UsageError(
+            "`env_restarts` cannot replace a copy inside a vector or tensor environment. Drop it, "
+            "or pass an id or a factory with `vectorizer='auto'`."
+        )
     if recipe:
         _require_room(env, config)
     checks.require_within_limits(config)
@@ -55,7 +61,7 @@ def _for_copies(config: Config, user: Config, env: Env, recipe: EnvRecipe) -> Ch
         changes |= wrappers.replace_normalizers(kinds.layers(env)[1:])
     if config.vectorizer == "native" and "vectorizer" not in user.given:
         altered = recipe.wrappers or recipe.kwargs.keys() - atari.COMMON_KWARGS or recipe.time_limit
-        if altered or not registry.is_atari(recipe.registered):
+        if altered or config.env_restarts or not registry.is_atari(recipe.registered):
             changes["vectorizer"] = "auto"
     if config.single_instance and config.num_env > 1:
         if "num_env" in user.given:

@@ -1,16 +1,13 @@
 """The arrays through which environments and a policy talk."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tfppo.envs.items import FIRST_ROOM, Rooms, resized, room_for, sized
 from tfppo.envs.spec import Spec
 from tfppo.errors import EnvError
-
-Allocate = Callable[[tuple[int, ...], DTypeLike], np.ndarray]
 
 #: Per lane and step. The first three close or add to the lane's previous decision; the others
 #: describe its next: `acting` asks for a row now, and `active` says that the agent is alive.
@@ -38,10 +35,10 @@ class CopyError(EnvError):
 class TimeStep:
     """The present of every lane of one policy. Lane `env * len(agents) + i` is agent `i` there."""
 
-    def __init__(self, spec: Spec, num_env: int, allocate: Allocate = np.zeros) -> None:
+    def __init__(self, spec: Spec, num_env: int) -> None:
         self.spec = spec
         self.lanes = lanes = num_env * len(spec.agents)
-        self.signals = allocate((lanes,), SIGNALS)
+        self.signals = np.zeros((lanes,), SIGNALS)
         self.reward, self.terminated, self.ended, self.acting, self.active, self.first = (
             self.signals[name] for name in SIGNALS.names or ()
         )
@@ -53,14 +50,14 @@ class TimeStep:
         single = sized(dataclasses.replace(spec, frame_stack=1).layout, self.rooms)
         #: What the next decision is based on, and what a truncated episode ended with.
         self.inputs, self.final = (
-            {name: allocate((lanes, *shape), dtype) for name, (shape, dtype) in single.items()}
+            {name: np.zeros((lanes, *shape), dtype) for name, (shape, dtype) in single.items()}
             for _ in range(2)
         )
-        self.mask = allocate((lanes, spec.mask_size), bool)
-        self.extras = {key: allocate((lanes, *shape), dtype) for key, shape, dtype in spec.extras}
+        self.mask = np.zeros((lanes, spec.mask_size), bool)
+        self.extras = {key: np.zeros((lanes, *shape), dtype) for key, shape, dtype in spec.extras}
         #: Written by the policy, as the environment takes it.
         self.action = {
-            leaf.name: allocate((lanes, *leaf.shape), leaf.space.dtype)
+            leaf.name: np.zeros((lanes, *leaf.shape), leaf.space.dtype)
             for leaf in spec.actions.leaves
         }
         for arrays in (self.inputs, self.final):

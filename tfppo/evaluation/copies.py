@@ -22,11 +22,13 @@ def separate_envs(
     attributes: Mapping[str, Sequence[object]] | None = None,
 ) -> Iterator[VecEnv]:
     """New copies, seeded apart from those trained on, with `eval_env_kwargs` and `attributes`."""
-    native = config.vectorizer in ("native", "envpool") and not recipe.kwargs.get("render_mode")
+    # Starting workers pays only for copies that had one each, or that may crash.
+    apart = config.env_restarts or (config.env_workers or 0) >= config.num_env > 1
+    keeps = apart or config.vectorizer in ("native", "envpool")
     recipe = recipe.with_kwargs(**config.eval_env_kwargs)
     config = for_evaluation(config).replace(
         num_env=1 if config.single_instance else min(copies, _MOST_COPIES),
-        vectorizer=config.vectorizer if native else "sync",
+        vectorizer=config.vectorizer if keeps and not recipe.kwargs.get("render_mode") else "sync",
     )
     try:
         envs = open_for_evaluation(recipe, config)

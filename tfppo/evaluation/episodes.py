@@ -11,15 +11,13 @@ import numpy as np
 from tqdm import tqdm
 
 from tfppo.envs.episodes import Episode
-from tfppo.envs.vec_env import VecEnv
+from tfppo.envs.vec_env import Step, VecEnv
 from tfppo.errors import EnvError, UsageError
 from tfppo.evaluation import recording
 from tfppo.evaluation.players import Player, ScriptedPlayer, TrainedPlayer
 from tfppo.rollouts import actor
 
 _RATES = ("win_rate", "draw_rate", "loss_rate")
-
-Step = Callable[[np.ndarray | None], list[Episode]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +35,8 @@ class Evaluation:
     win_rate: float | None = None
     loss_rate: float | None = None
     seats: dict[str, "Evaluation"] = dataclasses.field(default_factory=dict)
+    #: The seeds of the episodes in which the environment failed. Others were played for them.
+    failures: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, episodes: list[Episode]) -> "Evaluation":
@@ -83,6 +83,8 @@ class Evaluation:
         """What tfppo-eval prints."""
         names = ("mean_return", "std_return", "episodes", "mean_length", *_RATES, "intervals")
         values = {name: getattr(self, name) for name in (*names, "agent_returns", "info")}
+        if self.failures:
+            values |= {"failures": len(self.failures), "failed_seeds": self.failures}
         values["seats"] = {seat: result.summary() for seat, result in self.seats.items()}
         return {name: value for name, value in values.items() if value not in (None, {})}
 
@@ -112,7 +114,7 @@ def evaluate(
     def play(count: int, seat: str | None = None) -> list[Episode]:
         advance = begin(envs, player, deterministic, opponent, seat, notes)
 
-        def step(running: np.ndarray) -> list[Episode]:
+        def step(running: np.ndarray | None) -> list[Episode]:
             ended, longest = advance(running), envs.lengths.max()
             bar.set_postfix_str(f"at step {longest:,}", refresh=False)
             bar.update(len(ended))
@@ -127,13 +129,14 @@ def evaluate(
         with envs.playing():
             return envs.play_episodes(count, step, limit)
 
+    earlier = len(envs.failures.replaced)
     pause = 0.2 if progress and sys.stderr.isatty() else 5  # Each redraw stays in a log.
     pace = {"delay": 2, "mininterval": pause, "miniters": 0}
     with tqdm(total=episodes, unit=" episodes", disable=not progress, **pace) as bar:
         result = _by_seat(envs, episodes, play) if opponent else Evaluation.of(play(episodes))
     if notes:
         notes.write()
-    return result
+    return dataclasses.replace(result, failures=tuple(sorted(envs.failures.replaced[earlier:])))
 
 
 def is_competitive(envs: VecEnv) -> bool:
@@ -196,15 +199,19 @@ def begin(
             others = np.resize(np.array(spec.agents) != seat, time_step.lanes)
             players.append((actor.Player(opponent.actor(name, spec, seeds[1]), time_step), others))
     envs.reset()
+    # Where decisions draw noise or are recorded, their order counts.
+    wait = bool(opponent or notes or not (deterministic and isinstance(player, TrainedPlayer)))
 
     def step(running: np.ndarray | None) -> list[Episode]:
         for each, lanes in players:
             each.play(lanes)
-        if notes is None:
-            return envs.step(running)
-        notes.note_decisions(running, seat)
-        episodes = envs.step(running)
-        notes.note_outcomes()
+        if notes:
+            notes.note_decisions(running, seat)
+        episodes = envs.step(running, wait)
+        if notes:
+            notes.note_outcomes()
+        for each, _ in players:
+            each.keep_only(envs.stepped)
         return episodes
 
     return step

@@ -84,13 +84,15 @@ class SeatedEnvs:
             self._begin(copy)
         self._show()
 
-    def step(self, running: np.ndarray | None = None) -> list[Episode]:
+    def step(self, running: np.ndarray | None = None, wait: bool = True) -> list[Episode]:
+        """It always waits for every copy, since the opponents share one stream of noise."""
         for view, player in zip(self.time_steps.values(), self._players, strict=True):
             view.hand_in_actions()
             player.play(view.others)
         episodes = self._envs.step(running)
-        for view in self.time_steps.values():
+        for view, player in zip(self.time_steps.values(), self._players, strict=True):
             view.read_outcome()
+            player.keep_only(self._envs.stepped)
         games: list[Episode] = [self._finish(episode) for episode in episodes]
         for view in self.time_steps.values():
             view.read_decision(self._seat)

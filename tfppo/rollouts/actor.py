@@ -1,6 +1,7 @@
 """Acts with a policy: `Policy.decide`, compiled to whatever runs it fastest."""
 
 import functools
+import itertools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol
@@ -22,6 +23,7 @@ from tfppo.networks.row_noise import DROPOUT_SEED, draw_seeds
 from tfppo.networks.weights_copy import WeightsCopy
 from tfppo.resources import row_bytes
 from tfppo.rollouts.batches import ceil_div
+from tfppo.rollouts.lane_noise import LaneNoise
 
 #: Noise is drawn for many steps at once, as long as that takes no more numbers than this.
 _NOISE_AHEAD = 2**16
@@ -75,11 +77,11 @@ class PolicyActor:
             k: n for k, n in self.spec.first_rooms.items() if k in self.spec.actor_inputs
         }
         self._lite: list[lite.LiteFunction] = []
-        self._noise: Iterator[Arrays] = iter(())
+        self.noise = LaneNoise(self._draws(rows or 0))
         self._state = PythonState(lambda: () if execution.eager else traced_parts(policy))
 
     def refresh(self) -> None:
-        self._noise = iter(())
+        self.noise = LaneNoise(self._draws(self._rows or 0))
         self._drop_stale_functions()
         for function in self._lite:
             function.refresh(self._stand_ins)
@@ -90,18 +92,20 @@ class PolicyActor:
         kind: tuple[int, ...] = deterministic, inputs[MASK].shape[1]
         if self._rooms:
             if (rooms := {name: inputs[name].shape[1] for name in self._rooms}) != self._rooms:
-                self._rooms, self._noise = rooms, iter(())
+                self._rooms, self.noise = rooms, LaneNoise(self._draws(self._rows or 0))
             kind += tuple(rooms.values())
         if kind not in self._functions:
             with self._state.tracing():
                 self._functions[kind] = self._compile(deterministic, kind[1])
-        if not deterministic:
-            inputs = {**inputs, **(next(self._noise, {}) or self._draw(len(inputs[MASK])))}
-        if not self._drops:
-            return self._functions[kind](inputs)
-        seeds = draw_seeds(self.rng, len(inputs[MASK]))
-        outputs = self._functions[kind]({**inputs, DROPOUT_SEED: seeds})
-        return outputs | {f"observation/{DROPOUT_SEED}": seeds}
+        if self._drops or not deterministic:
+            noise = self.noise.take() if self._rows else next(self._draws(len(inputs[MASK])))
+            inputs = {**inputs, **noise}
+        outputs = self._functions[kind](inputs)
+        return (
+            outputs | {f"observation/{DROPOUT_SEED}": inputs[DROPOUT_SEED]}
+            if self._drops
+            else outputs
+        )
 
     def _drop_stale_functions(self) -> None:
         if self._state.is_stale():
@@ -110,14 +114,16 @@ class PolicyActor:
     def _noise_layout(self) -> NoiseLayout:
         return self.policy.noise_layout.widened(self.spec.width(self._rooms))
 
-    def _draw(self, rows: int) -> Arrays:
-        """Draws noise for many steps at once where the batch size is fixed. Returns the first."""
+    def _draws(self, rows: int) -> Iterator[Arrays]:
+        """Each step's noise, drawn for many steps at once where the batch size is fixed."""
         layout = self._noise_layout()
         per_step = rows * row_bytes({kind: (shape, "u1") for kind, shape in layout.shapes.items()})
         steps = min(128, 1 + _NOISE_AHEAD // max(1, per_step)) if self._rows else 1
-        drawn = layout.draw(self.rng, (steps, rows))
-        self._noise = ({kind: noise[t] for kind, noise in drawn.items()} for t in range(steps))
-        return next(self._noise)
+        for t in itertools.cycle(range(steps)):
+            if t == 0:
+                drawn = layout.draw(self.rng, (steps, rows))
+            seeds = {DROPOUT_SEED: draw_seeds(self.rng, rows)} if self._drops else {}
+            yield {kind: noise[t] for kind, noise in drawn.items()} | seeds
 
     def _compile(self, deterministic: bool, mask_size: int) -> ArrayFunction:
         policy, execution = self.policy, self._execution
@@ -197,6 +203,7 @@ class Player:
         if self._routes and (stray := stray_task(self._routes, inputs, step.active)):
             raise step.error(*stray)
         if before:
+            self._earlier = before
             before = [np.where(step.first[:, None], 0, state) for state in before]
             inputs.update((f"state_{i}", state) for i, state in enumerate(before))
         outputs = self.actor.decide(inputs, self.deterministic)
@@ -207,6 +214,12 @@ class Player:
             ]
         step.write_actions(outputs, lanes)
         return outputs, before
+
+    def keep_only(self, stepped: np.ndarray | None) -> None:
+        """Takes the latest decisions out of the memory of the copies that have not `stepped`."""
+        if self.state and stepped is not None:
+            kept = stepped.repeat(self.time_step.lanes // len(stepped))[:, None]
+            self.state = [np.where(kept, *x) for x in zip(self.state, self._earlier, strict=True)]
 
 
 def traced_parts(policy: Policy) -> list[object]:

@@ -12,7 +12,7 @@ from tfppo.backend.programs import Execution
 from tfppo.config import Config
 from tfppo.envs.episodes import Episode
 from tfppo.envs.vec_env import VecEnv
-from tfppo.errors import UsageError
+from tfppo.errors import EnvError, UsageError
 from tfppo.networks.policy import Policy
 from tfppo.rollout import Rollout
 from tfppo.rollouts.actor import Player, PolicyActor
@@ -60,6 +60,7 @@ class Collector:
         self.players: dict[str, Player] = {}
         self.writers: dict[str, RolloutWriter] = {}
         self.value_passes: dict[str, ValuePass] = {}
+        self._actors: dict[str, PolicyActor] = {}
         self._scalers: dict[str, RewardScaler] = {}
         for name, step in envs.time_steps.items():
             model, seeds = policies[name], config.seeds(f"actions of {name}", rank)
@@ -67,7 +68,7 @@ class Collector:
                 raise UsageError(f"The policy does not fit {name}: {reason}.")
             buffers = make_buffers(model, capacity, step.lanes, execution.buffer_device)
             actor = PolicyActor(model, execution, seeds, step.lanes, config.microbatch_size)
-            self.players[name] = Player(actor, step)
+            self.players[name], self._actors[name] = Player(actor, step), actor
             self.writers[name] = RolloutWriter(step, decision_layout(model), *buffers, config)
             estimator = bind_estimator(advantage, config)
             self.value_passes[name] = ValuePass(
@@ -87,6 +88,8 @@ class Collector:
         #: How the latest collection's seconds divide between `environment` and `acting`.
         self.seconds: dict[str, float] = {}
         self._fresh, self._env_seconds = True, 0.0
+        #: The copies whose latest decisions have not been used up, if there are any.
+        self._waiting: np.ndarray | None = None
         self._pairs = list(zip(self.players.values(), self.writers.values(), strict=True))
         #: The `state` from before the latest collection.
         self._before: dict[str, Any] = {}
@@ -130,7 +133,12 @@ class Collector:
             value_pass.scale_rewards()  # The discounted returns run on through every rollout.
         self._before, self.cut_short = self.state(), True
         self.timesteps, self.episodes, self._env_seconds, start = 0, [], 0.0, perf_counter()
-        self._gather(int(num_timesteps or 0), int(num_episodes or 0))
+        try:
+            self._gather(int(num_timesteps or 0), int(num_episodes or 0))
+        except EnvError:
+            if not self.interrupt:
+                self._before["envs"] = self.envs.past_failure(self._before["envs"])
+            raise
         self.cut_short = False
         for scaler in self._scalers.values():
             scaler.begin()
@@ -172,7 +180,7 @@ class Collector:
             envs.reset()
             for writer in self.writers.values():
                 writer.carried = {}
-        self._fresh = False
+        self._fresh, self._waiting = False, None
         for player, writer in self._pairs:
             writer.buffer.reserve(ceil_div(num_timesteps, envs.num_env))
             player.actor.refresh()
@@ -180,8 +188,8 @@ class Collector:
 
         with envs.playing():
             if num_timesteps:
-                while self.timesteps < num_timesteps:
-                    self.episodes += self._step(None)
+                while (missing := num_timesteps - self.timesteps) > 0:  # Resets may take steps.
+                    self.episodes += envs.play_steps(ceil_div(missing, envs.num_env), self._step)
             else:
                 limit = self.config.episode_limit
                 self.episodes = envs.play_episodes(num_episodes, self._step, limit)
@@ -194,17 +202,38 @@ class Collector:
             writer.carry()
 
     def _step(self, running: np.ndarray | None) -> list[Episode]:
+        """Decides for every lane, and keeps the decisions of the copies whose steps come back.
+
+        Any other copy then shows the same inputs, with the same memory and noise. So it gets the
+        same decision again, and the rollout does not depend on anyone's pace.
+        """
         if self.interrupt:
             raise Interrupted
+        envs = self.envs
+        if running is not None or self._waiting is not None:
+            self._hold_noise(running)
         for player, writer in self._pairs:
             writer.note_decision(*player.play())
-        self.timesteps += self.envs.count(running)
-        start = perf_counter()
-        episodes = self.envs.step(running)
+        asked, start = envs.count(running), perf_counter()
+        episodes = envs.step(running, wait=False)
         self._env_seconds += perf_counter() - start
-        for _, writer in self._pairs:
-            writer.note_outcome(running)
+        stepped, cut = envs.stepped, envs.cut
+        self.timesteps += asked if stepped is running else envs.count(stepped)
+        self._waiting = None if stepped is None else ~stepped if cut is None else ~(stepped | cut)
+        for player, writer in self._pairs:
+            if cut is not None:
+                writer.note_cut(cut)
+            player.keep_only(stepped)
+            writer.note_outcome(stepped)
         return episodes
+
+    def _hold_noise(self, running: np.ndarray | None) -> None:
+        copies = np.zeros((2, self.envs.num_env), bool)
+        copies[0] = False if self._waiting is None else self._waiting
+        copies[1] = True if running is None else running
+        for name, actor in self._actors.items():
+            lanes = self.players[name].time_step.lanes
+            actor.noise.hold(*copies.repeat(lanes // self.envs.num_env, axis=1))
 
     def state(self) -> dict[str, Any]:
         """All that the next collection depends on, apart from the policies."""

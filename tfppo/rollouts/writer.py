@@ -77,6 +77,7 @@ class RolloutWriter:
         self._step = 0
         #: Observations to bootstrap from: their steps in this block, lanes and values.
         self._finals: list[tuple[int, np.ndarray, Arrays]] = []
+        self._cuts: list[tuple[int, np.ndarray, Arrays]] = []
         self._bootstraps: list[Arrays] = []
         if self.carried:
             lanes = self.carried["lanes"]
@@ -96,6 +97,14 @@ class RolloutWriter:
             self._decisions[key][step] = outputs[key]
         for key, array in zip(self._states, state, strict=False):
             self._decisions[key][step] = array
+
+    def note_cut(self, copies: np.ndarray) -> None:
+        """Before the outcome: these copies failed, so they are truncated at what they last saw."""
+        lanes = np.flatnonzero(copies.repeat(self.time_step.lanes // len(copies)))
+        seen = (key for key in self._decisions if key in self.bootstraps)
+        self._cuts.append(
+            (self._step, lanes, {k: self._decisions[k][self._step, lanes] for k in seen})
+        )
 
     def note_outcome(self, running: np.ndarray | None) -> None:
         time_step, step = self.time_step, self._step
@@ -139,7 +148,8 @@ class RolloutWriter:
         table = {k: np.concatenate([part[k] for part in self._bootstraps]) for k in self.bootstraps}
         self.bootstraps.size = size = len(table["row"])
         self.bootstraps.reserve(_grown(self.bootstraps, size))
-        self.bootstraps.put(np.arange(size), np.zeros(size, np.int64), table)
+        places = np.argsort(np.argsort(table["row"]))  # Not by which copy was the faster.
+        self.bootstraps.put(places, np.zeros(size, np.int64), table)
 
     def carry(self) -> None:
         """Keeps the open rows, once they have their log-probabilities."""
@@ -181,7 +191,14 @@ class RolloutWriter:
             self._rows[key][newest[after[signal]], lane[after[signal]]] = True
         for step, lanes, observation in self._finals:
             self._bootstrap(newest[step, lanes], lanes, observation)
-        self._finals = []
+        for step, lanes, observation in self._cuts:
+            unfinished = (newest[step, lanes] >= 0) & ~self._rows["last"][
+                newest[step, lanes], lanes
+            ]
+            where = newest[step, lanes[unfinished]], lanes[unfinished]
+            self._rows["last"][where] = True
+            self._bootstrap(*where, {key: x[unfinished] for key, x in observation.items()})
+        self._finals, self._cuts = [], []
 
     def _make_room(self) -> None:
         # With `nsteps`, a lane overruns only by the few steps that others spent on resets.

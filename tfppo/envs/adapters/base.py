@@ -38,7 +38,7 @@ class EnvAdapter(abc.ABC):
         self.streams = RandomStreams(index)
         self._mask_method = mask_method(env)
         self._time_limit = settings.max_episode_steps or NO_LIMIT
-        self._key = self._episode = self._length = 0
+        self._key = self._first = self._episode = self._length = 0
         self._info = settings.info_tracker()
         #: The environment's attributes after its first reset, and before its latest.
         self._at_first: carryover.Snapshot | None = None
@@ -55,7 +55,12 @@ class EnvAdapter(abc.ABC):
 
     @abc.abstractmethod
     def step(self) -> Episode | None:
-        """Plays the time steps' actions. If the episode ends, returns it and begins the next."""
+        """Plays the time steps' actions. If the episode ends, returns it."""
+
+    def begin_next(self) -> None:
+        """After the step that ended an episode, whose outcome stays in the time steps."""
+        self._episode += 1
+        self._next_episode(self.settings.reseed_episodes)
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         """The method's result or the attribute's value, and the attributes that this changed."""
@@ -87,13 +92,13 @@ class EnvAdapter(abc.ABC):
         """What the present episode began with, beside its seed. None in the first episode."""
         if self._carried is None and self._at_first is not None and self._at_start is not None:
             changed = carryover.changes(self._at_first, self._at_start)
-            self._carried = {"seeded": self._seeded, "attributes": changed}
+            self._carried = {"first": self._first, "seeded": self._seeded, "attributes": changed}
         return self._carried
 
     def recall(self, key: int, carried: dict[str, Any], replays: bool) -> None:
         """Returns to what was `carried`. If it `replays`, the next reset is as that one was."""
         if self._at_first is None:
-            self.reset(key, 0)  # Whatever the first reset opens is opened anew.
+            self.reset(key, carried.get("first", 0))  # Whatever that opened is opened anew.
         undone = carryover.changes(carryover.snapshot(self.env), self._at_first or {})
         carryover.assign(self.env, undone | carried["attributes"])
         self._seeds_next = carried["seeded"] or not replays
@@ -119,13 +124,10 @@ class EnvAdapter(abc.ABC):
             self.streams.reseed(seed)
         self._begin(seed)
         if self._at_first is None:
-            self._at_first = carryover.first_snapshot(self.env)
+            self._first, self._at_first = self._episode, carryover.first_snapshot(self.env)
 
     def _finish(self, reward: float, agent_rewards: dict[str, float]) -> Episode:
-        episode = Episode(self.index, reward, self._length, agent_rewards, self._info.finish())
-        self._episode += 1
-        self._next_episode(self.settings.reseed_episodes)
-        return episode
+        return Episode(self.index, reward, self._length, agent_rewards, self._info.finish())
 
     def _owner(self, name: str) -> object:
         """The outermost layer that has the attribute itself, or else the environment."""

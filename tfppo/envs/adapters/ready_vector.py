@@ -18,6 +18,7 @@ from tfppo.envs.checks import conform
 from tfppo.envs.episodes import Episode
 from tfppo.envs.spaces import MASK, assemble, leaves, without
 from tfppo.envs.time_step import TimeStep
+from tfppo.envs.vector.protocol import Outcome
 from tfppo.errors import EnvError, UsageError
 
 #: The `info` of all copies: one with a batch under each key, or a list with one per copy.
@@ -31,6 +32,8 @@ class GymnasiumVectorizer:
     lane sits out the reset step. Where it can, every episode gets a seed, so it can be replayed: a
     copy that should wait is stepped with the rest, unseen, and begins its episode again afterwards.
     """
+
+    replaces = False
 
     def __init__(
         self, env: VectorEnv, inputs: discovery.InputSettings, settings: EpisodeSettings, seed: int
@@ -78,7 +81,7 @@ class GymnasiumVectorizer:
         self._lives = np.zeros(env.num_envs, np.int64)
         self._trackers = [settings.info_tracker() for _ in self._slots]
 
-    def reset(self, keys: Sequence[int], episodes: Sequence[int]) -> None:
+    def reset(self, keys: Sequence[int], episodes: Sequence[int]) -> Outcome:
         self._keys, self._episodes = keys, np.array(episodes)
         seeds = self._seeds()
         # Gymnasium's own take a seed per copy. Others take one, and count up from it or share it.
@@ -92,8 +95,9 @@ class GymnasiumVectorizer:
         for tracker in self._trackers:
             tracker.finish()
         self._show(observations, infos)
+        return Outcome([], {}, [])
 
-    def step(self, running: np.ndarray | None) -> list[Episode]:
+    def step(self, running: np.ndarray | None, starts: object, wait: bool) -> Outcome:
         """Steps every copy, but reports only the `running` ones' episodes."""
         step = self._step
         waiting = np.zeros(step.lanes, bool) if running is None else ~running & self.replayable
@@ -132,7 +136,7 @@ class GymnasiumVectorizer:
         self._episodes += ended
         self._restart(restarted)
         self._waited = waiting & ~restarted
-        return [episode for episode in episodes if running is None or running[episode.env]]
+        return Outcome([x for x in episodes if running is None or running[x.env]], {}, [])
 
     def each(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
         """Goes through the vector environment's own `call`, which always reaches every copy."""
@@ -168,6 +172,9 @@ class GymnasiumVectorizer:
 
     def share_variables(self) -> None:
         """Whoever made the vector environment chose where its copies live."""
+
+    def halt(self) -> None:
+        """Nothing is ever under way."""
 
     def _seeds(self, lanes: np.ndarray | None = None) -> Any:
         """Gymnasium takes a list for all copies, and ALE an array for the `lanes` alone."""

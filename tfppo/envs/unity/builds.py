@@ -22,6 +22,7 @@ from tfppo.envs.time_step import TimeStep
 from tfppo.envs.unity.lanes import GROUP, Lanes, Roster
 from tfppo.envs.unity.scene import Scene
 from tfppo.envs.vec_env import VecEnv
+from tfppo.envs.vector.protocol import Outcome
 from tfppo.errors import EnvError, UsageError
 
 #: By reason, the settings that must keep their defaults.
@@ -113,21 +114,22 @@ def _specs(scene: Scene, roster: Roster, settings: InputSettings) -> Specs:
 class Builds:
     """The `Vectorizer`. Each build gets its actions before any is waited for."""
 
-    replayable = False
+    replayable = replaces = False
 
     def __init__(self, lanes: list[Lanes], time_steps: dict[str, TimeStep]) -> None:
         self.lanes, self.time_steps = lanes, time_steps
 
-    def reset(self, keys: Sequence[int], episodes: Sequence[int]) -> None:
+    def reset(self, keys: Sequence[int], episodes: Sequence[int]) -> Outcome:
         numbers = itertools.count()
         for each in self.lanes:
             each.reset(numbers)
         self._receive()
+        return Outcome([], {}, [])
 
-    def step(self, running: np.ndarray | None) -> list[Episode]:
+    def step(self, running: np.ndarray | None, starts: object, wait: bool) -> Outcome:
         for each in self.lanes:
             each.send()
-        return self._receive()
+        return Outcome(self._receive(), {}, [])
 
     def _receive(self) -> list[Episode]:
         for step in self.time_steps.values():
@@ -149,6 +151,9 @@ class Builds:
 
     def share_variables(self) -> None:
         """A build reads none of Python's."""
+
+    def halt(self) -> None:
+        """Nothing is ever under way."""
 
     def close(self) -> None:
         for each in self.lanes:

@@ -1,5 +1,6 @@
-"""What `vectorizer=auto` goes by: whether worker processes would give the same run, faster."""
+"""What `vectorizer=auto` goes by: whether workers would give the same run faster, and how many."""
 
+import contextlib
 import hashlib
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import numpy as np
 from tfppo.envs.adapters.kinds import Env
 from tfppo.envs.recipe import Copies, EnvRecipe
 from tfppo.envs.spec import Spec
-from tfppo.envs.time_step import CopyError, TimeStep
+from tfppo.envs.time_step import TimeStep
 from tfppo.envs.vector import variables
 from tfppo.envs.vector.serial import SerialVectorizer
 
@@ -18,7 +19,9 @@ from tfppo.envs.vector.serial import SerialVectorizer
 _WORTH_SECONDS = 100e-6
 #: On a busy machine they wait for a core at every step, which only steps this long make up for.
 _PATIENT_SECONDS = 5e-3
-_PROBE_STEPS, _PROBE_SECONDS = 12, 0.25
+#: A step that waits or varies by this much is worth a worker per copy, up to this many.
+_UNEVEN_SECONDS, MOST_WORKERS = 1e-3, 64
+_PROBE_STEPS, _PROBE_SECONDS = 24, 0.25
 
 
 def snapshot(recipe: EnvRecipe) -> bytes | None:
@@ -33,43 +36,48 @@ def snapshot(recipe: EnvRecipe) -> bytes | None:
         return None
 
 
-def workers_pay(env: Env, specs: dict[str, Spec], copies: Copies, count: int, asked: bool) -> bool:
-    """Whether `count` workers would be faster. It steps `env` to find out.
+def is_uneven(times: np.ndarray) -> bool:
+    """Whether steps of these wall and CPU `times` mostly wait, or compute for varying times."""
+    wall, cpu = times[np.argsort(times[:, 0])[: max(1, len(times) - 1)]].T  # One may be chance.
+    waits = np.mean(wall - cpu) > max(_UNEVEN_SECONDS, cpu.mean())
+    return bool(waits or cpu.std() > max(_UNEVEN_SECONDS, cpu.mean() / 2))
+
+
+def workers_pay(times: np.ndarray, copies: int, count: int, asked: bool) -> bool:
+    """Whether `count` workers in lockstep would be faster for steps of these `times`.
 
     If the user has `asked` for that many, their cores are taken to be free.
     """
-    try:
-        elapsed, computing = _step_seconds(env, specs, copies)
-    except CopyError:
-        return False  # The run itself will say at which step.
-    if elapsed * copies.count * (1 - 1 / count) < _WORTH_SECONDS:
+    elapsed, computing = np.median(times, axis=0)
+    if elapsed * copies * (1 - 1 / count) < _WORTH_SECONDS:
         return False
-    needs_cores = computing > elapsed / 2 and elapsed * copies.count < _PATIENT_SECONDS
+    needs_cores = computing > elapsed / 2 and elapsed * copies < _PATIENT_SECONDS
     if asked or not needs_cores:
         return True
     return any(_free_cores(count) > 0.85 * count for _ in range(3))
 
 
-def _step_seconds(env: Env, specs: dict[str, Spec], copies: Copies) -> tuple[float, float]:
-    """The median wall and CPU time of a step, with the first legal choices and controls near 0."""
+def step_times(env: Env, specs: dict[str, Spec], copies: Copies) -> np.ndarray:
+    """[steps, 2]: wall and CPU seconds, with the first legal choices and controls near 0.
+
+    It stops at a failure, which the run itself will report.
+    """
     steps = {name: TimeStep(spec, 1) for name, spec in specs.items()}
     vectorizer = SerialVectorizer({0: env}, steps, copies.episodes)
-    vectorizer.reset([0], [0])
-    (adapter,) = vectorizer.adapters
+    has_failed, (adapter,) = vectorizer.reset([0], [0]).failures, vectorizer.adapters
     times, deadline = [], time.perf_counter() + _PROBE_SECONDS
-    for _ in range(_PROBE_STEPS):
-        for step in steps.values():
-            legal = step.spec.legal(step.mask)
-            if (step.acting & ~legal.any(axis=2).all(axis=1)).any():
-                return 0, 0  # No legal action. The run will say so.
-            step.write_actions(step.spec.actions.arbitrary(legal))
-        with adapter.streams:
+    with contextlib.suppress(Exception), adapter.streams:
+        while not has_failed and len(times) < _PROBE_STEPS and time.perf_counter() < deadline:
+            for step in steps.values():
+                legal = step.spec.legal(step.mask)
+                if (step.acting & ~legal.any(axis=2).all(axis=1)).any():
+                    raise ValueError("no legal action")
+                step.write_actions(step.spec.actions.arbitrary(legal))
             cpu, wall = time.process_time(), time.perf_counter()
-            adapter.step()
+            if adapter.step():
+                adapter.begin_next()
             times.append((time.perf_counter() - wall, time.process_time() - cpu))
-        if time.perf_counter() > deadline:
-            break
-    return tuple(np.median(times, axis=0))
+    return np.array(times or [(0, 0)])
 
 
 def _free_cores(count: int) -> float:
