@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import sys
 import warnings
 from collections.abc import Mapping
 from typing import cast
@@ -75,6 +74,7 @@ def build_training(
     callbacks = UserCallbacks(joined(config.callbacks, brought) if brought else config.callbacks)
     config = config.replace(callbacks=callbacks.importable)
     losses = losses_by_policy(policies, config)
+    config = memory_budget.fit(policies, envs, config, losses)
     prefers_xla = (each.workload.prefers_xla(config.rows_per_pass) for each in policies.values())
     if config.xla is None and not config.eager and not any(prefers_xla):
         config = config.replace(xla=False)
@@ -88,9 +88,6 @@ def build_training(
     if config.opponent:
         opponents = Opponents(envs, policies, config, cluster, saved.get("opponents", {}))
     played = opponents.envs if opponents else envs
-    if config.memory_budget and config.microbatch_size is None:
-        config, report = memory_budget.fit(policies, played, config, losses)
-        print(report, file=sys.stderr)
     collector = make_collector(played, policies, config, parts.object("advantage"), cluster.rank)
     if config.kl_coef or config.reference_path or "references" in saved:
         references = References(collector, policies, parts, saved.get("references", {}))

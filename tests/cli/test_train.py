@@ -59,10 +59,10 @@ def test_a_baselines_command_line(tmp_path, monkeypatch, capsys):
     np.testing.assert_equal(*(store.read(path).policies for path in ("same", "m/a")))
 
 
-def test_a_measured_microbatch_is_reported_and_recorded(tmp_path, capsys):
+def test_a_chosen_microbatch_is_reported_and_recorded(tmp_path, capsys):
     assert main([*CARTPOLE, "--memory_budget=1GB", "--num_timesteps=1", "--log_path=run"]) == 0
-    assert "microbatch_size=12" in capsys.readouterr().err
-    assert "--microbatch_size=12\n" in (tmp_path / "run" / "config.flags").read_text()
+    assert "microbatch_size=24 " in capsys.readouterr().err
+    assert "--microbatch_size=24\n" in (tmp_path / "run" / "config.flags").read_text()
 
 
 def test_the_bar_shows_return_speed_and_time_left(capsys):

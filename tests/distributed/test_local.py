@@ -8,7 +8,8 @@ import pytest
 import tensorflow as tf
 
 import tfppo
-from tfppo.distributed.local import LocalCluster
+from tfppo.distributed.local import PIPES, LocalCluster
+from tfppo.distributed.topology import Topology
 
 
 def on_three_workers(work):
@@ -44,3 +45,12 @@ def test_a_stopped_worker_is_given_up_even_in_the_middle_of_a_message(monkeypatc
     stopped, own = socket.socketpair()
     with stopped, pytest.raises(tfppo.ClusterError, match="lost its connection to worker 0"):
         LocalCluster(1, 2, [own.detach()], 0.01).gather(np.zeros(10**6))
+
+
+def test_worker_timeout_is_how_long_a_stopped_worker_is_waited_for(monkeypatch):
+    monkeypatch.setattr("tfppo.distributed.local._a_sibling_is_stopped", lambda: True)
+    stopped, own = socket.socketpair()
+    monkeypatch.setenv("TF_CONFIG", Topology(("localhost:1", "localhost:2"), 1).text())
+    monkeypatch.setenv(PIPES, str(own.detach()))
+    with stopped, pytest.raises(tfppo.ClusterError, match=r"stood still for 0\.05 s"):
+        tfppo.PPO("CartPole-v1", tfppo.Config(worker_timeout=0.05))

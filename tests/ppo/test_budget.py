@@ -1,38 +1,64 @@
+import keras
+import numpy as np
 import pytest
 
 import tfppo
-from tests.ppo.toys import Noise
-from tfppo.ppo import memory_budget as budget
+from tests.playground import Walk, bare
+from tfppo.ppo import memory_budget
+
+pytestmark = pytest.mark.filterwarnings("ignore:`num_layers` has no effect")
+MB = 2**20
 
 
-@pytest.mark.parametrize("limit", [150, 1000, 40_000, 10**6])
-def test_the_search_ends_near_the_limit_without_trying_far_beyond_it(limit):
-    tried = []
-
-    def measure(size):
-        tried.append(100 + 10 * size)
-        return tried[-1]
-
-    size, used = budget.largest(measure, 4096, limit)
-    best = min(4096, (limit - 100) // 10)
-    assert 0.75 * best <= size <= best and used == 100 + 10 * size
-    assert max(tried) <= max(limit, 260) and len(tried) < 9
+@pytest.mark.parametrize(
+    ("length", "budget", "rows"),
+    [(1, 1000, 90), (8, 1000, 88), (8, 180, 8), (64, 200, 10), (64, 110, 1), (64, 109, 0)],
+)
+def test_the_largest_size_is_whole_chunks_or_a_segment(length, budget, rows):
+    found = memory_budget.largest(lambda rows: 100 + 10 * rows, length, budget)
+    assert found == rows if rows >= length else 0.75 * rows <= found <= rows
 
 
-def test_the_measured_size_is_used_and_reported(monkeypatch):
-    envs = tfppo.make_envs(Noise, tfppo.Config(nsteps=64, nminibatches=1, memory_budget="100KB"))
-    policies = {"policy": tfppo.Policy(envs.spec, envs.config)}
-    monkeypatch.setattr(
-        budget, "working_memory", lambda policy, config, losses, length, n, lanes: 1024 * n
-    )
-    config, report = budget.fit(policies, envs, envs.config, {"policy": ()})
-    assert 80 <= config.microbatch_size <= 100
-    assert f"microbatch_size={config.microbatch_size} " in report
-    with pytest.raises(tfppo.UsageError, match="too small"):
-        budget.fit(policies, envs, envs.config.replace(memory_budget="100B"), {"policy": ()})
+def spread(x):
+    """Takes megabytes for each row, and has hardly any weights."""
+    x = keras.layers.Dense(1024)(x)
+    return keras.ops.mean(keras.ops.tanh(x[:, :, None] * x[:, None, :512]), axis=2)
 
 
-def test_the_measurement_sees_the_activations():
-    envs = tfppo.make_envs(Noise, tfppo.Config(hidden_sizes="4096", xla=False))
-    used = budget.working_memory(tfppo.Policy(envs.spec, envs.config), envs.config, (), 1, 4096)
-    assert used >= 4096 * 4096 * 4
+def test_a_minibatch_that_does_not_fit_is_split_with_no_flag_and_resumes_so(
+    monkeypatch, capsys, tmp_path
+):
+    config = bare(eager=False, xla=False, host_actor=False, nsteps=24)
+    monkeypatch.setattr("tfppo.resources.available_bytes", lambda: 700 * MB)
+    agent = tfppo.PPO(Walk, config, policy=spread).learn(1)
+    size = agent.config.microbatch_size
+    assert 8 <= size <= 24 and 48 % size == 0
+    assert capsys.readouterr().err.count(f"microbatch_size={size} rows") == 1
+    agent.save(tmp_path / "agent.ckpt")
+
+    monkeypatch.setattr("tfppo.resources.available_bytes", lambda: 10**12)
+    assert tfppo.PPO.load(tmp_path / "agent.ckpt").config.microbatch_size == size
+    monkeypatch.delattr(memory_budget, "working_memory")  # What clearly fits is not looked into.
+    assert tfppo.PPO(Walk, config, policy=spread).config.microbatch_size is None
+
+
+def test_a_loss_terms_memory_counts(monkeypatch):
+    def costly(rows, outputs):
+        return {"costly": keras.ops.mean(outputs.value[:, None] * np.ones(2**21, "f4"), axis=1)}
+
+    monkeypatch.setattr("tfppo.resources.available_bytes", lambda: 700 * MB)
+    agent = tfppo.PPO(Walk, bare(eager=False, xla=False, host_actor=False), losses=[costly])
+    assert agent.config.microbatch_size < 24
+
+
+def test_memory_counts_every_step_of_a_chunk():
+    envs = tfppo.make_envs(Walk, bare(network="gru", nlstm=64))
+    policy = tfppo.Policy(envs.spec, envs.config)
+    needed = memory_budget.working_memory(policy, envs.config, (), length=100, rows=200)
+    gates = 200 * 3 * 64 * 4
+    assert 2 * gates < needed < 20 * gates
+
+
+def test_a_budget_too_small_for_one_row_is_refused():
+    with pytest.raises(tfppo.UsageError, match="too small: a microbatch of one row needs"):
+        tfppo.PPO(Walk, bare(memory_budget="1MB"), policy=spread)

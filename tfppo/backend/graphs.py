@@ -12,6 +12,10 @@ from tfppo.backend import private, processor
 #: Beyond this many multiplications in a forward pass, oneDNN's products make up for XLA's fusing.
 _LARGE_PASS = 5e8
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall", "If", "StatelessIf")
+_NESTING = (*_CALLS, "While", "StatelessWhile")
+#: These take no memory of their own.
+_VIEWS = {"Const", "Placeholder", "ReadVariableOp", "Identity", "IdentityN", "StopGradient"}
+_VIEWS |= {"Reshape", "ExpandDims", "Squeeze", "EnsureShape"}
 #: XLA drops assertions and prints, draws other random numbers, and must know a loop's length.
 _UNFAITHFUL = ("Assert", "CheckNumerics", "Print", "Random", "Multinomial", "While", "TensorList")
 
@@ -40,11 +44,13 @@ class Workload(NamedTuple):
     suits_xla: bool
     #: Per row.
     multiplications: float
+    bytes: float
 
     @classmethod
     def of(cls, function: Callable[[], object], rows: int) -> "Workload":
         graph = trace(function).graph
-        return cls(_suits_xla(graph, loops=False), sum(products(graph)) / rows)
+        costs = sum(products(graph)) / rows, gradient_bytes(graph) / rows
+        return cls(_suits_xla(graph, loops=False), *costs)
 
     def prefers_xla(self, rows: int) -> bool:
         """For a pass over so many rows at once."""
@@ -85,6 +91,29 @@ def products(graph: tf.Graph) -> Iterator[int]:
                 yield sizes[-1] * sizes[1] // op.outputs[0].shape[-1]
             else:  # m×k, k×n and m×n.
                 yield math.isqrt(math.prod(sizes))
+
+
+def gradient_bytes(graph: tf.Graph) -> int:
+    """A bound on the memory for the gradient of a forward pass.
+
+    The backward pass may keep every result, and holds two gradients beside the largest.
+    """
+    sizes = list(_result_bytes(graph))
+    return sum(sizes) + 2 * max(sizes, default=0)
+
+
+def _result_bytes(graph: tf.Graph) -> Iterator[int]:
+    """Of each op's results. Inside a loop, they are kept for every turn."""
+    called = private.called_graphs(graph)
+    for op in graph.get_operations():
+        if op.type in _VIEWS:
+            continue
+        names = {x.func.name for x in op.node_def.attr.values()} if op.type in _NESTING else ()
+        turns = tf.get_static_value(op.inputs[1]) if "While" in op.type else 1
+        for inner in (called[name] for name in names if name in called):
+            yield from (max(1, int(turns or 1)) * size for size in _result_bytes(inner))
+        arrays = [x for x in op.outputs if x.dtype.is_numeric or x.dtype.is_bool]
+        yield sum((x.shape.num_elements() or 0) * x.dtype.size for x in arrays if not names)
 
 
 def _is_static(tensor: tf.Tensor) -> bool:

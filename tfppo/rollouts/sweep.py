@@ -14,6 +14,8 @@ from tfppo.rollout import Rollout
 from tfppo.rollouts.batches import BatchSettings, BatchSizes, in_segments
 from tfppo.rollouts.buffer import Buffer
 
+#: Rows per pass beyond which a larger batch is no faster.
+SWEPT_ROWS, _SWEPT_WITHOUT_XLA = 4096, 256
 _READ = ("observation", "action", "action_mask", "first", "active")
 
 #: From flat rows and the policy's outputs for them to numbers that are wanted, [rows, size].
@@ -47,8 +49,7 @@ class Sweep:
         self._state_sizes, self._windows = policy.state_sizes[parts], policy.state_windows[parts]
         recurrent = bool(self._state_sizes)
         self.sizes = sizes = BatchSizes.of(settings, buffer.capacity, buffer.lanes, recurrent)
-        # Rows per pass beyond which a larger batch is no faster.
-        enough = 4096 if private.in_xla() else 256
+        enough = SWEPT_ROWS if private.in_xla() else _SWEPT_WITHOUT_XLA
         rows = settings.microbatch_size or max(sizes.minibatch * sizes.length, enough)
         #: The most in one forward pass.
         self.rows = rows if recurrent else min(rows, enough)
