@@ -89,6 +89,7 @@ def test_a_large_pass_leaves_xla_and_the_run_records_it():
     def recorded(**settings):
         return tfppo.PPO(Walk, tiny(eager=False, hidden_sizes=(256, 256), **settings)).config.xla
 
+    tf.function(tf.square, jit_compile=True)(2.0)  # As eager ops do, where they are not hurried.
     assert recorded() is None
     assert recorded(nsteps=4096, nminibatches=1) is False
     assert recorded(nsteps=4096, nminibatches=1, microbatch_size=64) is None

@@ -14,6 +14,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _NOISE: contextvars.ContextVar[object] = contextvars.ContextVar("noise", default=None)
+_XLA_OPS: set[str] = set()
 
 
 def _or(
@@ -40,14 +41,16 @@ def in_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
-@functools.cache
 @_or(lambda op: False)  # Programs then run as plain graphs.
 def has_xla_kernel(op: str) -> bool:
+    """XLA registers its kernels late, so only a yes is remembered."""
     from tensorflow.python.framework import kernels
 
-    registered = kernels.get_registered_kernels_for_op(op).kernel
-    # XLA's own devices are registered only once it has compiled something.
-    return any(kernel.device_type.startswith(("XLA", "TPU")) for kernel in registered)
+    if op not in _XLA_OPS:
+        registered = kernels.get_registered_kernels_for_op(op).kernel
+        if any(kernel.device_type.startswith(("XLA", "TPU")) for kernel in registered):
+            _XLA_OPS.add(op)
+    return op in _XLA_OPS
 
 
 @_or(lambda function: function)
