@@ -99,7 +99,9 @@ class Trunk(Layer):
             after += new
         if self.is_own:
             outputs |= self.encoder.after_memory(outputs, noise, training)
-        return outputs if self.pointer is None else self.pointer(inputs, outputs), after
+        if self.pointer is not None:
+            outputs |= self.pointer(inputs, outputs)
+        return outputs, after
 
     def batch_sums(self, observation: Mapping[str, tf.Tensor], weight: tf.Tensor) -> State:
         """What each of the `batch_norms` measures on these rows."""

@@ -87,8 +87,6 @@ class NetworkBuilder:
         spec, settings = self._spec, self._settings
         preprocessors = {key: Preprocessor(spec, key, settings) for key in spec.inputs}
         actor = self._trunk(preprocessors, spec.actor_inputs, "actor")
-        if spec.pointed:
-            actor.point_at(spec.pointed, settings.policy_gain)
         critic = None
         if self.separate_critic:
             critic = self._trunk(preprocessors, spec.critic_inputs, "critic")
@@ -97,6 +95,8 @@ class NetworkBuilder:
         self._check(actor, known if critic is None else sizes, known)
         if critic is not None:
             self._check(critic, {"value": 1}, known)
+        if spec.pointed:
+            actor.point_at(spec.pointed, settings.policy_gain)
 
         acting = actor.example()
         valuing = acting if critic is None else critic.example()

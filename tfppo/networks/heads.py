@@ -26,7 +26,8 @@ _WIDEST = 1e4
 def parameter_sizes(spec: Spec, distribution: type[Distribution]) -> dict[str, int]:
     """How many numbers per row a network gives for each parameter. Logits are flat, like a mask."""
     actions, tables = spec.actions, spec.tables
-    size = tables.size(tables.heads) if tables else int(actions.counts.sum())
+    room = spec.first_rooms[spec.pointed.inputs[0]] if spec.pointed else None
+    size = tables.size(tables.heads, room) if tables else int(actions.counts.sum())
     logits = {"logits": size} if actions.heads else {}
     return logits | dict.fromkeys(distribution.parameters if actions.size else (), actions.size)
 
