@@ -20,6 +20,8 @@ def encode(value: object) -> Any:
     for name, kind in _SEQUENCES.items():
         if isinstance(value, kind):
             return {name: list(map(encode, value))}
+    if isinstance(value, complex | np.complexfloating):
+        return {"complex": [float(value.real), float(value.imag)]}
     if hasattr(value, "__array__") and (array := np.array(value)).dtype.kind in "biufcSU":
         return array.item() if isinstance(value, np.generic) else array
     raise TypeError(f"a {type(value).__name__} cannot be stored")
@@ -31,6 +33,8 @@ def decode(stored: Any) -> Any:
             return {decode(key): decode(item) for key, item in pairs}
         case {"deque": items, "maxlen": maxlen}:
             return collections.deque(map(decode, items), maxlen)
+        case {"complex": parts}:
+            return complex(*parts)
         case dict():
             ((name, items),) = stored.items()
             return _SEQUENCES[name](map(decode, items))
