@@ -27,6 +27,7 @@ OBSERVATIONS = {
 ITEMS = {
     "sequence": spaces.Sequence(_VECTOR, stack=True),
     "graph": spaces.Graph(spaces.Discrete(3, start=1), _VECTOR),
+    "pointed": spaces.Box(-2, 5, (3, 2)),
 }
 _CONTROLS = spaces.Box(np.float32([-1, 0]), np.float32([1, 4]))
 ACTIONS = {
@@ -135,6 +136,9 @@ class Draw:
         sees_pictures = self.choices["observation"] in ("picture", "channels_first", "camera")
         if self.choices["network"] == "impala" and not sees_pictures:
             self.choices["network"] = "none"
+        chooses = self.choices["action"] in ("discrete", "heads", "hybrid", "nested")
+        if self.choices["items"] == "pointed" and not chooses:
+            self.choices["items"] = "none"
         if self.choices["items"] != "none":
             self.choices["network"] = self.choices["critic"] = "none"
         if self.choices["action"] in ("discrete", "heads", "bits"):
@@ -143,6 +147,8 @@ class Draw:
         for axis, options in ADDITIONS.items():
             self.added |= options.get(self.choices[axis], {})
         settings = {name: value for name, value in self.added.items() if name not in PARTS}
+        if self.choices["items"] == "pointed":
+            settings["point_at"] = "rest/items" if "num_experts" in settings else "items"
         self.config = _TINY.replace(seed=number, **settings)
 
     def __str__(self):

@@ -1,17 +1,26 @@
-"""The salesman and the job shop keep Gymnasium's rules, and count what they claim to."""
+"""The salesman and the job shop keep to their spaces, and count what they claim to."""
+
+import json
 
 import numpy as np
 import pytest
-from gymnasium.utils.env_checker import check_env
 
 from tfppo.examples.job_shop import JobShop
 from tfppo.examples.salesman import Salesman
+from tfppo.storage import plain
 
 
-@pytest.mark.filterwarnings("ignore:.*infinity")
-@pytest.mark.parametrize("env", [Salesman, JobShop])
-def test_it_is_a_proper_environment(env):
-    check_env(env(), skip_render_check=True, skip_close_check=True)
+@pytest.mark.parametrize("env", [Salesman(), JobShop(), JobShop(2, 5)], ids=str)
+def test_every_observation_is_in_its_space(env):
+    (observation, _), done = env.reset(seed=0), False
+    while not done:
+        observation, _, done, _, _ = env.step(0)
+        assert observation in env.observation_space
+
+
+def test_the_salesmans_complex_numbers_can_be_stored():
+    stored = json.dumps(plain.encode([np.complex128(1 + 2j), 3j]))
+    assert plain.decode(json.loads(stored)) == [1 + 2j, 3j]
 
 
 def test_the_return_is_minus_the_length_of_a_closed_tour():

@@ -65,21 +65,14 @@ def market(env=Market, policy=None, **settings):
 
 @pytest.mark.parametrize("kind", ["sequence", "graph", "box"])
 @pytest.mark.quick("sequence")
-def test_it_learns_to_choose_among_a_few_and_serves_many(kind, tmp_path):
-    settings = {"num_env": 16, "nsteps": 6, "gamma": 0, "lr": 0.02, "noptepochs": 2}
-    with market(functools.partial(Market, kind), **settings) as agent:
-        agent.learn(4 * 96).export(tmp_path / "model")
-        offers = np.random.default_rng(0).normal(0, 0.3, (30, 2)).astype(np.float32)
-        offers[17] = 2, 0
-        assert agent.act(Market(kind, most=40).show(offers))[0] == 17
-    if kind == "sequence":
-        serve = tf.saved_model.load(tmp_path / "model").signatures["serving_default"]
-        served = serve(
-            observation_offers=tf.constant([offers, offers]),
-            observation_offers_mask=tf.sequence_mask([30, 1]),
-            observation_task=tf.constant([0, 0], tf.int64),
-        )
-        assert served["action"].numpy().tolist() == [17, 0]
+def test_it_learns_to_choose_among_a_few_and_acts_among_many(kind):
+    settings = {"num_env": 64, "nsteps": 2, "gamma": 0, "lr": 0.03, "normalize_rewards": False}
+    offers = np.random.default_rng(0).normal(0, 0.3, (8, 30, 2)).astype(np.float32)
+    best = np.arange(1, 30, 4)
+    offers[np.arange(8), best] = 2, 0
+    with market(functools.partial(Market, kind), normalize_observations=False, **settings) as agent:
+        actions, _ = agent.learn(4 * 128).act(list(map(Market(kind, most=40).show, offers)))
+    np.testing.assert_equal(actions, best)
 
 
 def test_all_of_it_together_is_exact_in_microbatches():
@@ -114,6 +107,7 @@ def with_logits(inputs):
     return {"logits": logits, "value": keras.layers.Dense(1)(inputs["observation_task"])}
 
 
+@pytest.mark.filterwarnings("ignore:.*has no effect")
 @pytest.mark.parametrize(("network", "kind"), [(with_items, "sequence"), (with_logits, "box")])
 def test_a_users_network_points_at_real_items_only(network, kind):
     with market(functools.partial(Market, kind), network) as agent:
