@@ -18,6 +18,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 import tfppo
 from tests.networks.tasks import Duel, Noise, assert_same, box, exchange, tiny
 from tfppo.export import saved_model as export
+from tfppo.export import single_file
 
 HYBRID = spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Tuple([box(2), spaces.MultiBinary(2)])])
 TASKS = spaces.Dict(task=spaces.Discrete(2), Position=box(2))
@@ -132,30 +133,26 @@ def test_the_contract_of_tensorflow_serving(exported, kind):
 
 @pytest.mark.parametrize("kind", ["mlp", "cnn", "masked", "lstm", "experts"])
 @pytest.mark.quick("cnn", "experts")
-def test_onnx(exported, kind, tmp_path, monkeypatch):
+def test_onnx(exported, kind, tmp_path):
     import onnxruntime
-    from tf2onnx import convert
 
-    agent, env, path = exported(kind)
-    output = str(tmp_path / "policy.onnx")
-    flags = ["--saved-model", str(path), "--signature_def", "serving_default", "--output", output]
-    monkeypatch.setattr(sys, "argv", ["convert", *flags])
-    convert.main()
+    agent, env, _ = exported(kind)
+    (output,) = single_file.export(agent.policies, agent.config, tmp_path, "onnx")
     session = onnxruntime.InferenceSession(output)
     names = [each.name for each in session.get_outputs()]
     for rows in (1, 7):
         inputs, expected = exchange(agent, env, rows)
-        inputs = {name.lower(): values for name, values in inputs.items()}  # The converter's doing.
         assert_same(dict(zip(names, session.run(names, inputs), strict=True)), expected)
 
 
 @pytest.mark.parametrize("kind", ["mlp", "cnn", "masked", "lstm", "experts"])
 @pytest.mark.quick("experts", "mlp")
-def test_litert(exported, kind):
+def test_litert(exported, kind, tmp_path):
     from ai_edge_litert.interpreter import Interpreter
 
     agent, env, path = exported(kind)
-    model = Interpreter(model_content=tf.lite.TFLiteConverter.from_saved_model(str(path)).convert())
+    (output,) = single_file.export(agent.policies, agent.config, tmp_path / "a.tflite", "litert")
+    model = Interpreter(str(output))
     for rows in (1, 7):
         inputs, expected = exchange(agent, env, rows)
         assert_same(model.get_signature_runner("serving_default")(**inputs), expected)

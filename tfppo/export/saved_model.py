@@ -120,7 +120,8 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _write(name: str, policy: Policy, config: Config, target: Path) -> None:
     endpoints = signatures(policy)
-    examples = _examples(policy, endpoints)
+    rows = min(_CHECKED_ROWS, policy.config.microbatch_size or _CHECKED_ROWS)
+    examples = examples_for(policy, endpoints, rows)
     archive = keras.export.ExportArchive()
     archive.track(policy)
     for value in (x for layer in private.sublayers(policy) for x in vars(layer).values()):
@@ -171,9 +172,8 @@ def _description(name: str, policy: Policy, config: Config) -> str:
     return json.dumps(about, indent=2) + "\n"
 
 
-def _examples(policy: Policy, endpoints: Mapping[str, Signature]) -> Examples:
-    """A small batch of plausible inputs for each signature."""
-    rows = min(_CHECKED_ROWS, policy.config.microbatch_size or _CHECKED_ROWS)
+def examples_for(policy: Policy, endpoints: Mapping[str, Signature], rows: int) -> Examples:
+    """A batch of plausible inputs for each signature."""
     values = policy.examples(rows) | {"seed": np.arange(2 * rows).reshape(rows, 2)}
     return {
         key: {name: tf.constant(values[name], spec.dtype) for name, spec in inputs.items()}

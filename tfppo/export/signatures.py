@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfppo.backend.programs import Tensors
 from tfppo.envs.spec import Spec
 from tfppo.networks.layer import flatten
-from tfppo.networks.policy import Policy
+from tfppo.networks.policy import Decision, Policy
 from tfppo.resources import Layout
 
 
@@ -55,6 +55,11 @@ def signatures(policy: Policy) -> dict[str, Signature]:
         "sample": signature(sample, {**policy.actor_layout, "seed": ((2,), np.int32)}),
         "value": signature(value, valuing),
     }
+
+
+def decide(policy: Policy, inputs: Tensors) -> Decision:
+    """The decision behind `serving_default`."""
+    return policy.decide(_checked(policy, _with_room(policy.spec, inputs)))
 
 
 def _with_room(spec: Spec, inputs: Tensors) -> Tensors:

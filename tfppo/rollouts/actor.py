@@ -138,7 +138,7 @@ class PolicyActor:
         def decide(inputs: Tensors, checked: bool = False) -> Tensors:
             decision = policy.decide(inputs, noise_layout.noise(inputs) if noise_layout else None)
             sample = {f"action/{kind}": x for kind, x in decision.sample.items()}
-            return decision.outputs | sample | (_parameters(decision) if checked else {})
+            return decision.outputs | sample | (parameters_of(decision) if checked else {})
 
         with_weights = self._weights.applied_to(decide) if self._weights else decide
         function = None
@@ -165,7 +165,7 @@ class PolicyActor:
             function = lite.LiteFunction(decide, specs, self.policy.variables)
             ours, expected = function(examples), programs.on_arrays(decide, specs)(examples)
             for name, values in expected.items():
-                if not _agree(ours[name], values):
+                if not agree(ours[name], values):
                     raise ValueError(f"its {name} differs from the Keras policy's")
         except lite.TooLarge:
             return None
@@ -227,14 +227,14 @@ def traced_parts(policy: Policy) -> list[object]:
     return [*policy.experts, policy.continuous] if type(policy) is Policy else [policy]
 
 
-def _parameters(decision: Decision) -> Tensors:
+def parameters_of(decision: Decision) -> Tensors:
     """A fresh policy's actions hardly depend on its weights, but these do."""
     parts = decision.distribution.parts.values()
     named = ((name, vars(part).get(name)) for part in parts for name in part.parameters)
     return {f"parameter/{name}": x for name, x in named if x is not None}
 
 
-def _agree(ours: np.ndarray, expected: np.ndarray) -> bool:
+def agree(ours: np.ndarray, expected: np.ndarray) -> bool:
     """To a thousandth of their usual size, but for the few choices that rounding may tip."""
     sizes = np.abs(expected.astype(float))
     sizes = sizes[sizes < 1e8]  # Not the logits of illegal choices.

@@ -42,7 +42,10 @@ class Trainer:
         self._record = record
 
     def send(self, data: bytes) -> messages.Proto:
-        reply = self._call(data)
+        try:
+            reply = self._call(data)
+        except grpc.RpcError:  # A trainer that closes may hang up before its last answer is out.
+            reply = messages.Message(header={"status": messages.CLOSING}).SerializeToString()
         if self._record:
             with open(self._record, "a") as file:
                 print(json.dumps([base64.b64encode(x).decode() for x in (data, reply)]), file=file)

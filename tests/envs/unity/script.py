@@ -3,8 +3,6 @@
 import contextlib
 import threading
 
-import grpc
-
 from tfppo import Config
 from tfppo.envs.make import make_envs
 from tfppo.envs.unity import messages
@@ -34,7 +32,7 @@ def playing(*steps, version="1.5.0", kwargs=None, probed=1, **settings):
 
     def play():
         trainer = Trainer(port, None)
-        with contextlib.suppress(SystemExit, grpc.RpcError):
+        with contextlib.suppress(SystemExit):
             for data in (greeting, messages.Message(header=HEADER).SerializeToString(), *steps):
                 trainer.send(data)
 
