@@ -21,6 +21,8 @@ EXTRAS = {
     "multiagent": ["pettingzoo[classic]>=1.27", "mpe2>=1.1.1"],
     "onnx": ["tf2onnx>=1.17", "onnxruntime"],
     "popgym": ["popgym>=1.0.7"],
+    "ray": ["ray>=2.61,<3"],
+    "slurm": ["submitit>=1.5"],
     "video": ["gymnasium[classic-control]", "imageio[ffmpeg]"],
     "wandb": ["wandb>=0.32"],
 }

@@ -4,17 +4,16 @@ import types
 import pytest
 
 from tests.experiments.fakes import FakeGrid, FakeTraining, InlineExecutor
-from tfppo.cli import compare, tune
-from tfppo.experiments import grid as grids
+from tfppo.cli import compare
 from tfppo.experiments import sources, trial
+from tfppo.jobs import executors
 
 
 @pytest.fixture(autouse=True)
 def inline(request, monkeypatch):
     """Jobs run in the test's process, unless the test asks for `processes`."""
     if "processes" not in request.fixturenames:
-        monkeypatch.setattr(grids, "LocalExecutor", InlineExecutor)
-        monkeypatch.setattr(tune, "LocalExecutor", InlineExecutor)
+        monkeypatch.setattr(executors, "LocalExecutor", InlineExecutor)
         monkeypatch.setattr(sources.sys, "addaudithook", lambda hook: None)  # It would stay.
         monkeypatch.setattr(trial, "gc", types.SimpleNamespace(collect=int))
 

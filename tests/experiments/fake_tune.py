@@ -13,6 +13,7 @@ from pathlib import Path
 from tests.experiments.fakes import FakeTraining, InlineExecutor
 from tfppo.cli import tune
 from tfppo.experiments import database, trial
+from tfppo.jobs import executors
 
 FOLDER, HANG = Path(sys.argv[1]), int(sys.argv[2])
 training, thread = FakeTraining(), ThreadPoolExecutor(1)
@@ -32,6 +33,6 @@ class ThreadExecutor(InlineExecutor):
 
 
 if __name__ == "__main__":
-    trial.train, tune.LocalExecutor = train, ThreadExecutor
+    trial.train, executors.LocalExecutor = train, ThreadExecutor
     database.BEAT_SECONDS, database.SILENCE_SECONDS = 1, 8
     sys.exit(tune.main(sys.argv[3:]))

@@ -15,6 +15,7 @@ from tfppo.experiments.flags import of_config
 from tfppo.experiments.plan import Search
 from tfppo.experiments.space_parser import parse_space
 from tfppo.experiments.trial import POINTS, Outcome
+from tfppo.jobs.local import LocalExecutor
 
 FAKE = (sys.executable, "-S", str(Path(__file__).with_name("fake_trainer.py")))
 FakeGrid = functools.partial(Grid, trainer=FAKE, evaluator=FAKE)
@@ -22,6 +23,8 @@ Task = collections.namedtuple("Task", "label settings prunable")
 
 
 class InlineExecutor:
+    cores_each = LocalExecutor.cores_each
+
     def __init__(self, slots=1, orphan_seconds=0):
         self.slots = slots
 

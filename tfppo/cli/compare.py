@@ -17,6 +17,7 @@ from tfppo.errors import Error, UsageError
 from tfppo.experiments.cells import Grid
 from tfppo.experiments.console import resumable
 from tfppo.experiments.grid import run_grid
+from tfppo.jobs import executors
 from tfppo.jobs.local import signals_as_exits
 from tfppo.report import check_report, write_report
 
@@ -26,7 +27,7 @@ _FLAGS = report.FLAGS | {
     "variant": (["base:"], "NAME:FLAGS, once per variant. FLAGS override TRAIN_FLAGS"),
     "seeds": (5, "Runs per variant and environment.", 1),
     "first_seed": (0, "The seeds count up from this one.", 0),
-    "jobs": (int, "Runs at a time, which share the cores. If unset, one per core.", 1),
+    **executors.FLAGS,
     "eval_episodes": (0, "Evaluate each run for this many episodes, into evaluation.json.", 0),
     "stop_seconds": (60, "How long a run gets for its checkpoint once the grid stops.", 0),
 }
@@ -56,7 +57,8 @@ def main(arguments: list[str]) -> int:
     check_report(grid.out, options, grid.envs)
     try:
         with signals_as_exits():
-            failures = run_grid(grid, values.jobs, options.metric)
+            where = {name: getattr(values, name) for name in executors.FLAGS}
+            failures = run_grid(grid, metric=options.metric, **where)
     except BrokenPipeError:
         return 141  # As a shell reports SIGPIPE.
     paths = [cell.path for cell in grid.cells()]

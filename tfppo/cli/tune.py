@@ -12,13 +12,13 @@ from pathlib import Path
 
 from absl import flags
 
-from tfppo import resources
 from tfppo.cli import settings
 from tfppo.cli.command import command, parse, respelt, say, split
 from tfppo.config import Config
 from tfppo.config.settings import SETTINGS
 from tfppo.errors import UsageError, missing_extra
-from tfppo.jobs.local import LocalExecutor, signals_as_exits
+from tfppo.jobs import executors
+from tfppo.jobs.local import signals_as_exits
 from tfppo.jobs.protocol import Job
 from tfppo.report import Options, require_extra
 
@@ -39,7 +39,7 @@ _FLAGS = {
     "search": (list, "NAME=log:LOW:HIGH, uniform:, int: or NAME=A,B. If unset, around the preset"),
     **_PLAN,
     "seed": (int, "Seeds the sampler and every run. 0 if unset.", 0),
-    "jobs": (int, "Runs at a time, which share the cores. If unset, one per core.", 1),
+    **executors.FLAGS,
     "storage": (str, "An Optuna storage URL, through which several machines share the search."),
     "study": (str, "The search's name in --storage. If unset, the environment's."),
 }
@@ -58,8 +58,10 @@ def main(arguments: list[str]) -> None:
     from tfppo.experiments.space_parser import parse_space
 
     space, out = parse_space(values.search or []), Path(values.out).expanduser()
-    executor = LocalExecutor(values.jobs or resources.cores())
+    where = {name: getattr(values, name) for name in executors.FLAGS}
     with signals_as_exits():
+        # A trial has something to save only if a cluster pre-empts it.
+        executor = executors.make_executor(out, 0 if values.executor == "local" else 60, **where)
         try:
             baseline = executor.submit(Job(functools.partial(Baseline.of, given, space))).result()
             space = space or default_space(baseline.resolved, baseline.continuous, typed.given)

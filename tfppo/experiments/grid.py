@@ -3,21 +3,24 @@
 import contextlib
 import functools
 from concurrent import futures
+from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
-from tfppo import resources
 from tfppo.experiments import grid_job, inspection, manifest, sources
 from tfppo.experiments.cells import TRAINER, Cell, Grid
 from tfppo.experiments.console import resumable, say
 from tfppo.experiments.sources import Sources
-from tfppo.jobs.local import LocalExecutor
+from tfppo.jobs.executors import make_executor
 from tfppo.jobs.protocol import Executor, Job, JobFailed
 from tfppo.report.runs import require_logged
 
 
 @resumable()
-def run_grid(grid: Grid, jobs: int | None = None, metric: str | None = None) -> dict[Cell, str]:
+def run_grid(
+    grid: Grid, jobs: int | None = None, metric: str | None = None, **where: Any
+) -> dict[Cell, str]:
     """Runs what is unfinished, `jobs` at a time, and returns each failed run with its cause.
 
     On an exception, Ctrl-C included, the live runs get `grid.stop_seconds` to write a checkpoint.
@@ -25,13 +28,14 @@ def run_grid(grid: Grid, jobs: int | None = None, metric: str | None = None) -> 
     Args:
         jobs: By default, one per core.
         metric: A column of progress.csv. The grid stops if the first run to finish lacks it.
+        where: `executor`, `job_cores` and `job_gpus`, as the flags of tfppo-compare.
 
     Raises:
         UsageError: Before any work, if a run was trained with other settings, code or input files,
             or if a file is in the way.
         StorageError: If a file cannot be read or written. The same call goes on from there.
     """
-    executor = LocalExecutor(jobs or resources.cores(), orphan_seconds=grid.stop_seconds)
+    executor = make_executor(Path(grid.out), grid.stop_seconds, jobs=jobs, **where)
     try:
         cells, against_random = _with_sources(grid, executor), grid.mixes_opponents
         waiting = {k: x for k, x in cells.items() if grid_job.needs_work(k, x, against_random)}
@@ -81,7 +85,7 @@ def _run(
     cells: dict[Cell, Sources], against_random: bool, metric: str | None, executor: Executor
 ) -> dict[Cell, str]:
     """An error that is no fault of a run's is raised once the others have ended."""
-    cores = max(1, resources.cores() // max(1, min(executor.slots, len(cells))))
+    cores = executor.cores_each(len(cells))
     running, failures, errors = {}, {}, []
     for cell, each in cells.items():
         work = functools.partial(grid_job.complete, cell, each, against_random, cores)

@@ -83,7 +83,7 @@ def work_on(study: Study, executor: Executor, log: Path) -> None:
     try:
         while running or not study.has_ended():
             while len(running) < executor.slots and (run := study.next_run()):
-                job = _job(study.search, run, executor.slots, log)
+                job = _job(study.search, run, executor, log)
                 running[executor.submit(job)] = run, time.monotonic()
             for run, _ in running.values():
                 study.beat(run)
@@ -107,10 +107,10 @@ def work_on(study: Study, executor: Executor, log: Path) -> None:
         study.record_sources()
 
 
-def _job(search: Search, run: Run, slots: int, log: Path) -> Job[Outcome]:
+def _job(search: Search, run: Run, executor: Executor, log: Path) -> Job[Outcome]:
     config = search.baseline.given.replace(**run.changes).replace(seed=run.seed, **WITHOUT_OUTPUT)
-    if slots > 1:
-        share = max(1, resources.cores() // slots)
+    share = executor.cores_each(executor.slots)
+    if executor.slots > 1 or share != resources.cores():
         config = config.replace(
             threads=config.threads or share, env_workers=config.env_workers or share
         )

@@ -5,7 +5,7 @@ import gc
 import math
 import traceback
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import optuna
 
@@ -17,6 +17,7 @@ from tfppo.config.settings import SETTINGS
 from tfppo.errors import Error, NonFiniteError, UsageError, brief, with_flags
 from tfppo.experiments import database
 from tfppo.experiments.plan import Search
+from tfppo.jobs import worker
 from tfppo.jobs.protocol import JobFailed
 from tfppo.report.options import require_metric
 
@@ -83,6 +84,17 @@ class Scorer(Callback):
                 self.pruned = True
                 agent.stop()
 
+    def on_interrupt(self, agent: "tfppo.PPO") -> None:
+        if worker.checkpoint:
+            agent.save(worker.checkpoint)
+
+    def get_state(self) -> object:
+        return [self.latest, self._area, self._steps, self.reported, *self.columns]
+
+    def set_state(self, state: Any) -> None:
+        self.latest, self._area, self._steps, self.reported, *columns = state
+        self.columns = set(columns)
+
     def mean(self, total_steps: int) -> float:
         """The area under the curve, per step. The first and last values fill in the two ends."""
         steps = max(total_steps, self._steps)
@@ -115,8 +127,13 @@ def attempt(search: Search, run: Run, config: Config) -> Outcome:
 
 def train(search: Search, run: Run, config: Config) -> Outcome:
     startup.import_tensorflow(lean=True)
-    scorer = Scorer(search, run)
-    with tfppo.PPO(config=config) as agent:
+    scorer, saved = Scorer(search, run), worker.checkpoint
+    if saved and saved.exists():
+        agent = tfppo.PPO.load(saved, **config.given)
+        print(f"{run.label}: going on from step {agent.timesteps:,}", flush=True)
+    else:
+        agent = tfppo.PPO(config=config)
+    with agent:
         config, score = agent.learn(callbacks=scorer).config, scorer.latest
         require_metric(search.metric, scorer.columns)
         if scorer.pruned:

@@ -13,6 +13,7 @@ from concurrent import futures
 import loky.backend.resource_tracker
 from loky.process_executor import TerminatedWorkerError
 
+from tfppo import resources
 from tfppo.config import imports
 from tfppo.jobs import worker
 from tfppo.jobs.protocol import Job, JobFailed, Result
@@ -36,6 +37,9 @@ class LocalExecutor:
         self._lock, self._stopped = threading.Lock(), False
         if imports.owns_process and sys.platform != "win32":
             _start_resource_trackers()
+
+    def cores_each(self, jobs: int) -> int:
+        return max(1, resources.cores() // max(1, min(self.slots, jobs)))
 
     def submit(self, job: Job[Result]) -> futures.Future[Result]:
         self._futures.append(self._threads.submit(self._run, job))

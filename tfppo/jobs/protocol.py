@@ -34,10 +34,22 @@ class Job(Generic[Result]):
     reuse: Hashable = None
 
 
+@dataclasses.dataclass(frozen=True)
+class Allotment:
+    """What each job gets of a node, and how long it gets to save once it is told to stop."""
+
+    cores: int
+    gpus: int
+    stop_seconds: float
+
+
 class Executor(Protocol):
     """Runs up to `slots` jobs at a time. No job outlives the process that submitted it."""
 
     slots: int
+
+    def cores_each(self, jobs: int) -> int:
+        """The cores that each of so many jobs may use."""
 
     def submit(self, job: Job[Result]) -> Future[Result]:
         """Queues `job`. The future has its result, the error that it raised, or `JobFailed`."""

@@ -23,6 +23,8 @@ from tfppo.jobs.protocol import Job, JobFailed, Result
 _OUTPUT_BYTES = 2**22
 #: Held while a job runs.
 _busy = threading.Lock()
+#: For a job that may be pre-empted, a path at which its next attempt will look.
+checkpoint: Path | None = None
 
 
 def start(lifeline: Connection, pids: Connection, orphan_seconds: float, safe_path: str) -> None:
