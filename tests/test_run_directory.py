@@ -300,6 +300,19 @@ def test_the_best_checkpoint_outlives_a_resume_that_does_worse(tmp_path):
     assert best.counters["history"][-1]["eval_eprewmean"] == 9
 
 
+def test_best_metric_chooses_the_best_checkpoint(tmp_path):
+    def score(agent, statistics):
+        statistics["late"], statistics["eval_eprewmean"] = abs(agent.updates - 2), agent.updates
+
+    train(tmp_path, 3, callbacks=score, best_metric="-late")
+    train(tmp_path, 4, callbacks=score, resume=True)
+    assert store.read(tmp_path / "checkpoints/best.ckpt").updates == 2
+    train(tmp_path, 5, callbacks=score, resume=True, best_metric="late")
+    assert store.read(tmp_path / "checkpoints/best.ckpt").updates == 5
+    with pytest.raises(tfppo.UsageError, match="Did you mean eprewmean"):
+        train(tmp_path / "misspelt", 9, best_metric="eprewmeen")
+
+
 def test_a_copy_of_a_run_keeps_to_itself(tmp_path):
     def run_id(run):
         return json.loads((tmp_path / run / "metadata.json").read_text())["run_id"]

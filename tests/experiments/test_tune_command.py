@@ -17,6 +17,13 @@ def secretive(key):
     return gymnasium.make("CartPole-v1")
 
 
+def test_best_metric_ranks_the_trials(tmp_path, training, blank_figures):
+    flags = ["--jobs=1", f"--out={tmp_path}", "--", "--num_timesteps=500"]
+    assert tune.main([*SEARCH, *flags, "--best_metric=-eplenmean"]) == 0
+    assert flagfile.read(tmp_path / "best.flags").vf_coef == 0.5  # The foot of the hill.
+    assert "final eplenmean" in (tmp_path / "tuning.html").read_text()
+
+
 def test_a_search_writes_its_files_and_resumes_from_them(tmp_path, training, blank_figures, capsys):
     def objective(settings):
         if len(training.tasks) == 2:

@@ -169,3 +169,22 @@ def test_no_file_of_a_report_holds_a_secret(write_run, report, tmp_path):
     written = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     assert b"hunter2" not in written
     assert b"swordfish" not in written
+
+
+def test_runs_are_ranked_by_their_own_best_metric(write_run, compared):
+    for name, value in (("a-0", 1), ("b-0", 2)):
+        write_run(
+            name, [value], settings={"best_metric": "-late"}, progress={"late": [9, 4 * value]}
+        )
+    comparison = compared()
+    assert [*map(list, comparison.scores.values())] == [[4], [8]]
+    assert comparison.options.lower_is_better
+    assert [*map(list, compared(score="auc", metric="late").scores.values())] == [[6.5], [8.5]]
+    write_run("c-0", [3])
+    assert "returns rank them" in compared().warnings[0]
+
+
+def test_a_run_that_is_never_within_budget_gains_nothing(write_run, compared):
+    for name, values in (("a-0", [1, 5]), ("a-1", ["nan", "nan"]), ("b-0", ["nan", 3])):
+        write_run(name, [99], progress={"eval_best_within_budget": values})
+    assert [*map(list, compared().scores.values())] == [[5, 2], [3]]

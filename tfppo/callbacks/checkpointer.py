@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 import time
 
 import tensorflow as tf
@@ -12,7 +11,7 @@ from tfppo.callbacks.exporter import Exporter
 from tfppo.callbacks.logger import Logger
 from tfppo.checkpoint import store
 from tfppo.checkpoint.state import LogsState, TrainState
-from tfppo.config import Config, stored
+from tfppo.config import Config, ranking, stored
 from tfppo.logs.counters import Statistics
 from tfppo.run_directory import RunDirectory
 from tfppo.storage import files
@@ -22,7 +21,7 @@ _YARDSTICK = ("eval_env_kwargs", "opponent")
 
 
 class Checkpointer(Callback):
-    """Saves when that is due, after the best evaluation so far, and when learning ends.
+    """Saves when that is due, after the best update so far, and when learning ends.
 
     A checkpoint records how far the `logger` and the `exporter` have got. `resumed` is the one that
     the run goes on from. Every worker takes part, and the chief writes.
@@ -37,7 +36,7 @@ class Checkpointer(Callback):
     ) -> None:
         self._run, self._logger, self._exporter = directory.path, logger, exporter
         self._best_path = self._run / "checkpoints" / store.BEST
-        self._best = resumed.logs.get("best") if resumed else None
+        self._best: Statistics = (resumed and resumed.logs.get("best")) or {}
         #: The update, the settings and the time of the last checkpoint.
         self.written = resumed.updates if resumed else None
         self._saved_settings = stored.recorded(resumed.config) if resumed else None
@@ -86,24 +85,22 @@ class Checkpointer(Callback):
         self._saved_time = time.monotonic()
 
     def _keep_if_best(self, agent: Agent, statistics: Statistics) -> None:
-        score = statistics.get("eval_eprewmean", math.nan)
-        if not math.isnan(score) and (self._best is None or score > self._best):
+        ours, best = (ranking.rank(row, agent.config) for row in (statistics, self._best))
+        if ours > best and agent.counters.has_logged(statistics):
             state = agent.train_state()
             if agent.cluster.rank == 0:
                 store.write(self._best_path, state)
-            self._best = score
+            self._best = dict(statistics)
 
-    def _best_on_disk(self, config: Config) -> float | None:
+    def _best_on_disk(self, config: Config) -> Statistics:
         """best.ckpt may be later than the checkpoint resumed from, or of another evaluation."""
-        scores = [] if self._best is None else [self._best]
         if files.listing(self._best_path.parent, store.BEST):
             with contextlib.suppress(store.DamagedError):
                 best, now = store.read(self._best_path), config.as_text()
                 if any(best.settings.get(name, now[name]) != now[name] for name in _YARDSTICK):
-                    return None
-                rows = best.counters["history"][-1:]
-                scores += [row["eval_eprewmean"] for row in rows if "eval_eprewmean" in row]
-        return max(scores, default=None)
+                    return {}
+                return [self._best, *best.counters["history"]][-1]
+        return self._best
 
 
 class Describer(Callback):

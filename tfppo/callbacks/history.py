@@ -4,6 +4,7 @@ import numbers
 from typing import SupportsFloat
 
 from tfppo.callbacks.base import Agent, Callback
+from tfppo.config import ranking
 from tfppo.errors import UsageError
 from tfppo.logs.counters import Statistics
 
@@ -20,6 +21,7 @@ class History(Callback):
         stops, rows = zip(*agent.cluster.gather((counters.stopping, own)), strict=True)
         statistics.clear()
         statistics.update(rows[0])
+        ranking.require_logged(agent.config, statistics, counters.history)
         counters.stopping = any(stops)
         counters.judge(statistics, agent.config.stop_at_return)
         counters.log(statistics, agent.config.log_interval)

@@ -62,8 +62,8 @@ class LogsState(TypedDict, total=False):
 
     #: How far each log went.
     marks: dict[str, dict[str, int]]
-    #: The best evaluation.
-    best: float | None
+    #: The logged row of best.ckpt.
+    best: dict[str, float]
     #: How many exports there are once this update's is among them.
     exports: int
 

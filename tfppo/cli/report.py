@@ -18,7 +18,7 @@ from tfppo.report import Options, write_report
 #: tfppo-compare has these too.
 FLAGS: dict[str, tuple] = {
     "out": ("report", "The directory for report.html and the rest."),
-    "metric": (str, "Any column of progress.csv. If unset, the episodes' return."),
+    "metric": (str, "Any column of progress.csv. If unset, the runs' best_metric or return."),
     "score": ("training", "training (a curve's end), auc (its area) or evaluation (.json)."),
     "lower_is_better": (False, "For a metric such as a loss or a cost."),
     "x_axis": ("steps", "steps or time: for auc, --threshold, curves.csv and --format."),

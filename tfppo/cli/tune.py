@@ -15,6 +15,7 @@ from absl import flags
 from tfppo.cli import settings
 from tfppo.cli.command import command, parse, respelt, say, split
 from tfppo.config import Config
+from tfppo.config.ranking import WITHIN_BUDGET
 from tfppo.config.settings import SETTINGS
 from tfppo.errors import UsageError, missing_extra
 from tfppo.jobs import executors
@@ -27,7 +28,10 @@ _PLAN: dict[str, tuple] = {
     "trials": (40, "Trials in all, the preset's included.", 1),
     "finalists": (3, "The best trials that run again, beside the preset.", 1),
     "seeds": (5, "Fresh seeds for each of those.", 2),
-    "metric": ("eprewmean", "The column of progress.csv to go by."),
+    "metric": (
+        "eprewmean",
+        "The column of progress.csv to go by, unless the runs have a best_metric.",
+    ),
     "score": ("training", "training (the metric's last value), auc (its mean) or evaluation."),
     "lower_is_better": (False, "For a metric such as a cost."),
     "prune": (True, "Stop trials that fall behind the median."),
@@ -65,7 +69,10 @@ def main(arguments: list[str]) -> None:
         try:
             baseline = executor.submit(Job(functools.partial(Baseline.of, given, space))).result()
             space = space or default_space(baseline.resolved, baseline.continuous, typed.given)
-            search = Search(baseline, space, **{name: getattr(values, name) for name in _PLAN})
+            plan = {name: getattr(values, name) for name in _PLAN}
+            if not values["metric"].present and values.score != "evaluation":
+                plan |= _own_metric(baseline.resolved)
+            search = Search(baseline, space, **plan)
             summary = run_search(search, executor, out, values.storage, values.study)
             print(respelt(summary), flush=True)
         except (KeyboardInterrupt, SystemExit):
@@ -94,6 +101,14 @@ def _read(own: list[str], others: list[str]) -> tuple[flags.FlagValues, Config, 
         raise UsageError("--study names a search in a --storage. Add that, or drop it.")
     Options(values.score, values.metric if values["metric"].present else None).check_spelling()
     return values, settings.merged(flagfiles, typed), typed
+
+
+def _own_metric(config: Config) -> dict[str, object]:
+    metric = config.best_metric or (WITHIN_BUDGET if config.constraints else "eprewmean")
+    if metric == WITHIN_BUDGET and not config.eval_interval:
+        raise UsageError("Evaluations rank trials under `constraints`. Set `eval_interval`.")
+    lower = {"lower_is_better": True} if metric.startswith("-") else {}
+    return {"metric": metric.removeprefix("-"), **lower}
 
 
 def _names(arguments: list[str]) -> set[str]:

@@ -13,6 +13,7 @@ import tfppo
 from tfppo.backend import startup
 from tfppo.callbacks.base import Callback
 from tfppo.config import Config
+from tfppo.config.ranking import WITHIN_BUDGET
 from tfppo.config.settings import SETTINGS
 from tfppo.errors import Error, NonFiniteError, UsageError, brief, with_flags
 from tfppo.experiments import database
@@ -146,5 +147,6 @@ def train(search: Search, run: Run, config: Config) -> Outcome:
             score = agent.evaluate(config.eval_episodes).mean_return
     if not math.isfinite(score):
         fix = "If no episode ended, raise --num_timesteps or set --max_episode_steps."
+        fix = "No evaluation kept the budgets." if search.metric == WITHIN_BUDGET else fix
         return Outcome("failed", cause=f"{search.metric} had no finite value at the end. {fix}")
     return Outcome("finished", score)

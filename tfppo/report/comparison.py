@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from tfppo.errors import UsageError
 from tfppo.report import grouping, scoring, statistics
 from tfppo.report.curves import Curve, shared_span
 from tfppo.report.options import Options
-from tfppo.report.runs import Run, read_runs
+from tfppo.report.runs import Run, own_metric, read_runs
 from tfppo.report.statistics import ENOUGH_SEEDS, Estimate
 from tfppo.report.text import printable
 
@@ -47,7 +48,13 @@ class Comparison:
 
     def __init__(self, paths: Iterable[Path], options: Options, failed: Iterable[Path] = ()):
         notes: list[str] = []
+        paths, failed = list(paths), list(failed)
         found = read_runs(paths, options.metric, failed, notes)
+        is_open = not options.metric and options.score != "evaluation"
+        if is_open and (metric := own_metric(found, notes)):
+            lower = options.lower_is_better or metric.startswith("-")
+            options = replace(options, metric=metric.removeprefix("-"), lower_is_better=lower)
+            found = read_runs(paths, options.metric, failed, notes)
         grouping.group(found, options.group_by, notes)
         self.options = options
         self.groups: dict[tuple[str, str], list[Run]] = {}

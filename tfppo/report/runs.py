@@ -3,12 +3,13 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from tfppo.config import Config, flagfile, stored
+from tfppo.config.ranking import WITHIN_BUDGET
 from tfppo.errors import UsageError
 from tfppo.report import curves
 from tfppo.report.options import require_metric
@@ -71,6 +72,17 @@ def read_runs(
         if run.curve:
             notes.append(f"Runs in {run.path.parent.name}/ name no environment: took {run.env}.")
     return runs
+
+
+def own_metric(runs: Sequence[Run], notes: list[str]) -> str | None:
+    """The column that the runs' settings rank them by, with a leading - for the lowest."""
+    metrics = {
+        run.settings.get("best_metric") or WITHIN_BUDGET * (WITHIN_BUDGET in run.columns)
+        for run in [run for run in runs if run.complete] or runs
+    }
+    if len(metrics) > 1:
+        notes.append("The runs differ in `best_metric` or `constraints`, so returns rank them.")
+    return metrics.pop() if len(metrics) == 1 else None
 
 
 def require_logged(run: Path, metric: str) -> None:

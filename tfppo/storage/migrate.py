@@ -77,4 +77,7 @@ def _from_format_2(data: dict[str, Any]) -> dict[str, Any]:
             if "reward" in policy["carried"]:  # The open rows' rewards were already scaled.
                 policy["carried"]["reward"] = policy["carried"]["reward"] / scale
     policies = {name: {"trainable": None} | each for name, each in data["policies"].items()}
-    return {"parts": {}} | data | {"workers": workers, "policies": policies}
+    logs = dict(data.get("logs", {}))
+    if logs.get("best") is not None:
+        logs["best"] = {"eval_eprewmean": logs["best"]}
+    return {"parts": {}} | data | {"workers": workers, "policies": policies, "logs": logs}
