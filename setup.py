@@ -19,6 +19,7 @@ EXTRAS = {
     # Later etils need 3.11, which an old pip can take very long to find out.
     "mujoco": ["gymnasium[mujoco]", "etils<1.14; python_version < '3.11'"],
     "multiagent": ["pettingzoo[classic]>=1.27", "mpe2>=1.1.1"],
+    "multiobjective": ["mo-gymnasium>=1.3"],
     "onnx": ["tf2onnx>=1.17", "onnxruntime"],
     "popgym": ["popgym>=1.0.7"],
     "ray": ["ray>=2.61,<3"],

@@ -418,8 +418,8 @@ class PPO:
 
     def _build(self, start: Launch, parts: Parts) -> None:
         self.policies, self._config = build_policies(start, parts)
-        agents = (agent for policy in self.policies.values() for agent in policy.spec.agents)
-        self.counters = Counters(self._config.info_keys, agents, self._config.num_env)
+        specs = [policy.spec for policy in self.policies.values()]
+        self.counters = Counters(self._config.info_keys, specs, self._config.num_env)
         self._built: Training | None = None
         if self._loaded is None:
             self._built = build_training(start, self.policies, self._config, parts)

@@ -8,6 +8,8 @@ from typing import Any
 
 #: A `tf.Tensor` or a `tf.Variable`. This module loads without TensorFlow.
 Tensor = Any
+#: The `extras` that add up in a row as its reward does: each stream's amount, and the time taken.
+SUMMED = STREAMS, DURATION = "streams/reward", "streams/duration"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

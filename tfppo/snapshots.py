@@ -18,6 +18,7 @@ def worker_state(training: Training) -> WorkerState:
         collector=training.collector.state(),
         minibatches={name: each.rng.bit_generator.state for name, each in learners.items()},
         rate_factors={name: each.rate_factor for name, each in learners.items()},
+        multipliers={k: x.multipliers.state() for k, x in learners.items() if x.multipliers},
         references=references.memory() if references else {},
         callbacks=training.callbacks.state(),
     )
@@ -48,6 +49,8 @@ def restore(training: Training, state: TrainState, rank: int, request: Request) 
         weights.restore_trainable(learner.policy, weights.entry_of(state, name))
         learner.restore(state.optimizers[name])
         learner.rate_factor = own["rate_factors"][name]
+        if learner.multipliers:
+            learner.multipliers.restore(own["multipliers"][name])
         if not is_new:
             learner.rng.bit_generator.state = own["minibatches"][name]
     if not (is_new or (same_copies and training.collector.restore(own["collector"]))):

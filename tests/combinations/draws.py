@@ -81,6 +81,12 @@ ADDITIONS = {
         "nstep": {"advantage": "nstep", "nstep_horizon": 2},
         "own": {"advantage": parts.halved},
     },
+    "streams": {
+        "cost": {"constraints": "cost:5"},
+        "objectives": {"reward_weights": (1, -0.5)},
+        "both": {"constraints": "cost:5", "reward_weights": (0, 2)},
+    },
+    "time": {"durations": {"duration_key": "dt"}},
     "reference": {"kl": {"kl_coef": 0.5}},
     "normalizers": {
         "inputs": {"normalize_observations": True, "normalize_images": True},
@@ -170,7 +176,8 @@ class Draw:
             "one": {None: actions},
             "rivals": {"red_0": actions, "blue_0": spaces.Tuple([actions, spaces.Discrete(3)])},
         }.get(self.choices["agents"], {"red_0": actions, "red_1": actions})
-        return {name: Task(seen, space, self.choices["mask"]) for name, space in players.items()}
+        rest = self.choices["mask"], "reward_weights" in self.added
+        return {name: Task(seen, space, *rest) for name, space in players.items()}
 
     def env(self):
         if self.choices["agents"] == "one":

@@ -36,7 +36,8 @@ def heads(space, action):
 class Task(gymnasium.Env):
     """Episodes of 2 to 5 steps. It fails on an action that is illegal or outside its space."""
 
-    def __init__(self, seen, action_space, mask):
+    def __init__(self, seen, action_space, mask, objectives=False):
+        self.objectives = objectives
         self.seen, self.action_space = copy.deepcopy((seen, action_space))
         self.sizes = [size for size, _ in heads(action_space, self.action_space.sample())]
         self.mask_in = mask if self.sizes else "none"
@@ -61,7 +62,10 @@ class Task(gymnasium.Env):
         is_cut = self.np_random.random() < 0.5
         observation, info = self.observe()
         ends = bool(self.left == 0 and not is_cut), bool(self.left == 0 and is_cut)
-        return observation, float(reward + self.np_random.normal()), *ends, info
+        info |= {"cost": 100 * abs(reward), "dt": self.left / 2}
+        noise = self.np_random.normal()
+        reward = np.array([reward, noise]) if self.objectives else float(reward + noise)
+        return observation, reward, *ends, info
 
     def observe(self):
         self.legal = [self.np_random.permutation(size) != 0 for size in self.sizes]

@@ -27,6 +27,12 @@ class Evaluator(Callback):
             statistics.update({f"eval_info/{key}": x for key, x in result.info.items()})
             if config.env_restarts or result.failures:
                 statistics["eval_failures"] = len(result.failures)
+            for name, values in [
+                ("objective/{}/mean", result.objectives),
+                ("constraint/{}/mean", result.costs),
+                ("constraint/{}/upper", result.cost_bounds),
+            ]:
+                statistics.update({f"eval_{name.format(key)}": x for key, x in values.items()})
             if result.win_rate is not None:
                 rates = ("win_rate", "draw_rate", "loss_rate")
                 statistics.update({f"eval_{name}": getattr(result, name) for name in rates})

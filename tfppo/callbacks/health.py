@@ -32,11 +32,14 @@ class Health(Callback):
         self._buffers, self._start = agent.collector.buffers, agent.timesteps
         self._paid |= any(episode["eprewmean"] for episode in agent.counters.recent)
         self._awaited = bool(agent.config.info_keys or agent.config.extra_keys)
+        self._costs = set() if agent.counters.episodes else set(agent.config.constraints)
 
     def on_update(self, agent: Agent, statistics: Statistics) -> None:
         self._paid = self._paid or any(
             each["reward"].numpy().any() for each in self._buffers.values()
         )
+        if self._costs and (self._counters.episodes or agent.finishing):
+            self._require_costs()
         self._check_environment(over=False)
         kl = statistics["loss/approxkl"]
         if self._lasts("kl", kl > _HIGH_KL, _HIGH_KL_UPDATES) or kl > _WILD_KL:
@@ -101,8 +104,20 @@ class Health(Callback):
         if self._awaited:
             self._check_info_keys(over or counters.episodes >= _EPISODES_WITHOUT_KEY)
 
+    def _require_costs(self) -> None:
+        """A cost under another name would leave the policy without its constraint."""
+        unseen, seen = self._envs.unseen_info_keys()
+        for key in sorted(unseen & self._costs):
+            others = f" It has had {brief(', '.join(sorted(seen))) or 'no entries'}."
+            raise UsageError(
+                f"`constraints` names {key}, which no step's info has had."
+                f"{did_you_mean(key, seen) or others} If it is only rare, give 0 in other steps."
+            )
+        self._costs = set()
+
     def _check_info_keys(self, final: bool) -> None:
         unseen, seen = self._envs.unseen_info_keys()
+        unseen -= self._envs.config.constraints.keys()
         for key in sorted(unseen):
             hint = did_you_mean(key, seen) if self._counters.episodes or final else ""
             if hint or final:

@@ -35,6 +35,8 @@ class WorkerState(TypedDict):
     #: By policy: the random stream that shuffles, and what `adaptive_kl` has made of the rate.
     minibatches: dict[str, Mapping[str, Any]]
     rate_factors: dict[str, float]
+    #: By policy, under `constraints`.
+    multipliers: dict[str, list[np.ndarray]]
     #: By policy: the recurrent state of its reference.
     references: dict[str, Any]
     callbacks: list[CallbackState]

@@ -1,6 +1,7 @@
 """A policy's entry in a `TrainState`."""
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 
 import keras
@@ -14,7 +15,7 @@ from tfppo.errors import UsageError
 from tfppo.networks.policy import Policy
 
 #: Parts that acting does without, or that a run may gain or lose.
-_OPTIONAL = ("losses/", "subclass")
+_OPTIONAL = re.compile(r"losses/|subclass|expert_\d+/streams/")
 
 
 def describe(policy: Policy, as_built: Sequence[bool] | None = None) -> PolicyState:
@@ -89,7 +90,7 @@ def load(policies: Mapping[str, Policy], state: TrainState, origin: object) -> N
         ours, theirs = policy.parts(), entry_of(state, name)["weights"]
         for part in sorted(ours.keys() | theirs.keys()):
             variables, values = ours.get(part, []), theirs.get(part, [])
-            if part.startswith(_OPTIONAL) and not (variables and values):
+            if _OPTIONAL.match(part) and not (variables and values):
                 continue
             if [tuple(v.shape) for v in variables] != list(map(np.shape, values)):
                 fix = "Use its settings for the network and the normalisers"

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 _SETTINGS = (
     *("env", "env_kwargs", "wrappers", "max_episode_steps", "info_keys", "seed", "episode_limit"),
     *("vectorizer", "env_restarts", "env_timeout", "single_instance", "safe_mode", *POLICY_CODE),
+    *("reward_weights", "constraints"),
 )
 _FLAGS = {
     "load_path": (str, "A run, a checkpoint file, a SavedModel, random or module:callable."),

@@ -32,6 +32,7 @@ EXTRAS = {
     "highway_env": "highway",
     "minatar": "minatar",
     "minigrid": "minigrid",
+    "mo_gymnasium": "multiobjective",
     "mpe2": "multiagent",
     "onnxruntime": "onnx",
     "pettingzoo": "multiagent",

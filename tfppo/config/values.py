@@ -149,6 +149,17 @@ def info_key(value: object) -> str:
     return text(value)
 
 
+def budgets(value: object) -> dict[str, float]:
+    """Numbers by key: a dict, or text such as `cost:25,wear:3`."""
+    if isinstance(value, Mapping) or str(value).startswith("{"):
+        pairs = list(json_object(value).items())
+    else:
+        pairs = [entry.rpartition(":")[::2] for entry in several(text)(value or "")]
+    if len({key for key, _ in pairs if key}) < len(pairs):
+        raise ValueError("it must give each key one budget, as in cost:25,wear:3")
+    return {text(key).strip(): number()(budget) for key, budget in pairs}
+
+
 def grouping(value: object) -> str | dict[str, list[str]]:
     if isinstance(value, str) and not value.startswith("{"):
         return choice("spaces", "prefix", "agent")(value)

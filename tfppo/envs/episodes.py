@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,24 @@ class Episode:
     length: int
     agent_rewards: dict[str, float] = dataclasses.field(default_factory=dict)
     info: dict[str, float] = dataclasses.field(default_factory=dict)
+    #: By agent: the sum of each objective and cost.
+    streams: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict, kw_only=True)
+
+    @property
+    def own_streams(self) -> dict[str, dict[str, float]]:
+        """Those of the agents whose `reward` it is."""
+        return {k: x for k, x in self.streams.items() if k in (self.agent_rewards or [""])}
+
+    @property
+    def sums(self) -> dict[str, float]:
+        """By stream: their mean."""
+        return means(list(self.own_streams.values()))
+
+
+def means(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """By key, over the rows that have it."""
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return {key: statistics.fmean(row[key] for row in rows if key in row) for key in keys}
 
 
 def episode_ends(terminated: Any, truncated: Any, length: Any, time_limit: int) -> Any:

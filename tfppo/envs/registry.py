@@ -41,6 +41,7 @@ class Suite:
 
 
 _ROADS = "exit|highway|intersection|lane-keeping|merge|parking|racetrack|random-road|roundabout"
+_TRADE_OFFS = "breakable-bottles|deep-sea-treasure|fishwood|four-room|fruit-tree|minecart|mo"
 SUITES = (
     Suite(r"ALE/.*|.*(NoFrameskip|Deterministic)-v\d", ("ale_py",)),
     Suite(r"mpe/.*", ("pettingzoo", "mpe2")),
@@ -50,6 +51,7 @@ SUITES = (
     Suite(r"popgym-.*", ("popgym",)),
     Suite(r"dm_control/.*", ("dm_control.suite", "shimmy")),
     Suite(rf"({_ROADS}|two-way|u-turn)(-.*)?", ("highway_env",)),
+    Suite(rf"({_TRADE_OFFS}|resource-gathering|water-reservoir)-.*", ("mo_gymnasium",)),
 )
 #: The preset for an environment with a base class from a module whose name contains the key.
 _PRESETS = {

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -63,6 +64,18 @@ def _for_copies(config: Config, user: Config, env: Env, recipe: EnvRecipe) -> Ch
         altered = recipe.wrappers or recipe.kwargs.keys() - atari.COMMON_KWARGS or recipe.time_limit
         if altered or config.env_restarts or not registry.is_atari(recipe.registered):
             changes["vectorizer"] = "auto"
+    if kinds.bare_tensor(env) is not None:
+        for name in ("constraints", "duration_key", "reward_weights"):
+            if getattr(config, name):
+                raise UsageError(
+                    f"A tensor environment has one reward and no info, so `{name}` has nothing to "
+                    "read. Add that in a Gymnasium wrapper."
+                )
+    # MO-Gymnasium's, unless a wrapper may have made a number of it.
+    shape = getattr(getattr(env.unwrapped, "reward_space", None), "shape", None)
+    if shape and not (config.reward_weights or wrappers.may_change_rewards(kinds.layers(env)[1:])):
+        changes["reward_weights"] = [1] * shape[0]
+        warnings.warn("The objectives count equally. `reward_weights` changes that.", stacklevel=2)
     if config.single_instance and config.num_env > 1:
         if "num_env" in user.given:
             raise UsageError("`single_instance` allows one copy. Drop it, or set `num_env=1`.")

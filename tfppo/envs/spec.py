@@ -41,6 +41,8 @@ class Spec:
     frame_stack: int = 1
     #: Entries of each step's `info` that go into the buffer: key, shape and dtype.
     extras: tuple[tuple[str, tuple[int, ...], str], ...] = ()
+    #: What has a value head beside the reward: each `objective/<i>`, then each `constraint/<key>`.
+    streams: tuple[str, ...] = ()
     #: Whether an agent may have rows while it is dead.
     outlives: bool = False
     #: The critic reads `critic_space` beside the actor's inputs, and not in their place.

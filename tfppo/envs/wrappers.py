@@ -24,6 +24,10 @@ def to_apply(kinds: Iterable[type]) -> tuple[str, ...]:
     return tuple(kind.__name__ for kind in kinds if _changes(kind) - {"Reward"})
 
 
+def may_change_rewards(layers: Iterable[Any]) -> bool:
+    return any("Reward" in _changes(type(layer)) for layer in layers)
+
+
 def in_effect(layers: Iterable[Any]) -> list[type]:
     """The classes of the wrappers that `replace_normalizers` has not switched off."""
     return [type(layer) for layer in layers if "_replaced_by" not in vars(layer)]

@@ -42,7 +42,7 @@ def separate_envs(
 
 def for_evaluation(config: Config) -> Config:
     """Without what only training needs of an environment."""
-    return config.replace(episodic_life=False, extra_keys=())
+    return config.replace(episodic_life=False, extra_keys=(), duration_key=None)
 
 
 @contextlib.contextmanager

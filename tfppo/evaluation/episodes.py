@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from tfppo.envs.episodes import Episode
+from tfppo.envs.episodes import Episode, means
 from tfppo.envs.vec_env import Step, VecEnv
 from tfppo.errors import EnvError, UsageError
 from tfppo.evaluation import recording
@@ -37,19 +37,38 @@ class Evaluation:
     seats: dict[str, "Evaluation"] = dataclasses.field(default_factory=dict)
     #: The seeds of the episodes in which the environment failed. Others were played for them.
     failures: tuple[int, ...] = ()
+    #: By episode: the sum of each `objective/<i>` and `constraint/<key>`.
+    streams: dict[str, tuple[float, ...]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, episodes: list[Episode]) -> "Evaluation":
-        def means(rows: list[dict[str, float]]) -> dict[str, float]:
-            keys = dict.fromkeys(key for row in rows for key in row)
-            return {key: statistics.fmean(row[key] for row in rows if key in row) for key in keys}
-
+        sums = [episode.sums for episode in episodes]
         return cls(
             returns=tuple(episode.reward for episode in episodes),
             lengths=tuple(episode.length for episode in episodes),
             agent_returns=means([episode.agent_rewards for episode in episodes]),
             info=means([episode.info for episode in episodes]),
+            streams={name: tuple(each[name] for each in sums) for name in means(sums)},
         )
+
+    @property
+    def objectives(self) -> dict[str, float]:
+        """The mean return in each entry of a vector reward, by its index."""
+        return {key: statistics.fmean(x) for key, x in self._streams("objective/").items()}
+
+    @property
+    def costs(self) -> dict[str, float]:
+        """The mean sum per episode of each of the `constraints`."""
+        return {key: statistics.fmean(x) for key, x in self._streams("constraint/").items()}
+
+    @property
+    def cost_bounds(self) -> dict[str, float]:
+        """The `costs`, plus two standard errors."""
+        sums, root = self._streams("constraint/"), math.sqrt(max(1, self.episodes - 1))
+        return {key: x + 2 * statistics.pstdev(sums[key]) / root for key, x in self.costs.items()}
+
+    def _streams(self, kind: str) -> dict[str, tuple[float, ...]]:
+        return {k.removeprefix(kind): x for k, x in self.streams.items() if k.startswith(kind)}
 
     @property
     def episodes(self) -> int:
@@ -82,7 +101,8 @@ class Evaluation:
     def summary(self) -> dict[str, object]:
         """What tfppo-eval prints."""
         names = ("mean_return", "std_return", "episodes", "mean_length", *_RATES, "intervals")
-        values = {name: getattr(self, name) for name in (*names, "agent_returns", "info")}
+        details = ("agent_returns", "info", "objectives", "costs")
+        values = {name: getattr(self, name) for name in (*names, *details)}
         if self.failures:
             values |= {"failures": len(self.failures), "failed_seeds": self.failures}
         values["seats"] = {seat: result.summary() for seat, result in self.seats.items()}
@@ -232,9 +252,10 @@ def _wilson(rate: float, count: int) -> tuple[float, float]:
 
 def _against(played: list[tuple[str, Episode]]) -> Evaluation:
     own = [episode.agent_rewards.get(seat, 0.0) for seat, episode in played]
+    seated = [dataclasses.replace(episode, agent_rewards={seat: 0}) for seat, episode in played]
     leads = np.array([lead(episode, seat) for seat, episode in played])
     return dataclasses.replace(
-        Evaluation.of([episode for _, episode in played]),
+        Evaluation.of(seated),
         returns=tuple(own),
         agent_returns={},
         win_rate=float(np.mean(leads > 0)),

@@ -42,7 +42,8 @@ def signatures(policy: Policy) -> dict[str, Signature]:
         with policy.precision.full():
             outputs = policy.forward(inputs, state, actor=False)
         after = {f"next_state_{i}": x for i, x in enumerate(outputs.state)}
-        return {"value": outputs.value, **after}
+        streams = {} if outputs.streams is None else {"streams": outputs.streams}
+        return {"value": outputs.value, **streams, **after}
 
     def signature(function: Callable[[Tensors], Tensors], layout: Layout) -> Signature:
         specs = {k: tf.TensorSpec((None, *shape), dtype, k) for k, (shape, dtype) in layout.items()}

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tfppo.backend.programs import Execution
 from tfppo.config import Config
+from tfppo.envs.episodes import Episode
 from tfppo.errors import UsageError
 from tfppo.imitation.demonstrations import Demonstrations
 from tfppo.imitation.sources import DemonstrationsLike, read_arrays
@@ -69,7 +70,9 @@ class Cloning:
         self._policy, self._data = policy, _for_policy(data, policy)
         rng = np.random.default_rng(config.seeds("imitation"))
         self._training, self._held_out = _split(data, config.imitation_holdout, rng)
-        self._fits_critic = data.rewards is not None and not data.missing
+        # Demonstrations say nothing of durations, objectives or costs.
+        lacking = data.missing or config.duration_key or config.reward_weights
+        self._fits_critic = data.rewards is not None and not lacking
         self.config = self._settings(config)
         #: The buffer's keys that follow from the rewards, and how far `run` has come.
         self._returns: dict[str, np.ndarray] = {}
@@ -80,9 +83,10 @@ class Cloning:
         execution, batches = config.select(Execution), self.config.select(BatchSettings)
         buffers = make_buffers(policy, capacity, lanes, execution.buffer_device, acts=False)
         self._buffer = buffers[0]
-        self._pass = ValuePass(policy, *buffers, advantages.gae, config.gamma, batches, execution)
+        self._pass = ValuePass(policy, *buffers, advantages.gae, advantages.gae, batches, execution)
         self.value_passes = {"imitation": self._pass}
         self.loss_terms: dict[str, list[LossTerm]] = {"imitation": []}
+        self.timesteps, self.episodes = 0, list[Episode]()
 
     @classmethod
     def of(cls, learner: Learner, source: DemonstrationsLike, config: Config) -> "Cloning":
@@ -261,6 +265,7 @@ class Cloning:
             vf_coef=0,
             ent_coef=0,
             kl_coef=0,
+            constraints={},
             reference_path=None,
             clip_value=False,
             recompute_advantages=False,
@@ -273,6 +278,7 @@ class Cloning:
         for expert in policy.experts:
             layers += [expert.preprocessors[name].normalizer for name in self._data.missing]
             layers += [] if self._fits_critic else [expert.value_head]
+            layers.append(expert.streams)
         layers += [policy.reward_normalizer] if self._data.rewards is None else []
         return filter(None, layers)
 

@@ -6,11 +6,12 @@ import copy
 import math
 import statistics
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from tfppo.checkpoint.state import CountersState
 from tfppo.envs.episodes import Episode, info_columns
+from tfppo.envs.spec import Spec
 
 #: Means cover this many episodes, as in baselines.
 WINDOW = 100
@@ -22,9 +23,9 @@ Statistics = dict[str, float]
 
 
 class Counters:
-    """`agents` are the names of a game's agents, and `copies` the environments per worker."""
+    """`specs` are those of the policies, and `copies` the environments per worker."""
 
-    def __init__(self, info_keys: Sequence[str], agents: Iterable[str], copies: int) -> None:
+    def __init__(self, info_keys: Sequence[str], specs: Collection[Spec], copies: int) -> None:
         self.timesteps = self.updates = self.episodes = 0
         #: When the run began, and the seconds that it has spent learning.
         self.started, self.elapsed = time.time(), 0.0
@@ -42,7 +43,8 @@ class Counters:
         self.history: list[Statistics] = []
         self.spent = dict.fromkeys(("environment", "acting", "update", "logging"), 0.0)
         self._columns = ["eprewmean", "eplenmean", *(f"info/{k}" for k in info_columns(info_keys))]
-        self._columns += [f"eprewmean/{agent}" for agent in agents if agent]
+        self._columns += [f"eprewmean/{agent}" for spec in specs for agent in spec.agents if agent]
+        self._columns += [f"{name}/mean" for name in next(iter(specs)).streams]
         self._copies, self._tick = copies, time.perf_counter()
 
     @property
@@ -101,6 +103,7 @@ class Counters:
             {"eprewmean": episode.reward, "eplenmean": episode.length}
             | {f"info/{key}": value for key, value in episode.info.items()}
             | {f"eprewmean/{agent}": value for agent, value in episode.agent_rewards.items()}
+            | {f"{name}/mean": x for name, x in (episode.sums if episode.streams else {}).items()}
             for episode in episodes[-WINDOW:]
         ]
         return {"timesteps": timesteps, "episodes": len(episodes), "summaries": summaries}

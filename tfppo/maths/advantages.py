@@ -1,21 +1,21 @@
 """Advantage estimators: functions from a `Rollout` to advantages and value targets, [time, lane].
 
 All are sums of the temporal-difference errors δ_t = r_t + γ V(s_t+1) − V(s_t) along a trace, which
-ends with each `last` row.
+ends with each `last` row. Where rows have a duration, γ stands for γ^duration, and λ stays per row.
 """
 
 import tensorflow as tf
 
-from tfppo.rollout import Rollout
+from tfppo.rollout import DURATION, Rollout
 
-__all__ = ["discounted_sum", "gae", "nstep", "returns", "td_errors", "vtrace"]
+__all__ = ["discounted_sum", "discounts", "gae", "nstep", "returns", "td_errors", "vtrace"]
 
 Estimate = tuple[tf.Tensor, tf.Tensor]
 
 
 def gae(rollout: Rollout, gamma: float = 0.99, lam: float = 0.95) -> Estimate:
     """Generalised advantage estimation (Schulman et al. 2016): A_t = δ_t + γλ A_t+1."""
-    advantage = discounted_sum(td_errors(rollout, gamma), gamma * lam * _goes_on(rollout))
+    advantage = discounted_sum(td_errors(rollout, gamma), lam * _decay(rollout, gamma))
     return advantage, advantage + rollout.value
 
 
@@ -26,7 +26,7 @@ def returns(rollout: Rollout, gamma: float = 0.99) -> Estimate:
 
 def nstep(rollout: Rollout, gamma: float = 0.99, horizon: int = 5) -> Estimate:
     """n-step returns (Sutton and Barto 2018, eq. 7.1): A_t = Σ_k<n γ^k δ_t+k."""
-    delta, decay = td_errors(rollout, gamma), gamma * _goes_on(rollout)
+    delta, decay = td_errors(rollout, gamma), _decay(rollout, gamma)
     (advantage,) = tf.while_loop(
         lambda _: True,
         lambda shorter: (delta + decay * later(shorter),),
@@ -44,15 +44,22 @@ def vtrace(rollout: Rollout, gamma: float = 0.99, lam: float = 0.95) -> Estimate
     """
     log_ratio = tf.reduce_sum(tf.subtract(rollout.current_log_prob, rollout.log_prob), axis=-1)
     rho = tf.exp(tf.minimum(_only(rollout.active, log_ratio), 0.0))
-    delta, decay = td_errors(rollout, gamma), gamma * lam * _goes_on(rollout)
+    delta, decay = td_errors(rollout, gamma), lam * _decay(rollout, gamma)
     correction = discounted_sum(rho * delta, rho * decay)
     return delta + decay * later(correction), correction + rollout.value
 
 
 def td_errors(rollout: Rollout, gamma: float) -> tf.Tensor:
     """δ, with no bootstrap after a termination, and 0 on padding."""
-    bootstrap = tf.where(rollout.terminated, 0.0, rollout.next_value)
-    return _only(rollout.valid, rollout.reward + gamma * bootstrap - rollout.value)
+    bootstrap = discounts(rollout, gamma) * tf.where(rollout.terminated, 0.0, rollout.next_value)
+    return _only(rollout.valid, rollout.reward + bootstrap - rollout.value)
+
+
+def discounts(rollout: Rollout, gamma: float | tf.Tensor) -> float | tf.Tensor:
+    """γ^duration for each row, or γ without durations. A `gamma` by row is that already."""
+    if DURATION not in rollout.extras or len(getattr(gamma, "shape", ())):
+        return gamma
+    return tf.pow(tf.cast(gamma, tf.float32), rollout.extras[DURATION])
 
 
 def discounted_sum(term: tf.Tensor, decay: tf.Tensor) -> tf.Tensor:
@@ -72,8 +79,9 @@ def later(x: tf.Tensor, steps: int = 1) -> tf.Tensor:
     return tf.concat([x[steps:], tf.zeros_like(x[:steps])], axis=0)
 
 
-def _goes_on(rollout: Rollout) -> tf.Tensor:
-    return 1.0 - tf.cast(tf.logical_or(rollout.last, rollout.terminated), tf.float32)
+def _decay(rollout: Rollout, gamma: float) -> tf.Tensor:
+    goes_on = 1.0 - tf.cast(tf.logical_or(rollout.last, rollout.terminated), tf.float32)
+    return discounts(rollout, gamma) * goes_on
 
 
 def _only(rows: tf.Tensor | None, x: tf.Tensor) -> tf.Tensor:

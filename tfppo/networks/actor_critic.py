@@ -138,6 +138,28 @@ class Trunk(Layer):
         return calls
 
 
+class StreamHeads(Layer):
+    """A value head for each objective and cost, on the critic's features or else on a `trunk`."""
+
+    def __init__(self, names: Sequence[str], valuing: Tensors, trunk: Trunk | None) -> None:
+        super().__init__(name="streams")
+        self.names, self.trunk = tuple(names), trunk
+        self.heads = [ValueHead.for_stream() for _ in names]
+        for head in self.heads:
+            head(trunk.example() if trunk else valuing)
+        self.built = True
+
+    def run(self, observation: Mapping[str, tf.Tensor], outputs: Tensors) -> tf.Tensor:
+        """[rows, streams], in the environment's units."""
+        if self.trunk:
+            outputs = self.trunk.run(observation, (), None, None, False)[0]
+        return tf.stack([head(outputs) for head in self.heads], axis=1)
+
+    def parts(self) -> dict[str, list[keras.Variable]]:
+        parts = {name: head.variables for name, head in zip(self.names, self.heads, strict=True)}
+        return parts | ({"encoder": self.trunk.encoder.variables} if self.trunk else {})
+
+
 class ActorCritic(Layer):
     """Its own normalisers, an actor, any critic that does not share its trunk, and the heads."""
 
@@ -148,12 +170,18 @@ class ActorCritic(Layer):
         critic: Trunk | None,
         policy_head: PolicyHead,
         value_head: ValueHead,
+        streams: StreamHeads | None,
         name: str,
     ) -> None:
         super().__init__(name=name)
         self.preprocessors, self.actor, self.critic = preprocessors, actor, critic
-        self.policy_head, self.value_head = policy_head, value_head
+        self.policy_head, self.value_head, self.streams = policy_head, value_head, streams
         self.built = True
+
+    @property
+    def value_heads(self) -> list[ValueHead]:
+        """The reward's, and then each stream's."""
+        return [self.value_head, *(self.streams.heads if self.streams else ())]
 
     def parts(self) -> dict[str, list[keras.Variable]]:
         """All variables, in named groups. Checkpoints rely on these names and orders."""
@@ -164,4 +192,6 @@ class ActorCritic(Layer):
             parts[f"{trunk.name}_batch_norms"] = [norm.started for norm in trunk.batch_norms]
         if self.actor.pointer is not None:
             parts["pointer"] = self.actor.pointer.variables
-        return parts | {head.name: head.variables for head in (self.policy_head, self.value_head)}
+        parts |= {head.name: head.variables for head in (self.policy_head, self.value_head)}
+        streams = self.streams.parts() if self.streams else {}
+        return parts | {f"streams/{name}": part for name, part in streams.items()}

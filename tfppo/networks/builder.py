@@ -20,14 +20,14 @@ from tfppo.envs.spaces import NO_CONVOLUTIONS, categories, is_large, shape_of, v
 from tfppo.envs.spec import Spec
 from tfppo.errors import UsageError
 from tfppo.networks import checks
-from tfppo.networks.actor_critic import ActorCritic, Trunk
+from tfppo.networks.actor_critic import ActorCritic, StreamHeads, Trunk
 from tfppo.networks.encoders import Encoder, mlp_widths
 from tfppo.networks.heads import PolicyHead, ValueHead, parameter_sizes
 from tfppo.networks.inputs import usage
 from tfppo.networks.inputs.preprocessor import Preprocessor, integers_for
 from tfppo.networks.inputs.sets import find_slots
 from tfppo.networks.integer_inputs import connect
-from tfppo.networks.layer import Layer, copies
+from tfppo.networks.layer import Layer, Tensors, copies
 from tfppo.networks.memory.cells import CELLS
 from tfppo.networks.memory.recurrent import CellLike, make_cell
 from tfppo.networks.memory.transformer import Transformer
@@ -101,10 +101,20 @@ class NetworkBuilder:
         acting = actor.example()
         valuing = acting if critic is None else critic.example()
         policy_head = PolicyHead(spec, self.distribution, settings, given=acting.keys())
-        value_head = ValueHead(settings, given="value" in valuing)
+        value_head = ValueHead.for_reward(settings, given="value" in valuing)
         policy_head(acting)
         value_head(valuing)
-        return ActorCritic(preprocessors, actor, critic, policy_head, value_head, f"expert_{index}")
+        heads = policy_head, value_head, self._streams(preprocessors, valuing)
+        return ActorCritic(preprocessors, actor, critic, *heads, f"expert_{index}")
+
+    def _streams(self, inputs: dict[str, Preprocessor], valuing: Tensors) -> StreamHeads | None:
+        """Where the user's critic gives a value and no features, they get a built-in network."""
+        spec, trunk = self._spec, None
+        if spec.streams and "features" not in valuing:
+            inputs = {key: inputs[key] for key in spec.critic_inputs}
+            encoder = Encoder(inputs, self._settings, convolve=True)
+            trunk = Trunk(integers_for(encoder.integer_keys, inputs), encoder, (), "streams")
+        return StreamHeads(spec.streams, valuing, trunk) if spec.streams else None
 
     def _trunk(
         self, preprocessors: dict[str, Preprocessor], keys: Iterable[str], role: str

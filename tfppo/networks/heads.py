@@ -145,15 +145,27 @@ class PolicyHead(Layer):
 class ValueHead(Layer):
     """Gives a value [rows] in reward units. Its layers learn in the normaliser's units."""
 
-    def __init__(self, settings: NetworkSettings, given: bool) -> None:
+    def __init__(
+        self, normalizer: Normalizer | None, preserves: bool, gain: float, given: bool = False
+    ) -> None:
         super().__init__(name="value_head")
-        self.preserves, self._given = settings.value_normalizer == "popart", given
-        self.linear = None if given else dense(1, settings.value_gain)
+        self.preserves, self._given = preserves, given
+        self.linear = None if given else dense(1, gain)
         if given and self.preserves:  # PopArt needs a last layer to rescale.
             self.linear = keras.layers.Dense(1, kernel_initializer="ones", dtype="float32")
-        self.normalizer: Normalizer | None = None
-        if settings.value_normalizer != "none":
-            self.normalizer = Normalizer(memory=0.99, epsilon=1e-4, name="normalizer")
+        self.normalizer = normalizer
+
+    @classmethod
+    def for_reward(cls, settings: NetworkSettings, given: bool) -> "ValueHead":
+        kind, normalizer = settings.value_normalizer, None
+        if kind != "none":
+            normalizer = Normalizer(memory=0.99, epsilon=1e-4, name="normalizer")
+        return cls(normalizer, kind == "popart", settings.value_gain, given)
+
+    @classmethod
+    def for_stream(cls) -> "ValueHead":
+        """PopArt from zero, with no constant that has a unit: it learns the same in any."""
+        return cls(Normalizer(epsilon=0, name="normalizer"), preserves=True, gain=0)
 
     def call(self, outputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
         x = tf.reshape(outputs["value"], (-1, 1)) if self._given else outputs["features"]

@@ -55,6 +55,8 @@ class ForwardPass(NamedTuple):
     #: What the actor's heads read, and the other outputs of the user's networks.
     features: tf.Tensor | None
     extras: Tensors
+    #: [rows, streams]: the values of any objectives and costs, in the environment's units.
+    streams: tf.Tensor | None = None
 
 
 class Decision(NamedTuple):
@@ -187,7 +189,7 @@ class Policy(keras.Model):
                 after.extend(new)
             return results
 
-        parameters, value, named = {}, (), {}
+        parameters, value, named, streams = {}, (), {}, None
         if actor or not self.separate_critic:
             outputs = run([e.actor for e in self.experts], active if self.spec.outlives else None)
         if actor:
@@ -205,7 +207,18 @@ class Policy(keras.Model):
             value = _select(
                 task, [e.value_head(x) for e, x in zip(self.experts, outputs, strict=True)]
             )
-        return ForwardPass(parameters, value, after, named.get("features"), extras)
+        if critic and self.spec.streams:
+            pairs = zip(self.experts, outputs, strict=True)
+            streams = _select(task, [e.streams.run(observation, x) for e, x in pairs if e.streams])
+            value += self._objectives_value(streams)
+        return ForwardPass(parameters, value, after, named.get("features"), extras, streams)
+
+    def _objectives_value(self, streams: tf.Tensor) -> tf.Tensor:
+        """Their weighted sum. The reward's own head is left with the rest, such as bonuses."""
+        weights = self.config.reward_scale * tf.constant(self.config.reward_weights, tf.float32)
+        if self.reward_normalizer:
+            weights *= self.reward_normalizer.scale.value
+        return tf.stop_gradient(tf.reduce_sum(weights * streams[:, : weights.shape[0]], axis=1))
 
     def prepare(self, observation: Mapping[str, tf.Tensor]) -> Tensors:
         """The actor's inputs as its network gets them, by name. With experts, as the first does."""
@@ -326,9 +339,9 @@ class Policy(keras.Model):
         head = self.experts[0].value_head
         return head.normalizer is not None and not head.preserves
 
-    def value_units(self, expert: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """By row: the shift and the scale from reward units to those that its critic learns in."""
-        normalizers = [x for each in self.experts if (x := each.value_head.normalizer) is not None]
+    def value_units(self, expert: tf.Tensor, head: int = 0) -> tuple[tf.Tensor, tf.Tensor]:
+        """By row: the shift and the scale to the units that one of the `value_heads` learns in."""
+        normalizers = [x for each in self.experts if (x := each.value_heads[head].normalizer)]
         if not normalizers:
             return tf.zeros(()), tf.ones(())
         shift = tf.stack([each.shift.value for each in normalizers])

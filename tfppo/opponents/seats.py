@@ -131,7 +131,8 @@ class SeatedEnvs:
         own = episode.agent_rewards.get(seat, 0.0)
         self._begin(episode.env)
         score = float(np.sign(lead(episode, seat)) + 1) / 2
-        return Game(episode.env, own, episode.length, {seat: own}, episode.info, opponent, score)
+        record = vars(episode) | {"reward": own, "agent_rewards": {seat: own}}
+        return Game(**record, opponent=opponent, score=score)
 
 
 class _SeatView(TimeStep):
@@ -165,6 +166,8 @@ class _SeatView(TimeStep):
         for ours, theirs in ((self.final, whole.final), (self.extras, whole.extras)):
             for name, array in ours.items():
                 array[...] = theirs[name][source]
+        for array in self.extras.values():
+            array[~self._seated] = 0
 
     def read_decision(self, seat: np.ndarray) -> None:
         """What is asked of the `seat` in each copy now."""

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfppo.backend.programs import Execution, Program
 from tfppo.config import Config
+from tfppo.envs.episodes import Episode
 from tfppo.errors import UsageError
 from tfppo.networks import batch_norm
 from tfppo.ppo import rollout_moments
@@ -35,6 +36,9 @@ class RowSource(Protocol):
     value_passes: dict[str, ValuePass]
     #: Terms on the keys that it writes, which every learner adds to the loss.
     loss_terms: dict[str, list[LossTerm]]
+    #: The environment steps and the finished episodes that gave the rows.
+    timesteps: int
+    episodes: list[Episode]
 
 
 class Learner:
@@ -74,6 +78,7 @@ class Learner:
             )
         losses = [*(config.losses if losses is None else losses), *collector.loss_terms[name]]
         self._loss = Loss(self.policy, self.buffer, config, losses, cluster.weight, objective)
+        self._collector, self.multipliers = collector, self._loss.multipliers
         self.optimizer = Optimizer(
             self.policy,
             config.optimizer if optimizer is None else optimizer,
@@ -109,13 +114,15 @@ class Learner:
         hyperparameters = self._hyperparameters(remaining)
         plan = self._plan(hyperparameters, experts)
         self._follow_frozen_layers()
+        played = self.buffer, self._collector.timesteps, self._collector.episodes
+        multipliers = self.multipliers.follow(*played, self._cluster) if self.multipliers else {}
         self._update.limits_kl |= self.config.target_kl is not None
         try:
             with self._cluster.exchanging():
                 metrics, explained = self.program(plan)
         finally:
             self._value_pass.remember(plan.keep)
-        statistics = metrics.statistics()
+        statistics = metrics.statistics() | multipliers
         self._follow_batch_norms(plan.trained)
         if self.config.adaptive_kl:
             self._adapt(statistics["loss/approxkl"] / self.config.adaptive_kl)

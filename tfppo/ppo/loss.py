@@ -16,6 +16,7 @@ from tfppo.networks.memory.recurrent import State
 from tfppo.networks.policy import Policy
 from tfppo.ppo import terms, user_terms
 from tfppo.ppo.hyperparameters import Hyperparameters
+from tfppo.ppo.multipliers import Multipliers
 from tfppo.ppo.recompute import Gradient, differentiate, through_time
 from tfppo.ppo.terms import LossTerm, Outputs, Tensors
 from tfppo.ppo.weights import Weighting, row_counts
@@ -41,6 +42,9 @@ class Loss:
         self.policy, self.buffer, self._config, self._objective = policy, buffer, config, objective
         experts, self.batches = len(policy.experts), config.select(BatchSettings)
         self.weighting = config.select(Weighting, num_experts=experts, worker_weight=worker_weight)
+        self.multipliers = (
+            Multipliers(policy.spec, config.constraints) if config.constraints else None
+        )
         self._extra_terms: list[LossTerm] = []
         self._term_names: list[str] = []
         self._state = PythonState(lambda: self._extra_terms)
@@ -163,7 +167,8 @@ class Loss:
         seeds: tf.Tensor,
     ) -> Tensors:
         """Every term's named values, each [rows]."""
-        advantage, cliprange = self.weighting.advantages(rows, totals), hyperparameters.cliprange
+        advantage = self.weighting.advantages(rows, totals, self.multipliers)
+        cliprange = hyperparameters.cliprange
         rows = rows.replace(extras=rows.extras | {"advantage": advantage})
         value_cliprange = cliprange if self._config.clip_value else None
         values = self._objective(self.policy.ratio_groups, cliprange)(rows, outputs)

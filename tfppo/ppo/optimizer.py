@@ -146,7 +146,7 @@ class Optimizer:
         owner, _, part = member[0].partition("/")
         if not owner.startswith("expert_"):
             return Group(0 if len(self._policy.experts) == 1 else None, False)
-        is_critic = self._critic_apart and part.startswith(("critic", "value"))
+        is_critic = self._critic_apart and part.startswith(("critic", "value", "streams"))
         return Group(int(owner.removeprefix("expert_")), is_critic)
 
     def _cohort(self, members: list[Member]) -> Cohort:

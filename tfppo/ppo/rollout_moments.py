@@ -20,6 +20,7 @@ def measure(policy: Policy, buffer: Buffer, weighting: Weighting, trained: tf.Te
     rollout = buffer.rollout()
     masks = weighting.masks(rollout)
     target, rows = tf.identity(buffer["target"]), tf.reduce_sum(masks.value, axis=-1)
+    streams = tf.unstack(buffer["streams/target"], axis=-1) if policy.spec.streams else []
     sums: Moments = {
         "target": power_sums(target, rows, axis=[0, 1]),
         "residual": power_sums(target - rollout.value, rows, axis=[0, 1]),
@@ -29,7 +30,7 @@ def measure(policy: Policy, buffer: Buffer, weighting: Weighting, trained: tf.Te
         sums["rewards"] = policy.reward_normalizer.measure(buffer["running_return"], rows)
     for i, expert in enumerate(policy.experts):
         alive, valued = (tf.where(trained[i], mask[..., i], 0.0) for mask in masks)
-        own = {"value": power_sums(target, valued, axis=[0, 1])}
+        own: Moments = {"values": [power_sums(x, valued, axis=[0, 1]) for x in (target, *streams)]}
         for key, preprocessor in expert.preprocessors.items():
             if preprocessor.normalizer:
                 weight = alive if key in policy.spec.actor_inputs else valued
@@ -60,7 +61,8 @@ def measure_batch_norms(
 def follow_targets(policy: Policy, sums: Moments) -> None:
     """ValueNorm or PopArt, before the update."""
     for expert, own in zip(policy.experts, sums["experts"], strict=True):
-        expert.value_head.absorb(own["value"])
+        for head, targets in zip(expert.value_heads, own["values"], strict=True):
+            head.absorb(targets)
 
 
 def follow_inputs(policy: Policy, sums: Moments) -> None:

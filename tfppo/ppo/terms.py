@@ -32,11 +32,14 @@ class Outputs:
     extras: Mapping[str, tf.Tensor]
     #: The policy that gave them.
     policy: Policy
+    #: [rows, streams]: the values of any objectives and costs, in the environment's units.
+    streams: tf.Tensor | None = None
 
     @classmethod
     def of(cls, policy: Policy, forward: ForwardPass, mask: tf.Tensor | None) -> "Outputs":
         distribution = policy.distribution(forward.parameters, mask)
-        return cls(distribution, forward.value, forward.features, forward.extras, policy)
+        value, features = forward.value, forward.features
+        return cls(distribution, value, features, forward.extras, policy, forward.streams)
 
 
 #: From flat rows and the outputs for them to named values, each [rows].
@@ -84,9 +87,15 @@ class Surrogate(Objective):
 def value_loss(
     rows: Rollout, outputs: Outputs, cliprange: tf.Tensor | None, huber_delta: float | None
 ) -> tf.Tensor:
-    """The critic's loss per row, in the units that it learns in."""
+    """The critic's loss per row, summed over its heads, each in the units that it learns in."""
     shift, scale = outputs.policy.value_units(rows.expert)
     value, target = (outputs.value - shift) * scale, (rows.extras["target"] - shift) * scale
     # Under ValueNorm the units have moved since collection, and the critic's output has not.
     old = rows.extras.get("normalized_value", (rows.value - shift) * scale)
-    return losses.value_loss(value, target, old, cliprange, huber_delta)
+    loss = losses.value_loss(value, target, old, cliprange, huber_delta)
+    for i in range(len(outputs.policy.spec.streams)):
+        _, scale = outputs.policy.value_units(rows.expert, 1 + i)
+        own = outputs.streams, rows.extras["streams/target"], rows.extras["streams/value"]
+        value, target, old = (scale * x[:, i] for x in own)
+        loss += losses.value_loss(value, target, old, cliprange, huber_delta)
+    return loss

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfppo.maths.moments import mean_and_variance, power_sums
+from tfppo.ppo.multipliers import Multipliers
 from tfppo.rollout import Rollout
 from tfppo.rollouts.batches import BatchSizes
 
@@ -62,13 +63,18 @@ class Weighting:
         totals = tf.math.unsorted_segment_sum(chunks, slot, epochs * slots)
         return tf.reshape(totals, (epochs, slots, 4, -1))
 
-    def advantages(self, rows: Rollout, totals: tf.Tensor) -> tf.Tensor:
+    def advantages(
+        self, rows: Rollout, totals: tf.Tensor, multipliers: Multipliers | None = None
+    ) -> tf.Tensor:
         """Standardised by the moments of the row's own expert in one minibatch's `totals`."""
         advantage = rows.extras["advantage"]
+        mean, variance = (tf.cast(x, tf.float32) for x in mean_and_variance(totals))
         if self.normalize_advantages:
-            mean, variance = (tf.cast(x, tf.float32) for x in mean_and_variance(totals))
             advantage -= _of_rows(mean, rows)
             advantage /= _of_rows(tf.sqrt(variance) + 1e-8, rows)
+        if multipliers:
+            deviation = 1.0 if self.normalize_advantages else _of_rows(tf.sqrt(variance), rows)
+            advantage = multipliers.mix(advantage, deviation, rows)
         return tf.where(rows.active & rows.valid, advantage, 0.0)
 
 

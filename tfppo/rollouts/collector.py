@@ -18,7 +18,7 @@ from tfppo.rollout import Rollout
 from tfppo.rollouts.actor import Player, PolicyActor
 from tfppo.rollouts.batches import BatchSettings, ceil_div
 from tfppo.rollouts.buffer import Buffer
-from tfppo.rollouts.estimator import Estimator, bind_estimator
+from tfppo.rollouts.estimator import Estimator, bind_estimator, stream_estimator
 from tfppo.rollouts.layout import decision_layout, make_buffers
 from tfppo.rollouts.rewards import RewardScaler
 from tfppo.rollouts.value_pass import ValuePass
@@ -70,9 +70,9 @@ class Collector:
             actor = PolicyActor(model, execution, seeds, step.lanes, config.microbatch_size)
             self.players[name], self._actors[name] = Player(actor, step), actor
             self.writers[name] = RolloutWriter(step, decision_layout(model), *buffers, config)
-            estimator = bind_estimator(advantage, config)
+            estimators = bind_estimator(advantage, config), stream_estimator(config)
             self.value_passes[name] = ValuePass(
-                model, *buffers, estimator, config.gamma, config.select(BatchSettings), execution
+                model, *buffers, *estimators, config.select(BatchSettings), execution
             )
             self._scalers[name] = RewardScaler(model, buffers[0], config)
             self.value_passes[name].scaler = self._scalers[name]

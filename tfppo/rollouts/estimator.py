@@ -23,11 +23,23 @@ def bind_estimator(estimator: Estimator | None, config: Config) -> Estimator:
     if estimator is None:
         name = config.advantage
         estimator = load(name, "advantage") if ":" in name else getattr(advantages, name)
-    bound = call_with(estimator, gamma=config.gamma, lam=config.lam, horizon=config.nstep_horizon)
+    settings = {"lam": config.lam, "horizon": config.nstep_horizon}
+    bound = call_with(estimator, gamma=config.gamma, **settings)
+
+    def run(rollout: Rollout) -> object:
+        if not config.duration_key:
+            return bound(rollout)
+        gamma = advantages.discounts(rollout, config.gamma)
+        try:
+            return call_with(estimator, gamma=gamma, **settings)(rollout)
+        except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
+            raise UsageError(f"The estimator {label(bound)} failed.{timed} {error}") from error
+
+    timed = " With `duration_key`, its gamma is [time, lane]." if config.duration_key else ""
 
     @functools.wraps(bound, updated=())  # So that the Python values that it reads are found.
     def estimate(rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor]:
-        results = with_control_flow(lambda: bound(rollout))
+        results = with_control_flow(lambda: run(rollout))
         if not (isinstance(results, tuple | list) and len(results) == 2):
             raise UsageError(
                 f"The estimator {label(bound)} must return two tensors: advantages and value "
@@ -38,8 +50,14 @@ def bind_estimator(estimator: Estimator | None, config: Config) -> Estimator:
             if not result.shape.is_compatible_with(rollout.valid.shape):
                 raise UsageError(
                     f"The estimator {label(bound)}'s {key} is {result.shape}, not [time, lane] "
-                    f"{rollout.valid.shape}."
+                    f"{rollout.valid.shape}.{timed}"
                 )
         return advantage, target
 
     return estimate
+
+
+def stream_estimator(config: Config) -> Estimator:
+    """For objectives and costs: the built-in one named, since the user's may shape the reward."""
+    name = "gae" if ":" in config.advantage else config.advantage
+    return bind_estimator(getattr(advantages, name), config)

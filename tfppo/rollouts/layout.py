@@ -57,7 +57,7 @@ def keeps_states(policy: Policy) -> bool:
 
 
 def _row_layout(policy: Policy) -> Layout:
-    numbers = [*_NUMBERS]
+    numbers, streams = [*_NUMBERS], len(policy.spec.streams)
     if policy.reward_normalizer:
         numbers.append("running_return")
     if policy.values_drift:
@@ -69,6 +69,7 @@ def _row_layout(policy: Policy) -> Layout:
         "expert": ((), np.int64),
         "log_prob": ((len(policy.ratio_groups),), np.float32),
         **dict.fromkeys(numbers, ((), np.float32)),
+        **{f"streams/{key}": ((streams,), np.float32) for key in _NUMBERS if streams},
         **extras_layout(policy.spec),
     }
 

@@ -79,9 +79,10 @@ class RewardScaler:
             buffer.assign(key, tf.where(written[i], unit, 1.0) * buffer[key])
 
     def _note_returns(self, reward: tf.Tensor) -> None:
-        """R_t = r_t + γ R_t−1, whose deviation the normaliser follows."""
+        """R_t = r_t + γ R_t−1, whose deviation the normaliser follows. γ is row t's discount."""
         buffer = self._buffer
-        decay = tf.pad(tf.where(buffer["first"], 0.0, self._config.gamma), [[1, 0], [0, 0]])
+        gamma = advantages.discounts(buffer.rollout(), self._config.gamma)
+        decay = tf.pad(tf.where(buffer["first"], 0.0, gamma), [[1, 0], [0, 0]])
         terms = tf.concat([self.running_return[None], reward], axis=0)
         running = advantages.discounted_sum(terms[::-1], decay[::-1])[::-1]
         ends = tf.stack([buffer.valid_counts(), tf.range(buffer.lanes)], axis=1)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfppo.backend import graphs, variables
 from tfppo.backend.programs import Execution, Program
 from tfppo.maths import advantages
-from tfppo.maths.loops import loop
+from tfppo.maths.loops import loop, merge_axes
 from tfppo.networks.memory.recurrent import State
 from tfppo.networks.memory.state_history import StateHistory
 from tfppo.networks.policy import ForwardPass, Policy
@@ -31,12 +31,12 @@ class ValuePass:
         buffer: Buffer,
         bootstraps: Buffer,
         estimator: Estimator,
-        gamma: float,
+        stream_estimator: Estimator,
         batches: BatchSettings,
         execution: Execution,
     ) -> None:
         self.policy, self.buffer, self.bootstraps = policy, buffer, bootstraps
-        self.estimator = estimator
+        self.estimator, self._stream_estimator = estimator, stream_estimator
         #: Set if the buffer's rewards arrive in the environment's units.
         self.scaler: RewardScaler | None = None
         self._batches, self._execution = batches, execution
@@ -120,14 +120,14 @@ class ValuePass:
             expert = tf.clip_by_value(tf.cast(expert, tf.int64), 0, len(policy.experts) - 1)
             buffer.assign("expert", tf.reshape(expert, (buffer.capacity, buffer.lanes)))
         start = [tf.identity(state) for state in self.memory]
-        log_prob, value, next_value, history = self._evaluate(start)
+        log_prob, values, history = self._evaluate(start)
         keep = (tf.range(buffer.capacity) == 0)[:, None, None] & carried[:, None]
         buffer.assign("log_prob", tf.where(keep, buffer["log_prob"], log_prob))
-        buffer.assign("value", value)
-        buffer.assign("next_value", next_value)
+        for key, value in values.items():
+            buffer.assign(key, value)
         if policy.values_drift:
             shift, scale = policy.value_units(buffer["expert"].value())
-            buffer.assign("normalized_value", (value - shift) * scale)
+            buffer.assign("normalized_value", (values["value"] - shift) * scale)
         if self.memory:
             self._store_states(history[self._stored :])
 
@@ -145,39 +145,56 @@ class ValuePass:
             memory.assign(state)
 
     def _estimate(self, keep: tf.Tensor, current: dict[str, tf.Tensor]) -> None:
-        results = self.estimator(self.buffer.rollout().replace(**current))
-        for i, (key, result) in enumerate(zip(ESTIMATES, results, strict=True)):
-            result = tf.where(keep[i], self.buffer[key], result)
-            self.buffer.assign(key, tf.where(self.buffer["valid"], result, 0.0))
+        buffer, rollout = self.buffer, self.buffer.rollout()
+        streams = {key: x for key, x in current.items() if key in rollout.extras}
+        rollout = rollout.replace(**{key: x for key, x in current.items() if key not in streams})
+        for i, (key, result) in enumerate(zip(ESTIMATES, self.estimator(rollout), strict=True)):
+            result = tf.where(keep[i], buffer[key], result)
+            buffer.assign(key, tf.where(buffer["valid"], result, 0.0))
+        if self.policy.spec.streams:
+            self._estimate_streams(rollout, rollout.extras | streams)
+
+    def _estimate_streams(self, rollout: Rollout, stored: dict[str, tf.Tensor]) -> None:
+        """Each in the place of the reward, and in the environment's units."""
+        results = []
+        for i in range(len(self.policy.spec.streams)):
+            own = {k: stored[f"streams/{k}"][..., i] for k in ("reward", "value", "next_value")}
+            results.append(self._stream_estimator(rollout.replace(**own)))
+        for key, columns in zip(ESTIMATES, zip(*results, strict=True), strict=True):
+            self.buffer.assign(f"streams/{key}", tf.stack(columns, axis=-1))
 
     def _evaluate_again(self) -> dict[str, tf.Tensor]:
         lanes = tf.range(self.buffer.lanes)
         start = self.buffer.chunk_states(lanes, lanes)[self._stored :]
-        log_prob, value, next_value, _ = self._evaluate(start)
-        return {"current_log_prob": log_prob, "value": value, "next_value": next_value}
+        log_prob, values, _ = self._evaluate(start)
+        return {"current_log_prob": log_prob, **values}
 
     def _sweep(self) -> Sweep:
         return Sweep(self.policy, self.buffer, self._batches)
 
-    def _evaluate(self, start: State) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, StateHistory]:
-        """Every row's log-probability, value and next value, and the states along the way."""
+    def _evaluate(self, start: State) -> tuple[tf.Tensor, dict[str, tf.Tensor], StateHistory]:
+        """Every row's log-probability, its values and next values by key, and the states."""
         policy, sweep = self.policy, self._sweep()
 
         def read(rows: Rollout, outputs: ForwardPass) -> tf.Tensor:
             distribution = policy.distribution(outputs.parameters, rows.action_mask)
             log_prob = distribution.log_prob(rows.action, policy.ratio_groups.values())
-            return tf.concat([log_prob, outputs.value[:, None]], axis=1)
+            return tf.concat([log_prob, _values(outputs)], axis=1)
 
-        columns, history = sweep.run(read, len(policy.ratio_groups) + 1, start)
-        log_prob, value = columns[..., :-1], columns[..., -1]
+        sizes = [len(policy.ratio_groups), 1 + len(policy.spec.streams)]
+        columns, history = sweep.run(read, sum(sizes), start)
+        log_prob, value = tf.split(columns, sizes, axis=-1)
         next_value = self._next_values(value, history[policy.critic_states], sweep.rows)
-        return log_prob, value, next_value, history
+        values = {"value": value[..., 0], "next_value": next_value[..., 0]}
+        if policy.spec.streams:
+            values |= {"streams/value": value[..., 1:], "streams/next_value": next_value[..., 1:]}
+        return log_prob, values, history
 
     def _next_values(self, value: tf.Tensor, history: StateHistory, rows: int) -> tf.Tensor:
         """The next row's value, except where `bootstraps` says what followed."""
         table, count = self.bootstraps, tf.cast(self._cut, tf.int32)
         size = min(rows, table.capacity, max(self.buffer.lanes, 16))
-        spare, lanes = value.shape.num_elements(), self.buffer.lanes
+        spare, lanes = value.shape[:2].num_elements(), self.buffer.lanes
 
         def piece(i: tf.Tensor, next_value: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             entries = i * size + tf.range(size)
@@ -185,10 +202,17 @@ class ValuePass:
             row = tf.cast(taken.pop("row"), tf.int32)
             observation = Rollout.from_keys(taken).observation
             state = history.after(row // lanes, row % lanes)
-            values = self.policy.forward(observation, state, actor=False).value
+            values = _values(self.policy.forward(observation, state, actor=False))
             row = tf.where(entries < count, row, spare)
             return i + 1, tf.tensor_scatter_nd_update(next_value, row[:, None], values)
 
-        shifted = tf.pad(tf.reshape(advantages.later(value), [-1]), [[0, 1]])
+        shifted = tf.pad(merge_axes(advantages.later(value)), [[0, 1], [0, 0]])
         _, next_value = loop(lambda i, _: i < ceil_div(count, size), piece, (0, shifted))
-        return tf.where(self.buffer["terminated"], 0.0, tf.reshape(next_value[:-1], value.shape))
+        next_value = tf.reshape(next_value[:-1], value.shape)
+        return tf.where(self.buffer["terminated"][..., None], 0.0, next_value)
+
+
+def _values(outputs: ForwardPass) -> tf.Tensor:
+    """[rows, 1 + streams]: the reward's value, and then the streams'."""
+    value = outputs.value[:, None]
+    return value if outputs.streams is None else tf.concat([value, outputs.streams], axis=1)

@@ -16,6 +16,7 @@ from tfppo.config import Config
 from tfppo.envs.items import resized
 from tfppo.envs.time_step import SIGNALS, TimeStep
 from tfppo.resources import Layout, row_bytes
+from tfppo.rollout import DURATION, STREAMS, SUMMED
 from tfppo.rollouts.buffer import Buffer
 from tfppo.rollouts.layout import extras_layout
 
@@ -114,6 +115,8 @@ class RolloutWriter:
             self._before[step, waiting] = self._after[step, waiting] = 0
         for key, stage in self._extras.items():
             stage[step] = time_step.extras[key]
+            if running is not None:
+                stage[step, waiting] = 0
         if np.count_nonzero(time_step.ended) > np.count_nonzero(time_step.terminated):
             lanes = np.flatnonzero(self._after[step]["ended"] & ~time_step.terminated)
             self._finals.append((step, lanes, self._seen(time_step.final, lanes)))
@@ -181,12 +184,16 @@ class RolloutWriter:
             self.buffer.put(*where, {key: stage[acted] for key, stage in self._decisions.items()})
         for key in ("first", "active"):
             self._rows[key][where] = before[key][acted]
-        for key, stage in self._extras.items():
-            self._rows[key][where] = stage[acted]
+        for key in self._extras.keys() - SUMMED:
+            self._rows[key][where] = self._extras[key][acted]
 
         reward = np.sign(after["reward"]) if self._config.clip_rewards else after["reward"]
         lane = np.broadcast_to(np.arange(self.time_step.lanes), newest.shape)
+        if DURATION in self._extras:
+            reward = reward * self._config.gamma ** self._pass_time(newest, lane)
         np.add.at(self._rows["reward"], (newest, lane), reward)
+        if STREAMS in self._extras:
+            np.add.at(self._rows[STREAMS], (newest, lane), self._extras[STREAMS][:steps])
         for key, signal in (("last", "ended"), ("terminated", "terminated")):
             self._rows[key][newest[after[signal]], lane[after[signal]]] = True
         for step, lanes, observation in self._finals:
@@ -199,6 +206,14 @@ class RolloutWriter:
             self._rows["last"][where] = True
             self._bootstrap(*where, {key: x[unfinished] for key, x in observation.items()})
         self._finals, self._cuts = [], []
+
+    def _pass_time(self, newest: np.ndarray, lane: np.ndarray) -> np.ndarray:
+        """Adds each step's duration to its row. Returns how old the row was when the step began."""
+        ages = np.zeros(newest.shape, np.float32)
+        for step, row in enumerate(zip(newest, lane, strict=True)):
+            ages[step] = self._rows[DURATION][row]
+            self._rows[DURATION][row] += self._extras[DURATION][step]
+        return ages
 
     def _make_room(self) -> None:
         # With `nsteps`, a lane overruns only by the few steps that others spent on resets.

@@ -13,6 +13,7 @@ from tfppo.envs.masks import flatten_mask
 from tfppo.envs.spaces import MASK, Leaf, assemble
 from tfppo.envs.time_step import CopyError, TimeStep
 from tfppo.errors import brief
+from tfppo.rollout import SUMMED
 
 
 class AgentSlot:
@@ -119,6 +120,8 @@ class AgentSlot:
     def write_extras(self, info: Mapping[str, Any]) -> None:
         """Writes the `extra_keys` of a step's `info`. An absent one is 0."""
         for key, array in self.step.extras.items():
+            if key in SUMMED:
+                continue
             try:
                 value = info_entry(info, key)
                 shape, dtype = array.shape[1:], array.dtype
@@ -126,6 +129,15 @@ class AgentSlot:
             except (TypeError, ValueError) as error:
                 fix = f" Declare them as in `extra_keys='{key}:2x3:float32'`."
                 raise self._misfit(f"info[{key!r}]", error, fix) from None
+
+    def reward(self, value: object) -> float:
+        if not (isinstance(value, list | tuple | np.ndarray) and np.size(value) > 1):
+            return self.number(value, "reward")
+        fix = (
+            " If they are objectives, give `reward_weights`. If they are those of several agents, "
+            "make the game a PettingZoo ParallelEnv."
+        )
+        raise self.step.error(self.lane, f"gave {np.size(value)} numbers as its reward", fix)
 
     def number(self, value: object, name: str) -> float:
         if isinstance(value, (int, np.integer, np.floating)):

@@ -8,7 +8,8 @@ from typing import Any
 
 from tfppo.envs.adapters import carryover
 from tfppo.envs.adapters.agent_slot import AgentSlot
-from tfppo.envs.adapters.kinds import Env, layers, mask_method
+from tfppo.envs.adapters.kinds import Agent, Env, layers, mask_method
+from tfppo.envs.adapters.ledger import Ledger
 from tfppo.envs.episodes import NO_LIMIT, Episode, InfoTracker, episode_seed, info_entry
 from tfppo.envs.random_streams import RandomStreams
 from tfppo.errors import did_you_mean
@@ -24,13 +25,23 @@ class EpisodeSettings:
     team_reward: bool
     info_keys: tuple[str, ...]
     extra_keys: tuple[str, ...]
+    reward_weights: tuple[float, ...]
+    constraints: Mapping[str, float]
+    duration_key: str | None
 
     def info_tracker(self) -> InfoTracker:
-        return InfoTracker(self.info_keys, (entry.partition(":")[0] for entry in self.extra_keys))
+        stored = (entry.partition(":")[0] for entry in self.extra_keys)
+        return InfoTracker(self.info_keys, [*stored, *self.constraints])
+
+    def ledger(self, slots: Mapping[Agent, AgentSlot]) -> Ledger | None:
+        asked = self.reward_weights, self.constraints, self.duration_key
+        return Ledger(slots, *asked, self.team_reward) if any(asked) else None
 
 
 class EnvAdapter(abc.ABC):
     """Plays one copy of an environment, episode after episode, into its lanes of the time steps."""
+
+    _ledger: Ledger | None
 
     def __init__(self, env: Env, index: int, settings: EpisodeSettings) -> None:
         self.env, self.index, self.settings = env, index, settings
@@ -50,6 +61,8 @@ class EnvAdapter(abc.ABC):
         """Begins episode number `episode` of the stream that `key` names."""
         self._key, self._episode = key, episode
         self._info.finish()
+        if self._ledger:
+            self._ledger.finish()
         self._clear()
         self._next_episode(self._seeds_next)
 
@@ -127,7 +140,8 @@ class EnvAdapter(abc.ABC):
             self._first, self._at_first = self._episode, carryover.first_snapshot(self.env)
 
     def _finish(self, reward: float, agent_rewards: dict[str, float]) -> Episode:
-        return Episode(self.index, reward, self._length, agent_rewards, self._info.finish())
+        info, streams = self._info.finish(), self._ledger.finish() if self._ledger else {}
+        return Episode(self.index, reward, self._length, agent_rewards, info, streams=streams)
 
     def _owner(self, name: str) -> object:
         """The outermost layer that has the attribute itself, or else the environment."""

@@ -20,7 +20,7 @@ from tfppo.envs.masks import layout_of
 from tfppo.envs.spaces import MASK
 from tfppo.envs.spec import Spec
 from tfppo.errors import EnvError, UsageError, brief, did_you_mean
-from tfppo.rollout import Rollout
+from tfppo.rollout import DURATION, STREAMS, Rollout
 
 #: The name of a single agent's policy.
 SOLO = "policy"
@@ -37,6 +37,9 @@ class InputSettings:
     drop_inputs: tuple[str, ...]
     extra_keys: tuple[str, ...]
     point_at: str | None
+    reward_weights: tuple[float, ...]
+    constraints: Mapping[str, float]
+    duration_key: str | None
     frame_stack: int
     centralized_critic: bool
     agent_id: bool
@@ -105,13 +108,19 @@ def describe(
                 + did_you_mean(key, map(str, info))
             )
     read = {key: info[key] for key in input_keys}
+    streams = [f"objective/{i}" for i in range(len(settings.reward_weights))]
+    streams += [f"constraint/{key}" for key in settings.constraints]
+    extras = [_extra(entry, info) for entry in settings.extra_keys]
+    extras += [(STREAMS, (len(streams),), "float32")] if streams else []
+    extras += [(DURATION, (), "float32")] if settings.duration_key else []
     spec = Spec(
         visible,
         action_space,
         mask_source=source,
         info_space=nest.space_like(read) if read else None,
         frame_stack=settings.frame_stack,
-        extras=tuple(_extra(entry, info) for entry in settings.extra_keys),
+        extras=tuple(extras),
+        streams=tuple(streams),
         critic_keys=() if settings.actor_only else settings.critic_inputs,
         raw_keys=settings.raw_inputs,
         dropped_keys=tuple(k for k in settings.drop_inputs if k in nest.keys(observation_space)),

@@ -39,6 +39,7 @@ class MultiAgentAdapter(EnvAdapter):
         #: For each policy, a slot that writes what all of its lanes in this copy share.
         self._leaders = {slot.step: slot for slot in reversed(self._slots.values())}
         self._critic_leaves = step.spec.critic_leaves
+        self._ledger = settings.ledger(self._slots)
         self._open: set[Agent] = set()
         self._ghosts: set[Agent] = set()
         self._returns: dict[Agent, float] = {}
@@ -46,6 +47,8 @@ class MultiAgentAdapter(EnvAdapter):
     def _clear(self) -> None:
         for step, lanes in self._lanes:
             step.signals[lanes] = 0
+        if self._ledger:
+            self._ledger.clear()
 
     def _forget(self) -> None:
         self._open, self._ghosts, self._returns = set(), set(), {}
@@ -80,18 +83,23 @@ class MultiAgentAdapter(EnvAdapter):
     def _pay(self, rewards: Mapping[Agent, float]) -> None:
         earned = {}
         for agent, reward in rewards.items():
-            plain = isinstance(reward, float | int)
-            earned[agent] = reward if plain else self._slot(agent).number(reward, "reward")
+            if self._ledger and agent in self._slots:
+                reward = self._ledger.weigh(agent, reward, self._open)
+            elif not isinstance(reward, float | int):
+                reward = self._slot(agent).reward(reward)
+            earned[agent] = reward
             if reward or agent in self._returns:
-                self._returns[agent] = self._returns.get(agent, 0.0) + earned[agent]
+                self._returns[agent] = self._returns.get(agent, 0.0) + reward
         if self.settings.team_reward:
             earned = dict.fromkeys(self._open, sum(earned.values()) / len(self._slots))
         for agent in self._open.intersection(earned):
             slot = self._slots[agent]
             slot.step.reward[slot.lane] += earned[agent]
 
-    def _read(self, infos: Mapping[Agent, Mapping[str, Any] | None]) -> None:
-        if self.settings.extra_keys or self.settings.info_keys:
+    def _read(self, infos: Mapping[Agent, Mapping[str, Any] | None], moved: list[Agent]) -> None:
+        if self._ledger and moved:
+            self._ledger.note_infos({agent: infos.get(agent) or {} for agent in moved}, self._open)
+        if self.settings.extra_keys or self.settings.info_keys or self.settings.constraints:
             present = [
                 (slot, infos.get(agent) or {})
                 for agent, slot in self._slots.items()
@@ -180,7 +188,7 @@ class ParallelAdapter(MultiAgentAdapter):
             truncations = dict.fromkeys([*actions, *self.env.agents], True)
         self._clear()
         self._pay(rewards)
-        self._read(infos)
+        self._read(infos, self._live)
         live = [a for a in self.env.agents if not (terminations.get(a) or truncations.get(a))]
         truncated = False
         for agent in actions.keys() - live:
@@ -205,13 +213,22 @@ class TurnBasedAdapter(MultiAgentAdapter):
         self._advance()
         self._require_agents()
 
+    @functools.cached_property
+    def _pays_each_move(self) -> bool:
+        """Otherwise an agent collects what it is owed when its turn comes."""
+        return bool(self.settings.team_reward or self.settings.duration_key)
+
     def step(self) -> Episode | None:
+        moved = [self._mover]
+        if self._ledger and getattr(self.env, "metadata", {}).get("is_parallelizable"):
+            # Such a game, and its infos, move on only with the last move of a round.
+            moved = list(self.env.agents) if self._mover == self.env.agents[-1] else []
         self.env.step(self._slots[self._mover].action())
         self._length += 1
         self._clear()
-        if self.settings.team_reward:
+        if self._pays_each_move:
             self._pay(self.env.rewards)
-        self._read(self.env.infos)
+        self._read(self.env.infos, moved)
         if self._length >= self._time_limit:
             return self._cut_short()
         truncated = self._advance()
@@ -222,7 +239,7 @@ class TurnBasedAdapter(MultiAgentAdapter):
         env = self.env
         self._inform_critic("final", None)
         for agent in env.agents:
-            if not self.settings.team_reward:
+            if not self._pays_each_move:
                 self._pay({agent: env._cumulative_rewards[agent]})
             terminated = bool(env.terminations[agent])
             seen = None if terminated else env.observe(agent)
@@ -235,7 +252,7 @@ class TurnBasedAdapter(MultiAgentAdapter):
         while env.agents:
             agent = env.agent_selection
             _, reward, terminated, truncated, info = env.last(observe=False)
-            if not self.settings.team_reward:
+            if not self._pays_each_move:
                 self._pay({agent: reward})
             if not (terminated or truncated):
                 self._mover = agent

@@ -80,6 +80,7 @@ class GymnasiumVectorizer:
         self._lengths = np.zeros(env.num_envs, np.int64)
         self._lives = np.zeros(env.num_envs, np.int64)
         self._trackers = [settings.info_tracker() for _ in self._slots]
+        self._ledgers = [x for slot in self._slots if (x := settings.ledger({"": slot}))]
 
     def reset(self, keys: Sequence[int], episodes: Sequence[int]) -> Outcome:
         self._keys, self._episodes = keys, np.array(episodes)
@@ -92,8 +93,8 @@ class GymnasiumVectorizer:
         self._step.signals[:] = (0, False, False, True, True, True)
         self._step.acting[:] = self._step.active[:] = ~resetting
         self._returns[:], self._lengths[:], self._lives[:] = 0, 0, 0
-        for tracker in self._trackers:
-            tracker.finish()
+        for record in (*self._trackers, *self._ledgers):
+            record.finish()
         self._show(observations, infos)
         return Outcome([], {}, [])
 
@@ -110,19 +111,24 @@ class GymnasiumVectorizer:
         terminated = self._per_copy(terminated, "terminated").astype(bool) & step.acting
         over = (terminated | self._per_copy(truncated, "truncated").astype(bool)) & step.acting
         terminated, ended = terminated & played, over & played
-        step.reward[:] = rewards = np.where(played, self._per_copy(rewards, "reward"), 0)
-        self._returns += rewards
-        self._lengths += played
+        numbers = np.zeros(step.lanes) if self._ledgers else self._per_copy(rewards, "reward")
+        for ledger in self._ledgers:
+            ledger.clear()
 
         read = played if self._settings.info_keys or step.extras else ended
         for lane in np.flatnonzero(read).tolist():
             info = _row(infos, lane)
             if ended[lane] and self._mode == AutoresetMode.SAME_STEP:
                 info = info.get("final_info", info)
+            if self._ledgers:
+                numbers[lane] = self._ledgers[lane].note_step(_at(rewards, lane), info)
             self._slots[lane].write_extras(info)
             track(self._trackers[lane], [(self._slots[lane], info)])
             if ended[lane] and not terminated[lane]:
                 self._slots[lane].write(step.final, self._final(observations, infos, lane), info)
+        step.reward[:] = numbers = np.where(played, numbers, 0)
+        self._returns += numbers
+        self._lengths += played
         episodes = [self._finish(lane) for lane in np.flatnonzero(ended).tolist()]
 
         died = self._settings.episodic_life and self._lost_life(infos, ended | waiting)
@@ -217,7 +223,8 @@ class GymnasiumVectorizer:
 
     def _finish(self, lane: int) -> Episode:
         reward, length = float(self._returns[lane]), int(self._lengths[lane])
-        episode = Episode(lane, reward, length, info=self._trackers[lane].finish())
+        streams = self._ledgers[lane].finish() if self._ledgers else {}
+        episode = Episode(lane, reward, length, info=self._trackers[lane].finish(), streams=streams)
         self._returns[lane], self._lengths[lane] = 0, 0
         return episode
 

@@ -21,9 +21,11 @@ class GymnasiumAdapter(EnvAdapter):
         super().__init__(env, index, settings)
         (self._step,) = steps.values()
         self._slot, spec = AgentSlot(self._step, index), self._step.spec
+        self._ledger = settings.ledger({"": self._slot})
         self._reads_info = bool(
             settings.info_keys
             or settings.extra_keys
+            or settings.constraints
             or settings.episodic_life
             or spec.info_leaves
             or spec.mask_source == "info"
@@ -38,8 +40,10 @@ class GymnasiumAdapter(EnvAdapter):
         except (TypeError, ValueError) as error:
             kinds.explain_old_api("step", error)
             raise
-        if not isinstance(reward, float):
-            reward = slot.number(reward, "reward")
+        if self._ledger:
+            reward = self._ledger.note_step(reward, kinds.checked_info(info, "step"))
+        elif not isinstance(reward, float):
+            reward = slot.reward(reward)
         if terminated is not False or truncated is not False:
             terminated = slot.flag(terminated, "terminated")
             truncated = slot.flag(truncated, "truncated")
