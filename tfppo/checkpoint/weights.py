@@ -78,7 +78,7 @@ def _has_another_count(spec: Spec, old: Spec) -> bool:
     """Whether the inputs have only grown, or only shrunk. The weights then show if that matters."""
     if spec.difference(old, any_size=True):
         return False
-    shapes = ((x.shape, old.inputs[name].shape) for name, x in spec.inputs.items())
+    shapes = ((x.shape or (), old.inputs[name].shape or ()) for name, x in spec.inputs.items())
     return len({a > b for pair in shapes for a, b in zip(*pair, strict=True) if a != b}) == 1
 
 

@@ -36,7 +36,7 @@ def rank(row: Row, config: Config) -> tuple[float, ...]:
 
 
 def require_logged(config: Config, row: Row, earlier: Sequence[Row]) -> None:
-    """Refuses a `best_metric` that is neither in an update's `row`, nor to come with evaluations."""
+    """Refuses a `best_metric` that is not in an update's `row`, nor to come with evaluations."""
     column = (config.best_metric or "").removeprefix("-")
     if not config.best_metric or column in row or any(column in each for each in earlier):
         return

@@ -31,7 +31,7 @@ class ActionLog:
         """A row of bytes per step, with the episodes ending together. None if any is not kept."""
         steps, parts = int(lengths[copies].max()), [np.zeros((int(lengths[copies].max()), 0), "u1")]
         for copy in np.flatnonzero(lengths * sum(rows.size for rows in self._rows) > _LIMIT):
-            self.clear(copy)
+            self.clear(int(copy))
         for i, rows in enumerate(self._rows):
             size, logs = rows.shape[1], [self._logs[i * self._count + copy][0] for copy in copies]
             if sum(map(len, logs)) != size * lengths[copies].sum():

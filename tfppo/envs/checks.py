@@ -55,6 +55,7 @@ def conform_items(leaf: Leaf, whole: Any) -> np.ndarray:
         return 0 if items is None else len(items)
 
     graph = whole._asdict() if part and hasattr(whole, "_asdict") else whole
+    items: Any
     items, *keys = (graph[leaf.path[len(path)]], *leaf.path[len(path) + 1 :]) if part else (whole,)
     count = count_of(graph["edge_links"] if part == "edges" else items)
     if isinstance(space, Present) or not (count or count_of(items)):
@@ -146,8 +147,8 @@ class TimeStepChecker:
     def _can_act(self) -> np.ndarray:
         spec, mask = self._step.spec, self._step.mask
         if spec.tables and spec.mask_parents:
-            return spec.tables.legal(mask)[0].any(axis=1)
-        return np.logical_or.reduceat(mask, self._heads, axis=1).all(axis=1)
+            return np.asarray(spec.tables.legal(mask)[0].any(axis=1))
+        return np.asarray(np.logical_or.reduceat(mask, self._heads, axis=1).all(axis=1))
 
     def _examine(self, name: str, array: np.ndarray, used: np.ndarray, real: np.ndarray) -> None:
         """`used` lanes must be finite, and `real` ones in their space."""

@@ -96,6 +96,6 @@ def _trip(env: Env, own: Callable[..., Any] | None, /, *args: Any, **kwargs: Any
 
 
 def _put_back(env: Env, own: Callable[..., Any] | None) -> None:
-    vars(env).pop("reset", None)
+    env.__dict__.pop("reset", None)
     if own:
         env.reset = own

@@ -25,8 +25,8 @@ from tfppo.envs.vector import auto
 from tfppo.envs.vector.native import make_native
 from tfppo.envs.vector.pool import WorkerPool
 from tfppo.envs.vector.process import Processes
-from tfppo.envs.vector.protocol import Vectorizer
 from tfppo.envs.vector.serial import SerialVectorizer, require_distinct
+from tfppo.envs.vectorizer import Vectorizer
 from tfppo.errors import EnvError, UsageError
 
 _STEPPED_BY_OTHERS = ("native", "envpool")

@@ -106,7 +106,7 @@ class Tables:
 
         So a parent is left one: the first, or that with the highest of the `scores`.
         """
-        tables, rows, chosen = self.legal(mask), np.arange(len(mask)), []
+        tables, rows, chosen = self.legal(mask), np.arange(len(mask)), list[np.ndarray]()
         legal = np.zeros((len(mask), len(tables), max(x.shape[-1] for x in tables)), bool)
         for head, table in enumerate(tables):
             axes = zip(self.contexts[head], table.shape[1:-1], strict=True)

@@ -63,7 +63,7 @@ class EnvRecipe:
     def find(cls, env: EnvLike, settings: RecipeSettings) -> "EnvRecipe":
         """The recipe for an id, a `module:NAME`, a factory or an instance."""
         if is_instance(env):
-            shown = getattr(getattr(env, "spec", None), "id", None) or label(env.unwrapped)
+            shown = getattr(getattr(env, "spec", None), "id", None) or label(layers(env)[0])
             recipe = cls.find(lambda **_: env, settings)
             return dataclasses.replace(recipe, label=shown, instance=env)
         if isinstance(env, str):

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -103,7 +103,7 @@ def _walk(
             yield from () if item is None else _walk(item, root, own, among=place)
             if place.part == "edges":
                 yield (*path, "edge_links"), Links(0, 2**31 - 1, (2,), np.int32), place
-            yield (*own, "mask"), Present(0, 1, (), np.bool_), place
+            yield (*own, "mask"), Present(0, 1, (), cast("Any", np.bool_)), place
     elif isinstance(space, LeafSpace):
         if 0 not in (space.shape or ()):  # There is nothing to see in an empty one.
             yield path, space, among

@@ -208,6 +208,14 @@ class Spec:
         return self._inputs(seen + self.critic_leaves, self.info_leaves, identity)
 
     @cached_property
+    def shared_inputs(self) -> set[str]:
+        """Those that are the same for all agents in a copy, and so are kept once.
+
+        Stacked frames are not, as each agent's are of its own turns.
+        """
+        return {x.name for x in self.critic_leaves if self.frame_stack == 1 and not x.among}
+
+    @cached_property
     def inputs(self) -> dict[str, nest.LeafSpace]:
         return self.actor_inputs | self.critic_inputs
 
@@ -326,9 +334,11 @@ class Spec:
             return nest.to_json(space)
 
         def decisions(actions: ActionLayout) -> object:
-            counts = [] if any_size else actions.counts[bool(self.pointed) :]
+            counts = actions.counts[:0] if any_size else actions.counts[bool(self.pointed) :]
             leaves = [(x.path, type(x.space), x.shape, x.space.dtype) for x in actions.leaves]
-            return leaves, *map(list, (counts, actions.starts, actions.low, actions.high))
+            return leaves, *(
+                x.tolist() for x in (counts, actions.starts, actions.low, actions.high)
+            )
 
         def inputs(spec: Spec) -> dict[str, nest.LeafSpace]:
             return spec.actor_inputs if actor_only else spec.inputs
@@ -348,7 +358,7 @@ class Spec:
                 f"its action space is {brief(other.action_space)}, not {brief(self.action_space)}"
             )
         if self.mask_parents != other.mask_parents:
-            has, lacks = (x.mask_parents or "none" for x in (other, self))
+            has, lacks = (str(x.mask_parents or "none") for x in (other, self))
             return f"the earlier choices that its heads depend on are {has}, not {lacks}"
         if self.tables and other.tables and self.mask_size and other.mask_size:
             same = list(self.tables.masked) == list(other.tables.masked)

@@ -20,7 +20,7 @@ from tfppo.envs.random_streams import RandomStreams
 from tfppo.envs.recipe import EnvRecipe
 from tfppo.envs.spec import Spec
 from tfppo.envs.time_step import CopyError
-from tfppo.envs.vector.protocol import Outcome, Start, Vectorizer
+from tfppo.envs.vectorizer import Outcome, Start, Vectorizer
 from tfppo.errors import EnvError, Error, UsageError
 
 #: Decides and steps for the copies that are running, or for all. Returns the episodes that ended.

@@ -81,11 +81,12 @@ def _with_an_item(spec: Spec, inputs: Tensors) -> Tensors:
 def _checked(policy: Policy, inputs: Tensors) -> Tensors:
     """Makes an id that names no expert fail, and an edge to a missing node."""
     for edges in (x for x in policy.spec.sets.values() if x.nodes and x.links in inputs):
-        links, nodes = inputs[edges.links], inputs[policy.spec.sets[edges.nodes].mask]
+        key, mask = str(edges.links), inputs[str(edges.mask)]
+        links, nodes = inputs[key], inputs[str(policy.spec.sets[str(edges.nodes)].mask)]
         last = tf.shape(nodes)[1] - 1  # Which is always padding.
         found = tf.gather(nodes, tf.where(links < 0, last, tf.minimum(links, last)), batch_dims=1)
-        stray = tf.reduce_any(inputs[edges.mask][..., None] & ~found, axis=[1, 2])
-        inputs = inputs | {edges.links: _unless(stray, links, "edge_links_name_real_nodes")}
+        stray = tf.reduce_any(mask[..., None] & ~found, axis=[1, 2])
+        inputs = inputs | {key: _unless(stray, links, "edge_links_name_real_nodes")}
     if len(policy.experts) == 1:
         return inputs
     (key, index, start), count = policy.task_element(), len(policy.experts)

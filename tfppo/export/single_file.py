@@ -41,7 +41,7 @@ def export(policies: Mapping[str, Policy], config: Config, path: Path, kind: str
         targets = [path]
     for target in targets:
         files.require_writable(target, lambda _: False, "An export needs a new name.")
-    convert = {"onnx": _onnx, "unity": _unity, "litert": functools.partial(_litert, config)}[kind]
+    convert = {"onnx": _onnx, "unity": _unity}.get(kind) or functools.partial(_litert, config)
     contents = []
     for name, policy in policies.items():
         try:

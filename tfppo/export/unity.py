@@ -55,7 +55,10 @@ class UnityModel:
         rows = tf.shape(next(iter(decision.sample.values())))[0]
         drawn = {kind: _draw(kind, [rows, *shape]) for kind, shape in layout.shapes.items()}
         sample = decision.distribution.sample(layout.noise(drawn))
-        constants = {"version_number": [_VERSION], "memory_size": [sum(self._sizes)]}
+        constants: dict[str, object] = {
+            "version_number": [_VERSION],
+            "memory_size": [sum(self._sizes)],
+        }
         sizes = {"continuous": [actions.size], "discrete": [actions.counts]}
         outputs = {}
         for kind, mode in decision.sample.items():
@@ -66,7 +69,7 @@ class UnityModel:
                 outputs[f"{prefix}{kind}_actions"] = x
         if decision.state:
             outputs["recurrent_out"] = tf.concat(decision.state, axis=1)[:, None]
-        return {k: tf.constant(np.float32(x)) for k, x in constants.items()} | outputs
+        return {k: tf.constant(np.array(x, np.float32)) for k, x in constants.items()} | outputs
 
     def examples(self, rows: int) -> Arrays:
         rooms = {x.name: self.shapes[name][0] for name, x in self._leaves if x.among}
@@ -76,7 +79,7 @@ class UnityModel:
             if isinstance(leaf.space, Present):
                 given[name] *= ours[leaf.name][..., None]
             else:
-                given[name].flat = ours[leaf.name] / (255 if _is_bytes(leaf) else 1)
+                given[name].flat[:] = ours[leaf.name].ravel() / (255 if _is_bytes(leaf) else 1)
         return {name: values.astype(np.float32) for name, values in given.items()}
 
 

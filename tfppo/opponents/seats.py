@@ -131,7 +131,7 @@ class SeatedEnvs:
         own = episode.agent_rewards.get(seat, 0.0)
         self._begin(episode.env)
         score = float(np.sign(lead(episode, seat)) + 1) / 2
-        record = vars(episode) | {"reward": own, "agent_rewards": {seat: own}}
+        record: dict[str, Any] = vars(episode) | {"reward": own, "agent_rewards": {seat: own}}
         return Game(**record, opponent=opponent, score=score)
 
 

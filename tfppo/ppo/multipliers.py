@@ -114,7 +114,7 @@ class Multipliers:
         mean, square = np.array([total, squares]) / np.maximum(rows, 1)
         deviation = np.sqrt(np.maximum(square - mean**2, 0))
         terms = multipliers, mean, 1 / np.where(deviation > 1e-30, deviation, np.inf)
-        self._terms.assign(np.float32(terms))
+        self._terms.assign(np.array(terms, np.float32))
         return {f"{k}/multiplier": float(x) for k, x in zip(names, multipliers, strict=True)}
 
     def mix(self, advantage: tf.Tensor, deviation: tf.Tensor, rows: Rollout) -> tf.Tensor:

@@ -10,6 +10,7 @@ from tfppo.networks.policy import Policy
 from tfppo.ppo.weights import Weighting
 from tfppo.rollout import Rollout
 from tfppo.rollouts.buffer import Buffer
+from tfppo.rollouts.sharing import SharingBuffer
 
 #: A nest of float64 power sums. It adds up over workers.
 Moments = dict[str, Any]
@@ -34,7 +35,10 @@ def measure(policy: Policy, buffer: Buffer, weighting: Weighting, trained: tf.Te
         for key, preprocessor in expert.preprocessors.items():
             if preprocessor.normalizer:
                 weight = alive if key in policy.spec.actor_inputs else valued
-                own[key] = preprocessor.measure(rollout.observation, weight)
+                seen = rollout.observation
+                if isinstance(buffer, SharingBuffer) and key in policy.spec.shared_inputs:
+                    seen, weight = buffer.table.rollout().observation, buffer.table_weights(weight)
+                own[key] = preprocessor.measure(seen, weight)
         sums["experts"].append(own)
     return sums
 

@@ -95,7 +95,11 @@ def value_loss(
     loss = losses.value_loss(value, target, old, cliprange, huber_delta)
     for i in range(len(outputs.policy.spec.streams)):
         _, scale = outputs.policy.value_units(rows.expert, 1 + i)
-        own = outputs.streams, rows.extras["streams/target"], rows.extras["streams/value"]
+        own: tuple[tf.Tensor, ...] = (
+            outputs.streams,
+            rows.extras["streams/target"],
+            rows.extras["streams/value"],
+        )
         value, target, old = (scale * x[:, i] for x in own)
         loss += losses.value_loss(value, target, old, cliprange, huber_delta)
     return loss

@@ -2,7 +2,8 @@
 
 import collections
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -60,7 +61,7 @@ class Buffer:
         return {k: (tuple(self[k].shape[2:]), t.as_numpy_dtype) for k, t in self._dtypes.items()}
 
     @property
-    def version(self) -> tuple[int, int, int]:
+    def version(self) -> Hashable:
         """Changes whenever the set of variables does."""
         return self.capacity, len(self._variables), self._remade
 
@@ -90,12 +91,20 @@ class Buffer:
     def reserve(self, capacity: int) -> None:
         """Grows to at least `capacity` steps, keeping the contents."""
         if capacity > self.capacity:
-            require_rollout_memory(row_bytes(self.layout), capacity, self.lanes)
+            own = {key: form for key, form in self.layout.items() if key in self._variables}
+            require_rollout_memory(row_bytes(own), capacity, self.lanes)
             for key, old in self._variables.items():
                 with self._placed():
                     more = tf.zeros((capacity - self.capacity, *old.shape[1:]), old.dtype)
                     self._variables[key] = tf.Variable(tf.concat([old, more], 0), trainable=False)
             self.capacity = capacity
+
+    def grow(self, needed: int, factor: float = 2) -> None:
+        """Makes room for `needed` steps. Each new size costs a trace, so there are few."""
+        capacity = self.capacity
+        while capacity < needed:
+            capacity = math.ceil(capacity * factor)
+        self.reserve(capacity)
 
     def reshape(self, layout: Layout) -> None:
         """Gives keys other shapes for a row, by cutting or by padding with zeros."""
@@ -163,7 +172,7 @@ class Buffer:
 
     def rollout(self) -> Rollout:
         """The keys as a record of the variables themselves, so it shows whatever is stored now."""
-        rollout = Rollout.from_keys({key: self._narrowed(key, self[key]) for key in self})
+        rollout = Rollout.from_keys({k: self._narrowed(k, x) for k, x in self._variables.items()})
         return rollout.replace(reward_scale=self.reward_scale)
 
     def valid(self) -> np.ndarray:
@@ -241,7 +250,7 @@ class Buffer:
         return tf.cast(values, tf.int64) if self._dtypes[key] == tf.int32 else values
 
     def _narrowed(self, key: str, values: tf.Tensor) -> tf.Tensor:
-        return tf.cast(values, tf.int32) if self._dtypes[key] == tf.int32 else values
+        return tf.cast(values, tf.int32) if self._dtypes.get(key) == tf.int32 else values
 
     def _rows(self) -> np.ndarray:
         rows = np.flatnonzero(self.valid())

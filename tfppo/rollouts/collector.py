@@ -66,7 +66,9 @@ class Collector:
             model, seeds = policies[name], config.seeds(f"actions of {name}", rank)
             if reason := step.spec.difference(model.spec):
                 raise UsageError(f"The policy does not fit {name}: {reason}.")
-            buffers = make_buffers(model, capacity, step.lanes, execution.buffer_device)
+            buffers = make_buffers(
+                model, capacity, step.lanes, execution.buffer_device, copies=envs.num_env
+            )
             actor = PolicyActor(model, execution, seeds, step.lanes, config.microbatch_size)
             self.players[name], self._actors[name] = Player(actor, step), actor
             self.writers[name] = RolloutWriter(step, decision_layout(model), *buffers, config)
@@ -246,7 +248,7 @@ class Collector:
                 "memory": self.players[name].state,
                 "carried": writer.carried,
                 "lanes": list(map(variables.read, self._lane_variables(name))),
-                "capacities": [writer.buffer.capacity, writer.bootstraps.capacity],
+                "capacities": [store.capacity for store in writer.stores],
             }
             for name, writer in self.writers.items()
         }
@@ -262,8 +264,8 @@ class Collector:
             player.state, writer.carried = saved["memory"], saved["carried"]
             for variable, value in zip(self._lane_variables(name), saved["lanes"], strict=True):
                 variable.assign(value)
-            writer.buffer.reserve(saved["capacities"][0])
-            writer.bootstraps.reserve(saved["capacities"][1])
+            for store, capacity in zip(writer.stores, saved["capacities"], strict=False):
+                store.reserve(capacity)
         return restored or state["fresh"]
 
     def _lane_variables(self, name: str) -> list[tf.Variable]:

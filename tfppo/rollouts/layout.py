@@ -9,7 +9,9 @@ from tfppo.envs.spec import Spec
 from tfppo.networks.policy import Policy
 from tfppo.networks.row_noise import DROPOUT_SEED
 from tfppo.resources import Layout, require_rollout_memory, row_bytes
+from tfppo.rollouts.batches import ceil_div
 from tfppo.rollouts.buffer import Buffer
+from tfppo.rollouts.sharing import SharingBuffer
 
 _FLAGS = ("first", "terminated", "last", "valid", "active")
 _NUMBERS = ("reward", "value", "next_value", "advantage", "target")
@@ -18,28 +20,41 @@ _CHEAP_BYTES = 16 * 2**20
 
 
 def make_buffers(
-    policy: Policy, capacity: int, lanes: int, device: str | None = None, acts: bool = True
+    policy: Policy,
+    capacity: int,
+    lanes: int,
+    device: str | None = None,
+    acts: bool = True,
+    copies: int | None = None,
 ) -> tuple[Buffer, Buffer]:
     """The buffer for a policy's rows, and one for the observations that rows bootstrap from.
 
     Rows keep their recurrent state if the policy `acts` on them and `keeps_states`. Otherwise the
-    value pass computes the state before each chunk.
+    value pass computes the state before each chunk. If the lanes are those of fewer `copies` of a
+    game, what they share is stored by copy.
     """
     layout, states = _row_layout(policy), _state_layout(policy.state_sizes)
     by_row = acts and keeps_states(policy)
     layout = {key: form for key, form in layout.items() if by_row or key not in states}
     layout = sized(layout, policy.spec.first_rooms, "observation/")
-    require_rollout_memory(row_bytes(layout), capacity, lanes)
+    agents = lanes // (copies or lanes)
+    shared = {f"observation/{name}" for name in policy.spec.shared_inputs if agents > 1}
+
+    def made(layout: Layout, size: tuple[int, int], table_size: tuple[int, int]) -> Buffer:
+        require_rollout_memory(row_bytes({k: layout[k] for k in layout.keys() - shared}), *size)
+        table = Buffer(*table_size, device=device) if shared else None
+        buffer = SharingBuffer(*size, table, device) if table else Buffer(*size, device=device)
+        for key, form in layout.items():
+            (table if table and key in shared else buffer).register(key, *form)
+        return buffer
+
     task = [policy.task_element()[0]] if len(policy.experts) > 1 else []
     keys = (f"observation/{name}" for name in (*policy.spec.critic_inputs, *task))
     seen = {key: layout[key] for key in keys}
     cheap = _CHEAP_BYTES // (64 if policy.spec.sets else 1)  # Their rows will grow.
     room = min(capacity * lanes, max(2 * lanes, cheap // row_bytes(seen)))
-    buffer, bootstraps = Buffer(capacity, lanes, device=device), Buffer(room, device=device)
-    for key, form in layout.items():
-        buffer.register(key, *form)
-    for key, form in {**seen, "row": ((), np.int64)}.items():
-        bootstraps.register(key, *form)
+    buffer = made(layout, (capacity, lanes), (capacity, lanes // agents))
+    bootstraps = made({**seen, "row": ((), np.int64)}, (room, 1), (ceil_div(room, agents), 1))
     if states and not by_row:
         buffer.starts = Buffer(1, lanes, device=device)
         for key, form in states.items():

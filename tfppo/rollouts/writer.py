@@ -6,7 +6,6 @@ ends. A row that is still *open* when a rollout ends is carried over as the next
 """
 
 import itertools
-import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -19,6 +18,7 @@ from tfppo.resources import Layout, row_bytes
 from tfppo.rollout import DURATION, STREAMS, SUMMED
 from tfppo.rollouts.buffer import Buffer
 from tfppo.rollouts.layout import extras_layout
+from tfppo.rollouts.sharing import ENTRY, SharingBuffer, Table
 
 #: At most this much of a rollout is on the host at once.
 _STAGE_BYTES = 16 * 2**20
@@ -39,7 +39,17 @@ class RolloutWriter:
         self._config, self._layout, self._longest = config, decisions, buffer.capacity
         #: The open rows, by buffer key, and under `lanes` whose they are.
         self.carried: Arrays = {}
+        self._tables = [Table(x) for x in (buffer, bootstraps) if isinstance(x, SharingBuffer)]
+        self._shared = list(self._tables[0].store) if self._tables else []
+        self._agents = buffer.lanes // (
+            self._tables[0].store.lanes if self._tables else buffer.lanes
+        )
         self._make_stage()
+
+    @property
+    def stores(self) -> list[Buffer]:
+        """All that it writes to."""
+        return [self.buffer, self.bootstraps, *(table.store for table in self._tables)]
 
     def _make_stage(self) -> None:
         """Makes the arrays for a block of steps, with the time step's room for items."""
@@ -47,18 +57,21 @@ class RolloutWriter:
         self._rooms = time_step.rooms
         seen = {f"observation/{key}": array for key, array in time_step.inputs.items()}
         seen |= {"action_mask": time_step.mask} if time_step.spec.mask_size else {}
+        by_copy = {key: seen.pop(key)[:: self._agents] for key in self._shared}
         decisions = {**self._layout, **{key: (x.shape[1:], x.dtype) for key, x in seen.items()}}
+        decisions = {key: form for key, form in decisions.items() if key not in by_copy}
         for buffer in (self.buffer, self.bootstraps):
             buffer.reshape({key: decisions[key] for key in seen if key in buffer})
-        self._block = min(
-            self._longest, 1 + _STAGE_BYTES // (row_bytes(decisions) * time_step.lanes)
-        )
+        size = row_bytes(decisions) * time_step.lanes + sum(x.nbytes for x in by_copy.values())
+        self._block = min(self._longest, 1 + _STAGE_BYTES // size)
+        self._by_copy = {k: np.zeros((self._block, *x.shape), x.dtype) for k, x in by_copy.items()}
         self._decisions = self._zeros(self._block, decisions)
         self._extras = self._zeros(self._block, extras_layout(time_step.spec))
         self._before, self._after = np.zeros((2, self._block, time_step.lanes), SIGNALS)
         # As bytes, records are copied several times faster than field by field.
         self._signals, self._after_bytes = time_step.signals.view("u1"), self._after.view("u1")
         self._copies = [(self._decisions[key], array) for key, array in seen.items()]
+        self._copies += [(self._by_copy[key], array) for key, array in by_copy.items()]
         self._copies.append((self._before.view("u1"), self._signals))
         self._states = [key for key in decisions if key.startswith("state/")]
         #: What the actor drew.
@@ -80,12 +93,16 @@ class RolloutWriter:
         self._finals: list[tuple[int, np.ndarray, Arrays]] = []
         self._cuts: list[tuple[int, np.ndarray, Arrays]] = []
         self._bootstraps: list[Arrays] = []
+        for table in self._tables:
+            table.clear()
         if self.carried:
             lanes = self.carried["lanes"]
             self._count[lanes] = 1
-            self.buffer.put(
-                0 * lanes, lanes, {k: self.carried[k] for k in (*self._decisions, "log_prob")}
-            )
+            kept = {key: self.carried[key] for key in (*self._decisions, "log_prob")}
+            if self._tables:
+                shared = {key: self.carried[key] for key in self._shared}
+                kept[ENTRY] = self._tables[0].append(lanes // self._agents, shared)
+            self.buffer.put(0 * lanes, lanes, kept)
             for key, rows in self._rows.items():
                 rows[0, lanes] = self.carried[key]
 
@@ -102,10 +119,9 @@ class RolloutWriter:
     def note_cut(self, copies: np.ndarray) -> None:
         """Before the outcome: these copies failed, so they are truncated at what they last saw."""
         lanes = np.flatnonzero(copies.repeat(self.time_step.lanes // len(copies)))
-        seen = (key for key in self._decisions if key in self.bootstraps)
-        self._cuts.append(
-            (self._step, lanes, {k: self._decisions[k][self._step, lanes] for k in seen})
-        )
+        seen = {k: x[self._step] for k, x in self._decisions.items() if k in self.bootstraps}
+        shared = {key: x[self._step] for key, x in self._by_copy.items()}
+        self._cuts.append((self._step, lanes, self._picked(seen, shared, lanes)))
 
     def note_outcome(self, running: np.ndarray | None) -> None:
         time_step, step = self.time_step, self._step
@@ -148,9 +164,10 @@ class RolloutWriter:
         for part, (name, room) in itertools.product(self._bootstraps, self._rooms.items()):
             if (key := f"observation/{name}") in part:
                 part[key] = resized(part[key], room)
-        table = {k: np.concatenate([part[k] for part in self._bootstraps]) for k in self.bootstraps}
+        keys = (key for key in self.bootstraps if key not in self._shared)
+        table = {key: np.concatenate([part[key] for part in self._bootstraps]) for key in keys}
         self.bootstraps.size = size = len(table["row"])
-        self.bootstraps.reserve(_grown(self.bootstraps, size))
+        self.bootstraps.grow(size)
         places = np.argsort(np.argsort(table["row"]))  # Not by which copy was the faster.
         self.bootstraps.put(places, np.zeros(size, np.int64), table)
 
@@ -159,9 +176,8 @@ class RolloutWriter:
         lanes, self.carried = self._open, {}
         if len(lanes):
             time = self._count[lanes]
-            stored = self.buffer.take(
-                time * self.time_step.lanes + lanes, (*self._decisions, "log_prob")
-            )
+            keys = (*self._decisions, *self._shared, "log_prob")
+            stored = self.buffer.take(time * self.time_step.lanes + lanes, keys)
             self.carried = {key: values.numpy() for key, values in stored.items()}
             self.carried |= {key: rows[time, lanes] for key, rows in self._rows.items()}
             self.carried["lanes"] = lanes
@@ -182,6 +198,8 @@ class RolloutWriter:
                 self.buffer.assign(key, stage)
         else:
             self.buffer.put(*where, {key: stage[acted] for key, stage in self._decisions.items()})
+        if self._tables:
+            self.buffer.put(*where, {ENTRY: self._share(before["acting"])[acted]})
         for key in ("first", "active"):
             self._rows[key][where] = before[key][acted]
         for key in self._extras.keys() - SUMMED:
@@ -199,13 +217,21 @@ class RolloutWriter:
         for step, lanes, observation in self._finals:
             self._bootstrap(newest[step, lanes], lanes, observation)
         for step, lanes, observation in self._cuts:
-            unfinished = (newest[step, lanes] >= 0) & ~self._rows["last"][
-                newest[step, lanes], lanes
-            ]
-            where = newest[step, lanes[unfinished]], lanes[unfinished]
+            time = newest[step, lanes]
+            unfinished = (time >= 0) & ~self._rows["last"][time, lanes]
+            where = time[unfinished], lanes[unfinished]
             self._rows["last"][where] = True
             self._bootstrap(*where, {key: x[unfinished] for key, x in observation.items()})
         self._finals, self._cuts = [], []
+
+    def _share(self, acting: np.ndarray) -> np.ndarray:
+        """Stores what each copy showed whenever it had a decision. Returns each lane's entry."""
+        deciding = acting.reshape(len(acting), -1, self._agents).any(axis=2)
+        steps, copies = np.nonzero(deciding)
+        shown = {key: stage[steps, copies] for key, stage in self._by_copy.items()}
+        entries = np.zeros(deciding.shape, np.int64)
+        entries[steps, copies] = self._tables[0].append(copies, shown)
+        return entries.repeat(self._agents, axis=1)
 
     def _pass_time(self, newest: np.ndarray, lane: np.ndarray) -> np.ndarray:
         """Adds each step's duration to its row. Returns how old the row was when the step began."""
@@ -220,22 +246,24 @@ class RolloutWriter:
         growth = (
             1.25 if self._config.nsteps and self._count.max() < 1.25 * self.buffer.capacity else 2
         )
-        self.buffer.reserve(_grown(self.buffer, int(self._count.max()), growth))
+        self.buffer.grow(int(self._count.max()), growth)
         for key, rows in self._rows.items():
             if missing := self.buffer.capacity - len(rows):
                 self._rows[key] = np.pad(rows, [(0, missing)] + [(0, 0)] * (rows.ndim - 1))
 
     def _seen(self, observation: Arrays, lanes: np.ndarray) -> Arrays:
         keyed = {f"observation/{key}": array for key, array in observation.items()}
-        return {key: array[lanes] for key, array in keyed.items() if key in self.bootstraps}
+        shared = {key: keyed.pop(key)[:: self._agents] for key in self._shared}
+        return self._picked({k: x for k, x in keyed.items() if k in self.bootstraps}, shared, lanes)
+
+    def _picked(self, by_lane: Arrays, by_copy: Arrays, lanes: np.ndarray) -> Arrays:
+        """The rows of the bootstraps for some `lanes`."""
+        rows = {key: array[lanes] for key, array in by_lane.items()}
+        if self._tables:
+            copies, which = np.unique(lanes // self._agents, return_inverse=True)
+            shown = {key: array[copies] for key, array in by_copy.items()}
+            rows[ENTRY] = self._tables[1].append(0 * copies, shown)[which]
+        return rows
 
     def _bootstrap(self, time: np.ndarray, lanes: np.ndarray, observation: Arrays) -> None:
         self._bootstraps.append(observation | {"row": time * self.time_step.lanes + lanes})
-
-
-def _grown(buffer: Buffer, needed: int, growth: float = 2) -> int:
-    """A capacity for `needed` steps. Each new size costs a trace, so there are few."""
-    capacity = buffer.capacity
-    while capacity < needed:
-        capacity = math.ceil(capacity * growth)
-    return capacity

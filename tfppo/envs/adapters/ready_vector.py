@@ -18,7 +18,7 @@ from tfppo.envs.checks import conform
 from tfppo.envs.episodes import Episode
 from tfppo.envs.spaces import MASK, assemble, leaves, without
 from tfppo.envs.time_step import TimeStep
-from tfppo.envs.vector.protocol import Outcome
+from tfppo.envs.vectorizer import Outcome
 from tfppo.errors import EnvError, UsageError
 
 #: The `info` of all copies: one with a batch under each key, or a list with one per copy.
@@ -93,8 +93,10 @@ class GymnasiumVectorizer:
         self._step.signals[:] = (0, False, False, True, True, True)
         self._step.acting[:] = self._step.active[:] = ~resetting
         self._returns[:], self._lengths[:], self._lives[:] = 0, 0, 0
-        for record in (*self._trackers, *self._ledgers):
-            record.finish()
+        for tracker in self._trackers:
+            tracker.finish()
+        for ledger in self._ledgers:
+            ledger.finish()
         self._show(observations, infos)
         return Outcome([], {}, [])
 

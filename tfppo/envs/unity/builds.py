@@ -22,7 +22,7 @@ from tfppo.envs.time_step import TimeStep
 from tfppo.envs.unity.lanes import GROUP, Lanes, Roster
 from tfppo.envs.unity.scene import Scene
 from tfppo.envs.vec_env import VecEnv
-from tfppo.envs.vector.protocol import Outcome
+from tfppo.envs.vectorizer import Outcome
 from tfppo.errors import EnvError, UsageError
 
 #: By reason, the settings that must keep their defaults.

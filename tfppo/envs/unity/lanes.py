@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -194,7 +195,7 @@ class Lanes:
 
 
 def _action(member: Member) -> Action:
-    continuous, discrete = [], []
+    continuous, discrete = list[Any](), list[Any]()
     for array in member.slot.step.action.values():
         (continuous if array.dtype.kind == "f" else discrete).extend(
             array[member.slot.lane].tolist()

@@ -90,7 +90,8 @@ class Scene:
         self.command = None if path == "editor" else [str(find_build(path)), *flags]
         self._base_port = base_port or (0 if self.command else _EDITOR_PORT)
         self._probe_steps, self._max_agents, self._areas = probe_steps, max_agents, num_areas
-        self.unwrapped, self._line = self, None
+        self.unwrapped = self
+        self._line: Connection | None = None
         #: By name, such as `Striker?team=1`, as they appear.
         self.behaviors: dict[str, Behavior] = {}
         self._actions: dict[str, Proto] = {}
@@ -209,7 +210,7 @@ class Scene:
     def probe(self, rng: np.random.Generator) -> None:
         """Plays at random to count the agents, since a scene does not say how many it can have."""
         live: dict[tuple[str, int], int] = {}
-        most, met, newcomers = collections.Counter[str](), set(), set()
+        most, met, newcomers = collections.Counter[str](), set[tuple[str, int]](), set[str]()
         actions: list[Action] | None = None
         for step in range(self._probe_steps + 1):
             self.send(actions)

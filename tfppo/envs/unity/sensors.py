@@ -41,7 +41,8 @@ def read(sensor: Proto) -> np.ndarray:
 def _picture(sensor: Proto) -> np.ndarray:
     """It comes as one PNG for every three planes. `channels` says where each goes, or -1."""
     pngs = [io.BytesIO(png + _PNG_END) for png in sensor.pngs.split(_PNG_END)[:-1]]
-    planes = np.dstack([Image.open(png, formats=["PNG"]) for png in pngs]).transpose(2, 0, 1)
+    pictures = [np.asarray(Image.open(png, formats=["PNG"])) for png in pngs]
+    planes = np.dstack(pictures).transpose(2, 0, 1)
     count, *size = shape_of(sensor)
     targets = np.array(sensor.channels or ([0, 0, 0] if count == 1 else range(count)))
     sources = [np.flatnonzero(targets == channel) for channel in range(count)]

@@ -65,12 +65,12 @@ def step_times(env: Env, specs: dict[str, Spec], copies: Copies) -> np.ndarray:
     steps = {name: TimeStep(spec, 1) for name, spec in specs.items()}
     vectorizer = SerialVectorizer({0: env}, steps, copies.episodes)
     has_failed, (adapter,) = vectorizer.reset([0], [0]).failures, vectorizer.adapters
-    times, deadline = [], time.perf_counter() + _PROBE_SECONDS
+    times, deadline = list[tuple[float, float]](), time.perf_counter() + _PROBE_SECONDS
     with contextlib.suppress(Exception), adapter.streams:
         while not has_failed and len(times) < _PROBE_STEPS and time.perf_counter() < deadline:
             for step in steps.values():
                 legal = step.spec.legal(step.mask)
-                if (step.acting & ~legal.any(axis=2).all(axis=1)).any():
+                if (step.acting & ~np.all(np.any(legal, axis=2), axis=1)).any():
                     raise ValueError("no legal action")
                 step.write_actions(step.spec.actions.arbitrary(legal))
             cpu, wall = time.process_time(), time.perf_counter()

@@ -13,8 +13,8 @@ from tfppo.envs.recipe import Copies
 from tfppo.envs.spec import Spec
 from tfppo.envs.time_step import TimeStep
 from tfppo.envs.vector import variables
-from tfppo.envs.vector.protocol import Outcome
 from tfppo.envs.vector.serial import SerialVectorizer
+from tfppo.envs.vectorizer import Outcome
 from tfppo.errors import EnvError, Error
 
 

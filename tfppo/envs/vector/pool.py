@@ -17,8 +17,8 @@ from tfppo.envs.spec import Spec
 from tfppo.envs.time_step import CopyError, TimeStep
 from tfppo.envs.vector import variables
 from tfppo.envs.vector.host import Lanes, Task
-from tfppo.envs.vector.protocol import Outcome, Start
 from tfppo.envs.vector.serial import SerialVectorizer
+from tfppo.envs.vectorizer import Outcome, Start
 from tfppo.errors import EnvError, UsageError
 
 _ENDED = "The environment workers have ended. Make a new agent, or load one."

@@ -13,7 +13,7 @@ from tfppo.envs.adapters.multi_agent import ParallelAdapter, TurnBasedAdapter
 from tfppo.envs.adapters.single_agent import GymnasiumAdapter
 from tfppo.envs.recipe import Copies
 from tfppo.envs.time_step import CopyError, TimeStep
-from tfppo.envs.vector.protocol import Outcome, Start
+from tfppo.envs.vectorizer import Outcome, Start
 from tfppo.errors import EnvError, UsageError
 
 _ADAPTERS: dict[str, Callable[..., EnvAdapter]] = {

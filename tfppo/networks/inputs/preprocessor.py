@@ -9,7 +9,15 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from tfppo.envs.spaces import Present, categories, is_image, is_large, picture_axes, stored_dtype
+from tfppo.envs.spaces import (
+    Present,
+    categories,
+    is_image,
+    is_large,
+    picture_axes,
+    shape_of,
+    stored_dtype,
+)
 from tfppo.envs.spec import MAX_CATEGORIES, Spec
 from tfppo.errors import UsageError
 from tfppo.maths.loops import where_rows
@@ -59,7 +67,7 @@ class Preprocessor(Layer):
         self.prepared_shape: tuple[Any, ...] = space.shape or (1,) * (type(space) is not Present)
         if self.items:
             self.axes, is_box = None, self.items.mask is None
-            slots = (1, 1, math.prod(space.shape)) if is_box else None
+            slots = (1, 1, math.prod(shape_of(space))) if is_box else None
         self.prepared_dtype = stored_dtype(space).name if self.raw else "float32"
         if self.axes is not None:
             sizes = [self.prepared_shape[axis] for axis in self.axes]
@@ -128,7 +136,7 @@ class Preprocessor(Layer):
         if self.items is None:
             return self(x)
         room = tf.shape(x)[1] if x.shape[1] is None else x.shape[1]
-        x = self(tf.reshape(x, (-1, *self.space.shape)))
+        x = self(tf.reshape(x, (-1, *shape_of(self.space))))
         if self.items.mask not in (None, self.name):
             x = where_rows(observation[self.items.mask], x, tf.zeros_like(x))
         return tf.reshape(x, (-1, room, *self._item_shape))
@@ -139,7 +147,7 @@ class Preprocessor(Layer):
         x = observation[self.name]
         if self.items:
             real = observation[self.items.mask] if self.items.mask else tf.ones(x.shape[:3])
-            x = tf.reshape(x, (x.shape[0], -1, *self.space.shape))
+            x = tf.reshape(x, (x.shape[0], -1, *shape_of(self.space)))
             weight = tf.reshape(weight[..., None] * tf.cast(real, weight.dtype), x.shape[:2])
         return self.normalizer.measure(x, weight)
 
