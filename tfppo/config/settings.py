@@ -209,8 +209,8 @@ class Config:
     save_video_length: int = setting(200, _count, "Steps per video.", resumable=True, live=True, local=True)
 
     # Speed and hardware
-    vectorizer: str = setting("auto", read.choice("auto", "sync", "process", "native", "envpool"), "How the copies are stepped: auto (the faster of sync and process), sync, process, native or envpool.", resumable=True, local=True, shapes_inputs=True)
-    env_workers: int | None = setting(None, _count, "Processes or native threads that step environments. If unset: one per core, or one per copy for steps that wait or vary and with env_restarts.", resumable=True, local=True, limit=1024)
+    vectorizer: str = setting("auto", read.choice("auto", "sync", "process", "ray", "native", "envpool"), "How the copies are stepped: auto (the faster of sync and process), sync, process, ray, native or envpool.", resumable=True, local=True, shapes_inputs=True)
+    env_workers: int | None = setting(None, _count, "Processes, Ray actors or native threads that step environments. If unset: one per core, or one per copy on Ray, for steps that wait or vary, and with env_restarts.", resumable=True, local=True, limit=1024)
     env_timeout: float = setting(300.0, _positive, "Seconds after which a silent environment process counts as stalled.", resumable=True, local=True, bookkeeping=True)
     env_restarts: int = setting(0, _whole, "Copies that a run may replace after they raise, hang or die, per worker. 0 stops at the first.", resumable=True)
     threads: int | None = setting(None, _count, "TensorFlow's threads per operation. Chosen per model, and recorded, if unset.", resumable=True, local=True, limit=1024)

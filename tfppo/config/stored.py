@@ -13,7 +13,7 @@ from tfppo.storage import migrate
 #: No file says how far it is trusted, or where compiled programs come from.
 _NEVER_STORED = ("safe_mode", "compile_cache")
 #: These give the same run, however they step the copies.
-_EQUIVALENT_VECTORIZERS = {"auto", "sync", "process"}
+_EQUIVALENT_VECTORIZERS = {"auto", "sync", "process", "ray"}
 
 
 def completed(stored: Mapping[str, Any]) -> Config:

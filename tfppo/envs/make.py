@@ -23,6 +23,7 @@ from tfppo.envs.time_step import TimeStep
 from tfppo.envs.vec_env import VecEnv
 from tfppo.envs.vector import auto
 from tfppo.envs.vector.native import make_native
+from tfppo.envs.vector.on_ray import Actors
 from tfppo.envs.vector.pool import WorkerPool
 from tfppo.envs.vector.process import Processes
 from tfppo.envs.vector.serial import SerialVectorizer, require_distinct
@@ -163,6 +164,10 @@ def _open(
         transport = Processes(cores - count + helps, apart=bool(config.env_restarts))
         return WorkerPool(copies, specs, classes, count, config.env_timeout, transport, helps)
 
+    if name == "ray":
+        actors = Actors()
+        count = min(config.env_workers or max(actors.cores, auto.MOST_WORKERS), copies.count)
+        return made(WorkerPool(copies, specs, classes, count, config.env_timeout, actors), name)
     if name == "process":
         return made(in_processes(per_copy if config.env_restarts else per_core), name)
     if auto.snapshot(recipe) == before:

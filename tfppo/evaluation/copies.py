@@ -24,7 +24,7 @@ def separate_envs(
     """New copies, seeded apart from those trained on, with `eval_env_kwargs` and `attributes`."""
     # Starting workers pays only for copies that had one each, or that may crash.
     apart = config.env_restarts or (config.env_workers or 0) >= config.num_env > 1
-    keeps = apart or config.vectorizer in ("native", "envpool")
+    keeps = apart or config.vectorizer in ("ray", "native", "envpool")
     recipe = recipe.with_kwargs(**config.eval_env_kwargs)
     config = for_evaluation(config).replace(
         num_env=1 if config.single_instance else min(copies, _MOST_COPIES),

@@ -10,7 +10,6 @@ import socket
 import threading
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 from tfppo.errors import ClusterError, brief, missing_extra
 
@@ -53,6 +52,8 @@ def starting_privately() -> Iterator[None]:
     Even without a dashboard and usage statistics, Ray's API server asks cloud providers' metadata
     services where it is, and no option leaves it out. The monitor only serves the autoscaler.
     """
+    from unittest import mock
+
     with (
         mock.patch.dict(os.environ, PRIVATE),
         mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),

@@ -38,14 +38,14 @@ def find(things: Iterable[object]) -> list[Place]:
         if isinstance(thing, functools.partial):
             todo.append(thing.func)
             named = [(x, None) for x in (*thing.args, *thing.keywords.values())]
-        elif isinstance(thing, FunctionType) and _is_users(thing.__code__.co_filename):
+        elif isinstance(thing, FunctionType) and is_users(thing.__code__.co_filename):
             named = _named_by(thing)
         elif isinstance(thing, MethodType) or hasattr(type(thing), "__get__"):
             inside = ("__func__", "__self__", "__wrapped__", "fget", "func")
             todo += [getattr(thing, name, None) for name in inside]
         elif not isinstance(thing, type):
             todo.append(type(thing))
-        elif thing.__module__ == "__main__" or _is_users(_file(sys.modules.get(thing.__module__))):
+        elif thing.__module__ == "__main__" or is_users(_file(sys.modules.get(thing.__module__))):
             todo += [*thing.__bases__, *vars(thing).values()]
             data = (k for k, x in vars(thing).items() if not hasattr(type(x), "__get__"))
             named = [(thing, name) for name in data if not name.startswith(("__", "_abc"))]
@@ -115,7 +115,7 @@ def _named_by(function: FunctionType) -> list[Place]:
     places += [(function, index) for index in range(len(function.__closure__ or ()))]
     modules: list[Any] = [*map(sys.modules.get, names), *map(get, places)]
     for each in modules:  # It grows by the modules that these name in turn.
-        if _is_users(_file(each)) and each.__name__ in sys.modules:
+        if is_users(_file(each)) and each.__name__ in sys.modules:
             found = {name: vars(each)[name] for name in names if name in vars(each)}
             places += [(each.__name__, name) for name in found]
             modules += [x for x in found.values() if all(x is not other for other in modules)]
@@ -132,7 +132,7 @@ def _file(module: object) -> str | None:
 
 
 @functools.cache
-def _is_users(file: str | None) -> bool:
+def is_users(file: str | None) -> bool:
     """Whether code lies outside the standard library, the installed packages and tfppo."""
     if not file or file.startswith("<frozen") or "-packages" in file:
         return False
