@@ -1,7 +1,7 @@
 """Tries grids, searches and workers on a real cluster, and checks what happens to them.
 
-    python -m tools.ray_cluster python -m tools.cluster_jobs ray
-    tools/slurm_cluster.sh python -m tools.cluster_jobs slurm  # As root.
+python -m tools.ray_cluster python -m tools.cluster_jobs ray
+tools/slurm_cluster.sh python -m tools.cluster_jobs slurm  # As root.
 """
 
 import json
@@ -23,7 +23,7 @@ from tfppo.checkpoint import store
 
 ROOT = Path(__file__).parents[1]
 #: The user's own module, which only the working directory has. It waits while a file says so.
-SIMULATOR = '''
+SIMULATOR = """
 import os, time
 from gymnasium.envs.classic_control import CartPoleEnv
 
@@ -31,7 +31,7 @@ class Pole(CartPoleEnv):
     def step(self, action):
         time.sleep(0.02 * os.path.exists("slow"))
         return super().step(action)
-'''
+"""
 FLAGS = ["--num_env=2", "--nsteps=32", "--num_timesteps=1280", "--noxla", "--vectorizer=sync"]
 
 

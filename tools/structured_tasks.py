@@ -71,7 +71,9 @@ def salesman(run: Path, seed: int) -> dict[str, float]:
         "nearest neighbour": lambda seen: seen["cities"][:, 2].argmin(),
     }
     return {
-        f"{name} on {cities}": -np.mean([play(Salesman(cities), x, seed=i)[0] for i in range(tours)])
+        f"{name} on {cities}": -np.mean(
+            [play(Salesman(cities), x, seed=i)[0] for i in range(tours)]
+        )
         for cities, tours in {20: 1000, 50: 200}.items()
         for name, x in players.items()
     }

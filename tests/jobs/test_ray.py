@@ -18,14 +18,14 @@ from tfppo.jobs.protocol import Job
 
 pytestmark = pytest.mark.filterwarnings("ignore:Environment")
 
-MODULE = '''
+MODULE = """
 import sys
 from tests.envs.toys import Flaky
 
 class Mine(Flaky):
     def report(self):
         return __file__, "tensorflow" in sys.modules
-'''
+"""
 
 
 @pytest.fixture(scope="module")

@@ -72,7 +72,9 @@ def _code() -> tuple[bytes, Sources]:
             package = root / name.partition(".")[0]
             files = sources.setdefault(str(root), {})
             if str(place.relative_to(root)) not in files:
-                files |= _read(root, package.rglob("*.py") if package.is_dir() else root.glob("*.py"))
+                files |= _read(
+                    root, package.rglob("*.py") if package.is_dir() else root.glob("*.py")
+                )
     ours = Path(__file__).parents[2]
     everything = {name: data for files in sources.values() for name, data in files.items()}
     with zipfile.ZipFile(zipped := io.BytesIO(), "w") as archive:
