@@ -12,6 +12,7 @@ EXTRAS = {
     "envpool": ["envpool>=1.2; python_version >= '3.11'"],
     "gpu": ["tensorflow[and-cuda]"],
     "highway": ["highway-env>=1.10"],
+    "jax": ["jax", "gymnax", "brax", "playground"],
     "minari": ["minari[hdf5]>=0.5"],
     "minatar": ["MinAtar>=1.0.15"],  # Under the GPL, so it is only ever imported.
     "minigrid": ["minigrid>=3"],

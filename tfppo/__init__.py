@@ -1,13 +1,13 @@
 """PPO for TensorFlow 2 and Keras 3, with exact microbatching.
 
-The public interface is `__all__`. Names that need TensorFlow import it when they are first used.
+The public interface is `__all__`, and `JaxEnv`, which needs an extra. Names that need TensorFlow
+import it when they are first used.
 """
 
-import importlib
 from typing import TYPE_CHECKING
 
 from tfppo.backend import startup
-from tfppo.config import Config
+from tfppo.config import Config, imports
 from tfppo.errors import ClusterError, EnvError, Error, NonFiniteError, StorageError, UsageError
 from tfppo.rollout import Rollout
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tfppo.rollouts.buffer import Buffer
     from tfppo.rollouts.collector import Collector
     from tfppo.tensor.env import TensorEnv
+    from tfppo.tensor.jax_env import JaxEnv as JaxEnv
 
 __version__ = "0.3.0"
 __all__ = [
@@ -58,6 +59,7 @@ _HOMES = {
     "Collector": "rollouts.collector",
     "Distribution": "distributions",
     "Evaluation": "evaluation.episodes",
+    "JaxEnv": "tensor.jax_env",
     "Learner": "ppo.learner",
     "Outputs": "ppo.terms",
     "Policy": "networks.policy",
@@ -73,7 +75,7 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'tfppo' has no attribute {name!r}")
     if name not in ("Callback", "make_envs"):
         startup.import_tensorflow()
-    module = importlib.import_module(f"tfppo.{_HOMES[name]}")
+    module = imports.import_module(f"tfppo.{_HOMES[name]}", users=False)
     return module if name in ("advantages", "distributions") else getattr(module, name)
 
 

@@ -33,6 +33,7 @@ _MEMBERS = frozenset(
 )
 #: Packages whose code is not searched. Our examples and tensor environments are searched.
 _LIBRARIES = {"tfppo", "tensorflow", "tensorflow_probability", "keras", "numpy", "scipy", "jax"}
+_LIBRARIES |= {"jaxlib", "flax", "gymnax", "brax", "mujoco", "mujoco_playground"}
 _PLAIN = (numbers.Number, str, bytes, np.generic, types.NoneType)
 #: An object that makes up its attributes has no end.
 _MOST_OBJECTS = 20_000
@@ -76,8 +77,8 @@ class PythonState:
             return False
         if self._has_tf_function:
             raise UsageError(
-                f"{changed.name} has changed, but a tf.function keeps the value that it first saw. "
-                f"{_ADVICE} Or leave out the tf.function: tfppo compiles your code itself."
+                f"{changed.name} has changed, but a tf.function or a jax.jit keeps the value that "
+                f"it first saw. {_ADVICE} Or leave that out: tfppo compiles your code itself."
             )
         self._reads, self._changes = None, self._changes + 1
         if self._changes == 3:
@@ -145,6 +146,10 @@ class _Search:
         elif isinstance(value, tf.types.experimental.PolymorphicFunction):
             self.has_tf_function = True
             self._follow(name, [value.python_function])
+        elif type(value).__name__ == "PjitFunction":  # What jax.jit returns.
+            if _is_users(str(getattr(value.__wrapped__, "__module__", ""))):
+                self.has_tf_function = True
+                self._follow(name, [value.__wrapped__])
         elif isinstance(value, types.FunctionType):
             self._visit_function(value)
         elif isinstance(value, types.ModuleType):

@@ -14,7 +14,7 @@ from tfppo.backend import compile_cache
 from tfppo.errors import UsageError
 
 #: What Keras imports if it is installed, in a fifth of the time of the whole import.
-_NEEDLESS = ("matplotlib", "scipy.signal")
+_NEEDLESS = ("matplotlib", "scipy.signal", "jax")
 #: oneDNN speeds up convolutions. TensorFlow by itself leaves it off on some x86 processors.
 _ONEDNN = "TF_ENABLE_ONEDNN_OPTS", "1" if platform.machine() in ("x86_64", "AMD64") else ""
 #: Two threads that redirect stderr at once would leave it redirected.
@@ -30,6 +30,7 @@ def set_variables() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # Otherwise a process takes nearly all of a GPU's memory, whatever it needs.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if _ONEDNN[1]:
         os.environ.setdefault(*_ONEDNN)
 

@@ -28,7 +28,7 @@ class Health(Callback):
         self._paid, self._first_entropy = False, math.nan
 
     def on_start(self, agent: Agent) -> None:
-        self._envs, self._counters = agent.envs, agent.counters
+        self._envs, self._counters, self._collector = agent.envs, agent.counters, agent.collector
         self._buffers, self._start = agent.collector.buffers, agent.timesteps
         self._paid |= any(episode["eprewmean"] for episode in agent.counters.recent)
         self._awaited = bool(agent.config.info_keys or agent.config.extra_keys)
@@ -106,7 +106,7 @@ class Health(Callback):
 
     def _require_costs(self) -> None:
         """A cost under another name would leave the policy without its constraint."""
-        unseen, seen = self._envs.unseen_info_keys()
+        unseen, seen = self._collector.unseen_info_keys()
         for key in sorted(unseen & self._costs):
             others = f" It has had {brief(', '.join(sorted(seen))) or 'no entries'}."
             raise UsageError(
@@ -116,7 +116,7 @@ class Health(Callback):
         self._costs = set()
 
     def _check_info_keys(self, final: bool) -> None:
-        unseen, seen = self._envs.unseen_info_keys()
+        unseen, seen = self._collector.unseen_info_keys()
         unseen -= self._envs.config.constraints.keys()
         for key in sorted(unseen):
             hint = did_you_mean(key, seen) if self._counters.episodes or final else ""

@@ -28,12 +28,16 @@ owns_process = False
 #: The extra that brings each module.
 EXTRAS = {
     "ale_py": "atari",
+    "brax": "jax",
     "dm_control": "dm_control",
+    "gymnax": "jax",
     "highway_env": "highway",
+    "jax": "jax",
     "minatar": "minatar",
     "minigrid": "minigrid",
     "mo_gymnasium": "multiobjective",
     "mpe2": "multiagent",
+    "mujoco_playground": "jax",
     "onnxruntime": "onnx",
     "pettingzoo": "multiagent",
     "popgym": "popgym",

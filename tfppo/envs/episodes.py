@@ -92,7 +92,7 @@ class InfoTracker:
 
     def notice(self, info: Mapping[str, Any]) -> None:
         if self.unseen:
-            self.seen.update(_paths(info))
+            self.seen.update(info_paths(info))
             self.unseen -= self.seen
 
     def add(self, key: str, value: float) -> None:
@@ -110,8 +110,8 @@ class InfoTracker:
         return values
 
 
-def _paths(info: Mapping[str, Any], levels: int = 4) -> Iterator[str]:
+def info_paths(info: Mapping[str, Any], levels: int = 4) -> Iterator[str]:
     for key, value in info.items():
         yield str(key)
         if levels and isinstance(value, Mapping):
-            yield from (f"{key}/{path}" for path in _paths(value, levels - 1))
+            yield from (f"{key}/{path}" for path in info_paths(value, levels - 1))

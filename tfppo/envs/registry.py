@@ -17,7 +17,7 @@ from tfppo.config import Config
 from tfppo.config.imports import PYTHON_OBJECT, UNITY, import_module, load
 from tfppo.envs import spaces as nest
 from tfppo.envs.adapters import atari
-from tfppo.envs.adapters.kinds import Env, kind_of, spaces_of
+from tfppo.envs.adapters.kinds import Env, is_tensor, kind_of, spaces_of
 from tfppo.errors import NotFoundError, did_you_mean
 
 _OURS = {
@@ -40,6 +40,7 @@ class Suite:
     register: str | None = None
 
 
+_IN_JAX = ("gymnax", "brax", "playground")
 _ROADS = "exit|highway|intersection|lane-keeping|merge|parking|racetrack|random-road|roundabout"
 _TRADE_OFFS = "breakable-bottles|deep-sea-treasure|fishwood|four-room|fruit-tree|minecart|mo"
 SUITES = (
@@ -89,6 +90,8 @@ def family_of(env: Env, user: Config) -> str:
         return {"parallel": "mappo", "turns": "turn_based"}.get(kind, kind)
     else:
         ((seen, actions),) = spaces_of(env)
+    if is_tensor(inner) and inner.preset:
+        return inner.preset
     if "ale_py" in modules and len(seen.shape or ()) > 1:
         return "atari"
     plain = "continuous" if isinstance(actions, gymnasium.spaces.Box) else "default"
@@ -114,6 +117,11 @@ def look_up(name: str) -> tuple[Callable[..., Env], EnvSpec | None]:
     if name.startswith(UNITY):
         scene = import_module("tfppo.envs.unity.scene", users=False).Scene
         return functools.partial(scene, name.removeprefix(UNITY)), None
+    suite, _, task = name.partition("/")
+    if suite in _IN_JAX:
+        import_module("jax", users=False)
+        suites = import_module("tfppo.tensor.suites", users=False)
+        return functools.partial(getattr(suites, suite.capitalize()), task), None
     module_name, _, env_id = name.rpartition(":")
     module = import_module(module_name) if module_name else None
     register(env_id)

@@ -64,13 +64,9 @@ def _for_copies(config: Config, user: Config, env: Env, recipe: EnvRecipe) -> Ch
         altered = recipe.wrappers or recipe.kwargs.keys() - atari.COMMON_KWARGS or recipe.time_limit
         if altered or config.env_restarts or not registry.is_atari(recipe.registered):
             changes["vectorizer"] = "auto"
-    if kinds.bare_tensor(env) is not None:
-        for name in ("constraints", "duration_key", "reward_weights"):
-            if getattr(config, name):
-                raise UsageError(
-                    f"A tensor environment has one reward and no info, so `{name}` has nothing to "
-                    "read. Add that in a Gymnasium wrapper."
-                )
+    if kinds.is_tensor(env.unwrapped) and "critic_inputs" not in user.given:
+        seen = nest.keys(nest.without(env.observation_space, config.drop_inputs))
+        changes["critic_inputs"] = [key for key in env.unwrapped.critic_inputs if key in seen]
     # MO-Gymnasium's, unless a wrapper may have made a number of it.
     shape = getattr(getattr(env.unwrapped, "reward_space", None), "shape", None)
     if shape and not (config.reward_weights or wrappers.may_change_rewards(kinds.layers(env)[1:])):

@@ -172,6 +172,10 @@ class Collector:
             self.annotators = annotators
         self.restart()
 
+    def unseen_info_keys(self) -> tuple[set[str], set[str]]:
+        """The entries of `info` that settings name and that have not come, and those that have."""
+        return self.envs.unseen_info_keys()
+
     def restart(self) -> None:
         """Makes the next collection begin with new episodes."""
         self._fresh, self.cut_short = True, False

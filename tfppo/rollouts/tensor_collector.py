@@ -1,4 +1,4 @@
-"""Collection from a `TensorEnv` as one compiled program. The rows never leave the device."""
+"""Collection from a `CompiledEnv` as one compiled program. The rows never leave the device."""
 
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
@@ -11,18 +11,19 @@ from tfppo.backend.programs import Execution, Program
 from tfppo.config import Config
 from tfppo.envs.adapters.kinds import bare_tensor
 from tfppo.envs.checks import value_range
-from tfppo.envs.episodes import Episode
 from tfppo.envs.spaces import MASK, LeafSpace
 from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import EnvError, UsageError
 from tfppo.maths.loops import merge_axes
 from tfppo.networks.policy import Policy
+from tfppo.rollout import DURATION, STREAMS
 from tfppo.rollouts.actor import traced_parts
 from tfppo.rollouts.batches import ceil_div
 from tfppo.rollouts.collector import Collector, Interrupted
 from tfppo.rollouts.estimator import Estimator
+from tfppo.rollouts.tensor_info import InfoReader
 from tfppo.rollouts.tensor_loop import TensorLoop, Tensors
-from tfppo.tensor.env import TensorEnv
+from tfppo.tensor.env import CompiledEnv
 
 
 def make_collector(
@@ -35,6 +36,7 @@ def make_collector(
     """The compiled kind, if the environment is in tensors and nothing needs a stop on the host."""
     adapters = getattr(envs.vectorizer, "adapters", None)
     on_host = config.eager or config.nepisodes or config.wrappers or config.frame_stack > 1
+    on_host = on_host or config.episodic_life
     env = bare_tensor(adapters[0].env) if adapters and not on_host else None
     if env is not None and not (envs.spec.critic_leaves or envs.spec.sets):
         return TensorCollector(env, envs, policies, config, advantage=advantage, rank=rank)
@@ -44,12 +46,13 @@ def make_collector(
 class TensorCollector(Collector):
     """Leaves the same rows in the same buffer. Whole episodes are collected the usual way."""
 
-    def __init__(self, env: TensorEnv, *arguments: Any, **keywords: Any) -> None:
+    def __init__(self, env: CompiledEnv, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self.envs.confirm_specs()
         ((self._name, self._value_pass),) = self.value_passes.items()
         policy, execution = self._value_pass.policy, self.config.select(Execution)
-        self._loop = TensorLoop(env, policy, self.envs.num_env)
+        reader = InfoReader(self.config, policy.spec)
+        self._loop = TensorLoop(env, policy, self.envs.num_env, reader)
         self._carry: Tensors = {}
         #: What each column of the compiled loop's faults means.
         self._problems: list[str] = []
@@ -60,6 +63,9 @@ class TensorCollector(Collector):
             version=self._version,
             parts=lambda: [env, *traced_parts(policy)],
         )
+
+    def unseen_info_keys(self) -> tuple[set[str], set[str]]:
+        return set(), set()  # The trace has refused any.
 
     def _version(self) -> Hashable:
         """A trace holds the values that the environment's attributes had."""
@@ -91,15 +97,13 @@ class TensorCollector(Collector):
             self._carry, self._fresh = self._loop.start(self._seed()), False
 
         self._carry, report = self._play(self._carry, self._draw(self._seed(), steps))
-        returns, lengths, faults, cut = (tensor.numpy() for tensor in report)
+        ends, faults, cut = tf.nest.map_structure(lambda x: x.numpy(), report)
         for step, env, fault in np.argwhere(faults):
             when = f"at step {step + 1} of this rollout"
             raise EnvError(f"Environment {env} {self._problems[fault]} {when}.")
         self.timesteps = steps * lanes
         self.buffer.size, bootstraps.size = steps, int(cut)
-        ended = np.nonzero(lengths)
-        columns = ended[1], returns[ended], lengths[ended]
-        self.episodes = list(map(Episode, *(column.tolist() for column in columns)))
+        self.episodes = self._loop.reader.episodes(ends)
         self._value_pass.complete(np.zeros(lanes, bool))
 
     def _seed(self) -> tf.Tensor:
@@ -107,19 +111,19 @@ class TensorCollector(Collector):
         return tf.constant(rng.integers(2**31, size=2, dtype=np.int32))
 
     def _play_and_store(self, carry: Tensors, drawn: Tensors) -> tuple[Tensors, Any]:
-        """Also reports ended episodes' returns and lengths, faults, and the cut traces' count."""
+        """Also reports episodes' totals, faults, and the cut traces' count."""
         carry, kept = self._loop.run(carry, drawn)
-        rows, after = kept["row"], kept["after"]
-        following = self._loop.observe(tf.nest.map_structure(merge_axes, after["env"]))
+        rows, totals = kept["row"], kept["totals"]
+        following = tf.nest.map_structure(merge_axes, kept["after"])
         last = tf.concat([rows["last"][:-1], tf.ones_like(rows["last"][-1:])], axis=0)
         cut = merge_axes(last & ~rows["terminated"])
         self._store_rows(rows | {"last": last})
         self._store_bootstraps(self._loop.stored(following), cut)
-        lengths = tf.where(rows["last"], after["length"], 0)
+        totals["length"] = tf.where(rows["last"], totals["length"], 0)
         faults = self._faults(rows, following, cut)
         self._problems = list(faults)
         faults = tf.reshape(tf.stack(list(faults.values()), axis=-1), (*last.shape, len(faults)))
-        return carry, (after["return"], lengths, faults, tf.math.count_nonzero(cut))
+        return carry, (totals, faults, tf.math.count_nonzero(cut))
 
     def _store_rows(self, rows: Tensors) -> None:
         reward = tf.sign(rows["reward"]) if self.config.clip_rewards else rows["reward"]
@@ -144,6 +148,11 @@ class TensorCollector(Collector):
         """The rows that have each problem. XLA ignores assertions, so the host has to look."""
         policy = self._loop.policy
         faults = {"returned NaN or infinity in its reward": _non_finite(merge_axes(rows["reward"]))}
+        if STREAMS in rows:
+            faults["returned NaN or infinity in a cost"] = _non_finite(merge_axes(rows[STREAMS]))
+        if DURATION in rows:
+            duration = merge_axes(rows[DURATION])
+            faults["gave a negative or endless duration"] = _non_finite(duration) | (duration < 0)
         seen = {name: merge_axes(rows[f"observation/{name}"]) for name in policy.spec.inputs}
         for name, space in policy.spec.inputs.items():
             is_float = np.dtype(space.dtype).kind == "f"
@@ -168,7 +177,11 @@ class TensorCollector(Collector):
         self._carry, self._fresh = {}, not state.get("tensors")
         if not self._fresh:
             form = self._loop.start(tf.zeros(2, tf.int32))
-            self._carry = tf.nest.pack_sequence_as(form, list(map(tf.constant, state["tensors"])))
+            saved = list(map(tf.constant, state["tensors"]))
+            if [x.shape for x in saved] != [x.shape for x in tf.nest.flatten(form)]:
+                self._fresh = True  # As with other `info_keys`, whose sums are unknown.
+                return False
+            self._carry = tf.nest.pack_sequence_as(form, saved)
         return state["fresh"]
 
 

@@ -1,10 +1,11 @@
-"""A policy and a `TensorEnv` stepping together inside one program."""
+"""A policy and a `CompiledEnv` stepping together inside one program."""
 
 import functools
 from typing import Any
 
 import tensorflow as tf
 
+from tfppo.backend.programs import graph
 from tfppo.envs.episodes import NO_LIMIT, episode_ends
 from tfppo.envs.masks import mask_parts
 from tfppo.envs.spaces import MASK, assemble
@@ -14,16 +15,17 @@ from tfppo.networks.layer import flatten
 from tfppo.networks.policy import Policy
 from tfppo.networks.row_noise import DROPOUT_SEED
 from tfppo.rollouts.layout import keeps_states
-from tfppo.tensor.env import TensorEnv
+from tfppo.rollouts.tensor_info import InfoReader, shaped
+from tfppo.tensor.env import Batched, CompiledEnv, Transition
 
 Tensors = dict[str, Any]
 
 
 class TensorLoop:
-    """The *carry* is what a lane takes from step to step: `env`, `memory`, `return`, `length`."""
+    """The *carry* is what a lane takes from step to step: `env`, `memory`, and episode totals."""
 
-    def __init__(self, env: TensorEnv, policy: Policy, lanes: int) -> None:
-        self.env, self.policy, self.lanes = env, policy, lanes
+    def __init__(self, env: CompiledEnv, policy: Policy, lanes: int, reader: InfoReader) -> None:
+        self.env, self.policy, self.lanes, self.reader = env, policy, lanes, reader
         self._noise = policy.noise_layout
 
     @property
@@ -32,35 +34,43 @@ class TensorLoop:
 
     def start(self, seed: tf.Tensor) -> Tensors:
         sizes = self.policy.state_sizes[self.policy.actor_states]
-        return {
-            "env": self.env.initial(seed, self.lanes),
+        carry = {
+            "env": self.env.batched().initial(seed, self.lanes),
             "memory": [tf.zeros((self.lanes, size)) for size in sizes],
             "return": tf.zeros(self.lanes),
             "length": tf.zeros(self.lanes, tf.int32),
         }
+        return carry | ({"sums": tf.zeros((self.lanes, n))} if (n := self.reader.size) else {})
 
     def draw(self, seed: tf.Tensor, steps: int) -> Tensors:
         """All that is random, [steps, ...]. It costs far less in bulk, and outside XLA."""
         seeds, shape = tf.random.split(seed, 3), (steps, self.lanes)
-        starts = self.env.initial(seeds[0], steps * self.lanes)
         drawn = {
-            "start": tf.nest.map_structure(lambda x: tf.reshape(x, (*shape, *x.shape[1:])), starts),
             "noise": self._noise.draw_stateless(seeds[1], shape),
             "seed": tf.random.split(seeds[2], steps),
         }
+        if self.env.is_xla:
+            drawn["start"] = tf.random.split(seeds[0], steps)
+        else:
+            starts = self.env.batched().initial(seeds[0], steps * self.lanes)
+            drawn["start"] = tf.nest.map_structure(
+                lambda x: tf.reshape(x, (*shape, *x.shape[1:])), starts
+            )
         if self.policy.has_dropout:
             seed = tf.random.fold_in(seeds[1], 2)
             drawn[DROPOUT_SEED] = tf.random.stateless_uniform(shape, seed, 0, 2**31, tf.int64)
         return drawn
 
     def run(self, carry: Tensors, drawn: Tensors) -> tuple[Tensors, Tensors]:
-        """The last carry, and each step's `row` and the carry `after` it, before any reset."""
-        _, example = self._step(carry, tf.nest.map_structure(lambda x: x[0], drawn))
-        return scan(self._step, carry, drawn, tf.nest.map_structure(lambda x: x.dtype, example))
+        """The last carry. And by step: the `row`, and the `totals` and what was seen `after` it."""
+        first = tf.nest.map_structure(lambda x: x[0], drawn)
+        step = graph(functools.partial(self._step, self.env.batched()))
+        _, kept = step.get_concrete_function(carry, first).structured_outputs
+        return scan(step, carry, drawn, tf.nest.map_structure(lambda x: x.dtype, kept))
 
-    def observe(self, state: Any) -> Tensors:
+    def _observe(self, env: Batched, state: Any) -> Tensors:
         """The policy's inputs by name, as the environment gives them, and any action mask."""
-        observation, spec = self.env.observe(state), self.policy.spec
+        observation, spec = env.observe(state), self.policy.spec
         seen, rows = {}, tf.nest.flatten(state)[0].shape[0]
         if spec.mask_size:
             parts = mask_parts(observation[MASK], spec.action_space, batched=True)
@@ -75,24 +85,25 @@ class TensorLoop:
         return seen
 
     def stored(self, seen: Tensors) -> Tensors:
-        """What `observe` gave, in the types of the spaces."""
+        """What was seen, in the types of the spaces."""
         layout = self.policy.spec.layout
         return {
             name: tf.cast(x, layout[name][1]) if name != MASK else x for name, x in seen.items()
         }
 
-    def _step(self, carry: Tensors, drawn: Tensors) -> tuple[Tensors, Tensors]:
-        policy, seen = self.policy, self.observe(carry["env"])
+    def _step(self, env: Batched, carry: Tensors, drawn: Tensors) -> tuple[Tensors, Tensors]:
+        policy, seen = self.policy, self._observe(env, carry["env"])
         memory = {f"state_{i}": x for i, x in enumerate(carry["memory"])}
         seeds = {DROPOUT_SEED: drawn[DROPOUT_SEED]} if policy.has_dropout else {}
         inputs = self.stored(seen) | memory | seeds
         decision = policy.decide(inputs, self._noise.noise(drawn["noise"]))
         action = assemble(policy.spec.action_space, decision.action.values())
-        state, reward, terminated = self.env.transition(carry["env"], action, drawn["seed"])
+        step = Transition.of(env.transition(carry["env"], action, drawn["seed"]))
 
-        reward, length = tf.cast(reward, tf.float32), carry["length"] + 1
+        row, length = self.reader.read(step.reward, step.info, self.lanes), carry["length"] + 1
+        terminated = tf.cast(shaped(step.terminated, (self.lanes,), "terminated"), tf.bool)
         ended = episode_ends(terminated, False, length, self.time_limit)
-        row = {"reward": reward, "terminated": terminated, "last": ended, "first": length == 1}
+        row |= {"terminated": terminated, "last": ended, "first": length == 1}
         row |= {
             key if key == MASK else f"observation/{key}": x for key, x in (seen | seeds).items()
         }
@@ -100,8 +111,23 @@ class TensorLoop:
         if keeps_states(policy):
             row |= {f"state/{i}": x for i, x in enumerate(carry["memory"])}
 
-        after = {"env": state, "return": carry["return"] + reward, "length": length}
-        going_on = after | {"memory": decision.state}
-        anew = tf.nest.map_structure(tf.zeros_like, going_on) | {"env": drawn["start"]}
-        carry = tf.nest.map_structure(functools.partial(where_rows, ended), anew, going_on)
-        return carry, {"row": row, "after": after}
+        totals = {"return": carry["return"] + row["reward"], "length": length}
+        amounts = {"amounts": row.pop("amounts")} if self.reader.size else {}
+        totals |= {"sums": carry["sums"] + x for x in amounts.values()}
+        carry = totals | {"memory": decision.state}
+        carry = tf.nest.map_structure(lambda x: where_rows(ended, tf.zeros_like(x), x), carry)
+        carry["env"] = self._restarted(env, step.state, ended, drawn["start"])
+        after = self._observe(env, step.state)
+        return carry, {"row": row, "totals": totals | amounts, "after": after}
+
+    def _restarted(self, env: Batched, state: Any, ended: tf.Tensor, start: Any) -> Any:
+        """`start` has new states, or else the seed for them."""
+
+        def merged(starts: Any) -> Any:
+            return tf.nest.map_structure(functools.partial(where_rows, ended), starts, state)
+
+        if not self.env.is_xla:
+            return merged(start)
+        return tf.cond(
+            tf.reduce_any(ended), lambda: merged(env.initial(start, self.lanes)), lambda: state
+        )

@@ -1,4 +1,4 @@
-"""Environments written in TensorFlow ops."""
+"""Environments written in TensorFlow ops or in JAX."""
 
 from tfppo.backend import startup
 

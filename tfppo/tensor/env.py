@@ -1,8 +1,9 @@
-"""The protocol for environments written in TensorFlow ops."""
+"""The protocol for environments that run inside the compiled loop."""
 
 import abc
 import functools
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
 
 import gymnasium
 import numpy as np
@@ -10,9 +11,93 @@ import tensorflow as tf
 
 from tfppo.backend.programs import Program
 from tfppo.envs.spaces import assemble, leaves, stored_dtype
+from tfppo.errors import EnvError
 
 
-class TensorEnv(gymnasium.Env, abc.ABC):
+class Transition(NamedTuple):
+    state: Any
+    reward: Any
+    terminated: Any
+    info: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, result: object) -> "Transition":
+        """What an environment's `transition` returned, with or without an `info`."""
+        if isinstance(result, tuple | list) and len(result) in (3, 4):
+            state, reward, terminated, info = (*result, {})[:4]
+            if isinstance(info, Mapping):
+                return cls(state, reward, terminated, info)
+        raise EnvError(
+            "The environment's transition() must return the next state, the reward, terminated "
+            "and, if it has one, an info dict. For a time limit, set max_episode_steps."
+        )
+
+
+class Batched(Protocol):
+    """The three functions of a `TensorEnv`."""
+
+    def initial(self, seed: tf.Tensor, count: int) -> Any: ...
+    def observe(self, state: Any) -> Any: ...
+    def transition(self, state: Any, action: Any, seed: tf.Tensor) -> tuple[Any, ...]: ...
+
+
+class CompiledEnv(gymnasium.Env, abc.ABC):
+    """Pure functions for the compiled loop, and a Gymnasium environment of one copy around them."""
+
+    max_episode_steps: int | None = None
+    #: The keys of the observation that only the critic reads, unless `critic_inputs` is given.
+    critic_inputs: tuple[str, ...] = ()
+    #: The preset that suits it, if not that for its spaces.
+    preset: str | None = None
+    #: Whether the functions are XLA programs already. They then start episodes only when needed.
+    is_xla = False
+
+    @abc.abstractmethod
+    def batched(self) -> Batched:
+        """The functions for one trace, which keeps the Python values that they read."""
+
+    def reset(
+        self, *, seed: int | None = None, options: object = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        (self._state, observation), self._steps = self._reset(self._seed()), 0
+        return _first(observation), {}
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        parts = (
+            np.asarray(leaf.pick(action), stored_dtype(leaf.space))[None]
+            for leaf in leaves(self.action_space, "action")
+        )
+        action = assemble(self.action_space, parts)
+        self._state, seen = self._step(self._state, action, self._seed())
+        self._steps += 1
+        observation, reward, terminated, info = _first(seen)
+        truncated = 0 < (self.max_episode_steps or 0) <= self._steps
+        reward = reward if np.ndim(reward) else float(reward)
+        return observation, reward, bool(terminated), truncated, info
+
+    @functools.cached_property
+    def _reset(self) -> Program[Any]:
+        def reset(seed: tf.Tensor) -> Any:
+            state = (functions := self.batched()).initial(seed, 1)
+            return state, functions.observe(state)
+
+        return Program(reset, xla=lambda: self.is_xla, parts=lambda: [self])
+
+    @functools.cached_property
+    def _step(self) -> Program[Any]:
+        def step(state: Any, action: Any, seed: tf.Tensor) -> Any:
+            functions = self.batched()
+            state, *outcome = Transition.of(functions.transition(state, action, seed))
+            return state, (functions.observe(state), *outcome)
+
+        return Program(step, xla=lambda: self.is_xla, parts=lambda: [self])
+
+    def _seed(self) -> np.ndarray:
+        return self.np_random.integers(2**31, size=2, dtype=np.int32)
+
+
+class TensorEnv(CompiledEnv):
     """The base class for an environment written in TensorFlow ops.
 
     Write three pure functions over a batch of states, which is any nest of [count, ...] tensors.
@@ -20,8 +105,6 @@ class TensorEnv(gymnasium.Env, abc.ABC):
     Training runs the functions inside its own program. The same object is also an ordinary
     Gymnasium environment with one copy, which is how it is evaluated and wrapped.
     """
-
-    max_episode_steps: int | None = None
 
     @abc.abstractmethod
     def initial(self, seed: tf.Tensor, count: int) -> Any:
@@ -32,40 +115,12 @@ class TensorEnv(gymnasium.Env, abc.ABC):
         """A batch of observations, nested like the space."""
 
     @abc.abstractmethod
-    def transition(
-        self, state: Any, action: Any, seed: tf.Tensor
-    ) -> tuple[Any, tf.Tensor, tf.Tensor]:
-        """The next state, the reward [count] and whether the episode has terminated [count]."""
+    def transition(self, state: Any, action: Any, seed: tf.Tensor) -> tuple[Any, ...]:
+        """The next state, the reward [count], `terminated` [count] and, optionally, an `info`."""
 
-    def reset(
-        self, *, seed: int | None = None, options: object = None
-    ) -> tuple[Any, dict[str, object]]:
-        super().reset(seed=seed)
-        self._state, self._steps = self.initial(self._seed(), 1), 0
-        return self._first(self.observe(self._state)), {}
+    def batched(self) -> Batched:
+        return self
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, object]]:
-        parts = (
-            tf.constant(np.asarray(leaf.pick(action), stored_dtype(leaf.space))[None])
-            for leaf in leaves(self.action_space, "action")
-        )
-        action = assemble(self.action_space, parts)
-        self._state, observation, reward, terminated = self._step(self._state, action, self._seed())
-        self._steps += 1
-        truncated = 0 < (self.max_episode_steps or 0) <= self._steps
-        reward, terminated = float(reward.numpy()[0]), bool(terminated.numpy()[0])
-        return self._first(observation), reward, terminated, truncated, {}
 
-    @functools.cached_property
-    def _step(self) -> Program[Any]:
-        def step(state: Any, action: Any, seed: tf.Tensor) -> Any:
-            state, reward, terminated = self.transition(state, action, seed)
-            return state, self.observe(state), reward, terminated
-
-        return Program(step, parts=lambda: [self])
-
-    def _seed(self) -> tf.Tensor:
-        return tf.constant(self.np_random.integers(2**31, size=2, dtype=np.int32))
-
-    def _first(self, batch: Any) -> Any:
-        return tf.nest.map_structure(lambda values: values.numpy()[0], batch)
+def _first(batch: Any) -> Any:
+    return tf.nest.map_structure(lambda values: values.numpy()[0], batch)

@@ -57,7 +57,8 @@ def discover(env: Env, settings: InputSettings, seed: int) -> dict[str, Spec]:
         specs = _discover_agents(env, settings, seed)
     else:
         # Resetting a tensor environment would start TensorFlow before its threads are chosen.
-        reads_more = settings.input_keys or settings.critic_inputs or kinds.mask_method(env)
+        wants_state = _wants_state(env.observation_space, settings)
+        reads_more = settings.input_keys or wants_state or kinds.mask_method(env)
         resets = reads_more or kinds.bare_tensor(env) is None
         first = (
             kinds.reset(env, seed)
@@ -65,7 +66,7 @@ def discover(env: Env, settings: InputSettings, seed: int) -> dict[str, Spec]:
             else (copy.deepcopy(env.observation_space).sample(), {})
         )
         more: dict[str, Any] = {"wrappers": _wrappers_of(env)}
-        if _wants_state(env.observation_space, settings):
+        if wants_state:
             state_space = _state_space(env, kinds.state_of(env))
             more |= {"critic_space": state_space, "critic_sees_actor": True}
         both = env.observation_space, env.action_space

@@ -54,13 +54,13 @@ def layers(env: Env) -> list[Env]:
 
 
 def is_tensor(env: Env) -> bool:
-    """Whether `env` itself is a `TensorEnv`, found out without importing TensorFlow."""
+    """Whether `env` itself is a `CompiledEnv`, found out without importing TensorFlow."""
     module = sys.modules.get("tfppo.tensor.env")
-    return module is not None and isinstance(env, module.TensorEnv)
+    return module is not None and isinstance(env, module.CompiledEnv)
 
 
 def bare_tensor(env: Env) -> Env | None:
-    """The `TensorEnv` inside `env`, unless a wrapper changes more than its time limit."""
+    """The `CompiledEnv` inside `env`, unless a wrapper changes more than its time limit."""
     while isinstance(env, gymnasium.wrappers.TimeLimit | gymnasium.wrappers.OrderEnforcing):
         env = env.env
     return env if is_tensor(env) else None
