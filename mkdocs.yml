@@ -34,12 +34,14 @@ nav:
   - Training:
       - runs.md
       - environments.md
+      - simulators.md
       - policies.md
       - scheduling.md
       - multiagent.md
       - warm_starts.md
       - large_models.md
       - tensor.md
+      - unity.md
       - distributed.md
   - Results:
       - serving.md

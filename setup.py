@@ -12,7 +12,9 @@ EXTRAS = {
     "envpool": ["envpool>=1.2; python_version >= '3.11'"],
     "gpu": ["tensorflow[and-cuda]"],
     "highway": ["highway-env>=1.10"],
-    "jax": ["jax", "gymnax", "brax", "playground"],
+    "jax": [
+        f"{x}; python_version >= '3.11'" for x in ("jax>=0.10", "gymnax", "brax", "playground")
+    ],
     "minari": ["minari[hdf5]>=0.5"],
     "minatar": ["MinAtar>=1.0.15"],  # Under the GPL, so it is only ever imported.
     "minigrid": ["minigrid>=3"],

@@ -23,8 +23,8 @@ def test_the_settings_page_is_up_to_date():
 
 def test_every_public_name_exists_and_is_in_the_reference():
     shown = re.findall(r"(?m)^::: .*\.(\w+)$", text(ROOT / "docs/api.md"))
-    assert sorted(shown) == sorted(tfppo.__all__)
-    assert all(getattr(tfppo, name).__doc__ for name in shown)
+    assert sorted(shown) == sorted([*tfppo.__all__, "JaxEnv"])  # `import *` must not need JAX.
+    assert all(getattr(tfppo, name).__doc__ for name in tfppo.__all__)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -54,4 +54,6 @@ EXAMPLES = {
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_learns_for_an_update(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if "import jax" in EXAMPLES[name]:
+        pytest.importorskip("jax")
     assert programs.run(EXAMPLES[name], monkeypatch)[-1]["loss/grad_norm"] > 0

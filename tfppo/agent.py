@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import tensorflow as tf
 from gymnasium.vector import VectorEnv
 
 from tfppo import launch, snapshots
@@ -47,6 +48,7 @@ from tfppo.ppo.warm_up import WarmUp
 from tfppo.rollouts.buffer import Buffer
 from tfppo.rollouts.collector import Collector, Interrupted
 from tfppo.rollouts.estimator import Estimator
+from tfppo.rollouts.pieces import out_of_memory
 from tfppo.signals import Signals
 
 Part = TypeVar("Part")
@@ -146,6 +148,8 @@ class PPO:
                 with counters.timing("update"):
                     collector.estimate(overwrite=False)
                     results = {name: each.update(remaining) for name, each in self.learners.items()}
+                if (limit := collector.pieces.limit) and limit != self.config.microbatch_size:
+                    self._use(self.config.replace(microbatch_size=limit))
                 with counters.timing("logging"):
                     statistics = self._count_update(results)
                     for hook in hooks:
@@ -517,6 +521,8 @@ class PPO:
             self.counters.start_clock()
             try:
                 yield
+            except tf.errors.ResourceExhaustedError as error:
+                raise out_of_memory(error, "Lower `microbatch_size`, and resume.") from None
             except BaseException as error:
                 # A scheduler's SIGTERM may have ended the environments' processes too.
                 if not (self._interrupted and isinstance(error, Interrupted | EnvError)):

@@ -2,9 +2,12 @@
 
 import dataclasses
 import math
+import sys
 import warnings
 from collections.abc import Mapping
 from typing import cast
+
+import tensorflow as tf
 
 from tfppo import resources
 from tfppo.backend import graphs, startup
@@ -24,6 +27,7 @@ from tfppo.ppo import memory_budget
 from tfppo.ppo.learner import Learner
 from tfppo.ppo.optimizer import own_rate
 from tfppo.rollouts.collector import Collector
+from tfppo.rollouts.pieces import out_of_memory
 from tfppo.rollouts.tensor_collector import make_collector
 
 #: Below this many multiplications per layer and pass, a second thread costs more than it saves.
@@ -88,7 +92,7 @@ def build_training(
     if config.opponent:
         opponents = Opponents(envs, policies, config, cluster, saved.get("opponents", {}))
     played = opponents.envs if opponents else envs
-    collector = make_collector(played, policies, config, parts.object("advantage"), cluster.rank)
+    collector = _collector(played, policies, config, parts, cluster.rank)
     if config.kl_coef or config.reference_path or "references" in saved:
         references = References(collector, policies, parts, saved.get("references", {}))
     learners = {
@@ -96,6 +100,19 @@ def build_training(
         for name in policies
     }
     return Training(envs, collector, learners, references, opponents, callbacks)
+
+
+def _collector(
+    envs: VecEnv, policies: Mapping[str, Policy], config: Config, parts: Parts, rank: int
+) -> Collector:
+    """With its buffers in main memory, if the GPU has no room for them."""
+    try:
+        return make_collector(envs, policies, config, parts.object("advantage"), rank)
+    except tf.errors.ResourceExhaustedError as error:
+        if config.buffer_on_host:
+            raise out_of_memory(error, "Lower `nsteps` or `num_env`.") from None
+    print("The rollout does not fit on the GPU, so it stays in main memory.", file=sys.stderr)
+    return _collector(envs, policies, config.replace(buffer_on_host=True), parts, rank)
 
 
 def _start_tensorflow(config: Config, specs: Mapping[str, Spec], insists: bool) -> int | None:

@@ -38,7 +38,6 @@ def test_without_the_registries_an_agent_trains_alike_as_plain_graphs(monkeypatc
 
     _, expected = trained()
     remove(monkeypatch, "tensorflow.python.framework.kernels")
-    monkeypatch.setattr(private, "has_xla_kernel", private.has_xla_kernel.__wrapped__)
     monkeypatch.delattr(tf.__internal__, "get_enclosing_xla_context")
     xla, weights = trained(eager=False)
     assert xla is False

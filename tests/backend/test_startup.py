@@ -14,6 +14,7 @@ import gc, os, sys
 def forbidden(*arguments):
     sys.exit("tfppo changed the process")
 gc.freeze = gc.disable = os.dup2 = os.fork = forbidden
+sys.modules["jax"] = None  # TensorFlow imports it, and it sets a variable.
 import tfppo
 def ours():
     names = "KERAS", "TF_XLA", "TF_CPP", "TF_FORCE", "TF_ENABLE_ONEDNN"

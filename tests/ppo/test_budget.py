@@ -1,10 +1,14 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tfppo
-from tests.playground import Walk, bare
+from tests.playground import Walk, assert_same_agents, bare
+from tests.ppo.toys import flat
 from tfppo.ppo import memory_budget
+from tfppo.ppo.update import Update
+from tfppo.rollouts.value_pass import ValuePass
 
 pytestmark = pytest.mark.filterwarnings("ignore:`num_layers` has no effect")
 MB = 2**20
@@ -62,3 +66,45 @@ def test_memory_counts_every_step_of_a_chunk():
 def test_a_budget_too_small_for_one_row_is_refused():
     with pytest.raises(tfppo.UsageError, match="too small: a microbatch of one row needs"):
         tfppo.PPO(Walk, bare(memory_budget="1MB"), policy=spread)
+
+
+def runs_out(monkeypatch, part, name, fits):
+    """Makes a method do its work and then fail as a GPU does, unless `fits` says otherwise."""
+    method = getattr(part, name)
+
+    def failing(self, *arguments):
+        result = method(self, *arguments)
+        if not fits(self):
+            raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
+        return result
+
+    monkeypatch.setattr(part, name, failing)
+    monkeypatch.setattr("tfppo.backend.graphs.has_gpu", lambda: True)
+
+
+def test_an_update_that_runs_out_of_memory_is_undone_and_goes_through_in_pieces(
+    monkeypatch, capsys, tmp_path
+):
+    config = bare(noptepochs=2, recompute_advantages=True, lr=0.1, value_normalizer="popart")
+    expected = tfppo.PPO(Walk, config.replace(microbatch_size=6)).learn(48)
+    runs_out(monkeypatch, Update, "_run", lambda self: self._loss.sizes.microbatch <= 7)
+    agent = tfppo.PPO(Walk, config).learn(48)
+    np.testing.assert_allclose(flat(agent.policy.weights), flat(expected.policy.weights), atol=1e-5)
+    assert capsys.readouterr().err.count("Memory ran out") == 2
+    agent.save(tmp_path / "agent")
+    assert_same_agents(tfppo.PPO.load(tmp_path / "agent").learn(24), agent.learn(24))
+    assert agent.config.microbatch_size == 6 and not capsys.readouterr().err
+
+
+def test_the_values_shrink_too_and_what_never_fits_is_refused(monkeypatch):
+    runs_out(monkeypatch, ValuePass, "_complete", lambda self: self._sweep().rows <= 4)
+    assert tfppo.PPO(Walk, bare()).learn(1).config.microbatch_size <= 4
+    runs_out(monkeypatch, Update, "_run", lambda self: False)
+    with pytest.raises(tfppo.UsageError, match="smaller network"):
+        tfppo.PPO(Walk, bare()).learn(1)
+
+
+def test_a_buffer_that_does_not_fit_moves_to_the_host(monkeypatch):
+    runs_out(monkeypatch, tfppo.Buffer, "register", lambda self: self._device)
+    monkeypatch.setattr("tfppo.backend.programs.has_gpu", lambda: True)
+    assert tfppo.PPO(Walk, bare()).learn(1).config.buffer_on_host

@@ -102,7 +102,7 @@ def use(setting: str) -> str | None:
 
 
 def offer(tensorflow: str) -> None:
-    """`tensorflow` says how that is set up: its version and its threads."""
+    """`tensorflow` says how that is set up: its version, its threads and its GPUs' models."""
     if _current:
         _current.offer(_machine(tensorflow))
 

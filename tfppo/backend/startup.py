@@ -72,7 +72,10 @@ def start(threads: int | None, default: int, deterministic: bool, cache: str) ->
             threading.set_intra_op_parallelism_threads(threads or default)
         if not threading.get_inter_op_parallelism_threads():
             threading.set_inter_op_parallelism_threads(threading.get_intra_op_parallelism_threads())
-    compile_cache.offer(f"{tf.__version__} {threading.get_intra_op_parallelism_threads()}")
+    gpus = list(
+        map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    )
+    compile_cache.offer(f"{tf.__version__} {threading.get_intra_op_parallelism_threads()} {gpus}")
     with contextlib.suppress(RuntimeError, ValueError):
         for gpu in tf.config.get_visible_devices("GPU"):
             if os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") != "false":

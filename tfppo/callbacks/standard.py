@@ -7,8 +7,9 @@ from tfppo.callbacks.base import Callback
 from tfppo.callbacks.checkpointer import Checkpointer, Describer
 from tfppo.callbacks.evaluator import Evaluator, VideoRecorder
 from tfppo.callbacks.exporter import Exporter, SaveAtEnd
-from tfppo.callbacks.health import Health
+from tfppo.callbacks.health import Health, Signs
 from tfppo.callbacks.history import History
+from tfppo.callbacks.info_keys import InfoKeys
 from tfppo.callbacks.logger import Logger
 from tfppo.callbacks.progress import Progress
 from tfppo.callbacks.trackers import Tracking
@@ -23,10 +24,10 @@ class Standard:
         self, launch: Launch, opponents: Callback | None, on_closed_output: Callable[[int], None]
     ) -> None:
         self._directory, self._is_chief = launch.directory, launch.cluster.rank == 0
-        self._scorers: list[Callback] = [Evaluator(), opponents] if opponents else [Evaluator()]
+        self._scorers: list[Callback] = [Signs(), Evaluator(), *([opponents] if opponents else [])]
         self._displays: list[Callback] = []
         if self._is_chief:
-            self._displays = [VideoRecorder(), Health(), Progress(on_closed_output)]
+            self._displays = [VideoRecorder(), InfoKeys(), Health(), Progress(on_closed_output)]
         #: Those that write the run's files.
         self.keepers: list[Callback] = [SaveAtEnd()]
         self._trackers: list[Tracking] = []

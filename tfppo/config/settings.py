@@ -110,7 +110,7 @@ class Config:
     noptepochs: int = setting(4, _count, "Passes over each rollout.", limit=10_000)
     nminibatches: int | None = setting(4, _count, "Optimiser steps per pass.", optional=True)
     minibatch_size: int | None = setting(None, _count, "Rows per minibatch and worker, in place of nminibatches.")
-    microbatch_size: int | None = setting(None, _count, "Most rows in any forward pass. The update is the same for every size. Unset: a whole minibatch, or the largest piece that fits in main memory.", resumable=True, local=True)
+    microbatch_size: int | None = setting(None, _count, "Most rows in any forward pass. The update is the same for every size. Unset: a whole minibatch, or pieces that fit.", resumable=True, local=True)
     memory_budget: int | None = setting(None, read.byte_count, "Such as 512MB: use the largest microbatch whose working memory fits in that.", resumable=True, local=True)
     lr: Scheduled = setting(3e-4, read.schedule, "The learning rate, or a schedule of the remaining fraction: 'lambda f: 3e-4*f'.", live=True)
     critic_lr: Scheduled | None = setting(None, read.schedule, "Gives a separate critic its own rate, optimiser and gradient clipping.", live=True)

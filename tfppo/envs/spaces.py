@@ -143,8 +143,7 @@ def shape_of(space: Space) -> tuple[int, ...]:
 
 def keys(space: Space, path: Path = ()) -> dict[str, Space]:
     """Every part of a nested space, of whatever kind, by its path as `a/b`."""
-    if len(path) > MAX_DEPTH:
-        raise UsageError(f"The space is nested beyond the limit of {MAX_DEPTH} levels. Flatten it.")
+    _require_shallow(path)
     found = {"/".join(map(str, path)): space} if path else {}
     for key, child in _children(space).items():
         found |= keys(child, (*path, key))
@@ -153,6 +152,7 @@ def keys(space: Space, path: Path = ()) -> dict[str, Space]:
 
 def without(space: Space, dropped: Collection[str], path: Path = ()) -> Space:
     """`space` as a policy reads it: each `dropped` part is an empty Box, which has no leaf."""
+    _require_shallow(path)
     if path and "/".join(map(str, path)) in dropped:
         return spaces.Box(0, 0, (0,))
     if any(kind.__name__ == "MissionSpace" for kind in type(space).__mro__):
@@ -165,6 +165,11 @@ def without(space: Space, dropped: Collection[str], path: Path = ()) -> Space:
     if isinstance(space, spaces.Dict):
         return spaces.Dict(kept)  # type: ignore[arg-type]
     return spaces.Tuple(child for _, child in kept)
+
+
+def _require_shallow(path: Path) -> None:
+    if len(path) > MAX_DEPTH:
+        raise UsageError(f"The space is nested beyond the limit of {MAX_DEPTH} levels. Flatten it.")
 
 
 def with_shapes(space: Any, shapes: Mapping[Path, tuple[int, ...]], path: Path = ()) -> Any:

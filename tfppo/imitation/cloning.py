@@ -29,6 +29,7 @@ from tfppo.rollout import Rollout
 from tfppo.rollouts.actor import stray_task
 from tfppo.rollouts.batches import BatchSettings
 from tfppo.rollouts.layout import make_buffers
+from tfppo.rollouts.pieces import Pieces
 from tfppo.rollouts.value_pass import ValuePass
 
 #: A controller that never varies would drive `log_std` down, and PPO could then not explore.
@@ -83,7 +84,8 @@ class Cloning:
         execution, batches = config.select(Execution), self.config.select(BatchSettings)
         buffers = make_buffers(policy, capacity, lanes, execution.buffer_device, acts=False)
         self._buffer = buffers[0]
-        self._pass = ValuePass(policy, *buffers, advantages.gae, advantages.gae, batches, execution)
+        estimators = advantages.gae, advantages.gae
+        self._pass = ValuePass(policy, *buffers, *estimators, batches, execution, Pieces())
         self.value_passes = {"imitation": self._pass}
         self.loss_terms: dict[str, list[LossTerm]] = {"imitation": []}
         self.timesteps, self.episodes = 0, list[Episode]()

@@ -77,7 +77,9 @@ class Learner:
                 "Only tfppo.PPO keeps a reference. Use its collector, or drop `kl_coef`."
             )
         losses = [*(config.losses if losses is None else losses), *collector.loss_terms[name]]
-        self._loss = Loss(self.policy, self.buffer, config, losses, cluster.weight, objective)
+        self._loss = Loss(
+            self.policy, self.buffer, config, losses, cluster.weight, objective, value_pass.pieces
+        )
         self._collector, self.multipliers = collector, self._loss.multipliers
         self.optimizer = Optimizer(
             self.policy,
@@ -94,7 +96,7 @@ class Learner:
                 functools.partial(self._whole_buffer, differentiate),
                 eager=config.eager,
                 xla=self._update.uses_xla,
-                version=lambda: (self.buffer.version, self._frozen),
+                version=lambda: (value_pass.version(), self._frozen),
                 parts=self._loss.parts,
             )
             for differentiate in (False, True)
@@ -119,7 +121,7 @@ class Learner:
         self._update.limits_kl |= self.config.target_kl is not None
         try:
             with self._cluster.exchanging():
-                metrics, explained = self.program(plan)
+                metrics, explained = self._update(plan)
         finally:
             self._value_pass.remember(plan.keep)
         statistics = metrics.statistics() | multipliers

@@ -24,6 +24,7 @@ from tfppo.rollout import Rollout
 from tfppo.rollouts.actor import traced_parts
 from tfppo.rollouts.batches import BatchSettings, BatchSizes, in_segments
 from tfppo.rollouts.buffer import Buffer
+from tfppo.rollouts.pieces import Pieces
 from tfppo.rollouts.sweep import forward_rows
 
 
@@ -38,7 +39,9 @@ class Loss:
         losses: Sequence[object],
         worker_weight: float = 1.0,
         objective: type[terms.Objective] = terms.Surrogate,
+        pieces: Pieces | None = None,
     ) -> None:
+        self.pieces = pieces or Pieces()
         self.policy, self.buffer, self._config, self._objective = policy, buffer, config, objective
         experts, self.batches = len(policy.experts), config.select(BatchSettings)
         self.weighting = config.select(Weighting, num_experts=experts, worker_weight=worker_weight)
@@ -58,7 +61,7 @@ class Loss:
     @property
     def sizes(self) -> BatchSizes:
         buffer, recurrent = self.buffer, bool(self.policy.state_sizes)
-        return BatchSizes.of(self.batches, buffer.capacity, buffer.lanes, recurrent)
+        return BatchSizes.of(self.pieces.of(self.batches), buffer.capacity, buffer.lanes, recurrent)
 
     def parts(self) -> list[object]:
         """The objects whose code it runs."""

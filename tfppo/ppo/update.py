@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 import keras
 import tensorflow as tf
 
+from tfppo.backend import graphs
 from tfppo.backend.programs import Execution, Program
 from tfppo.maths.loops import joined, loop, split_like
 from tfppo.ppo import rollout_moments
@@ -22,6 +23,7 @@ from tfppo.ppo.optimizer import Optimizer
 from tfppo.ppo.recompute import Gradient
 from tfppo.ppo.rollout_moments import Moments
 from tfppo.ppo.weights import row_counts
+from tfppo.rollouts.buffer import ESTIMATES
 from tfppo.rollouts.value_pass import ValuePass
 
 Tensor: TypeAlias = tf.Tensor
@@ -86,6 +88,26 @@ class Update:
         self._gradient_part = part(self._gradient)
         #: From a `Plan` to the `UpdateMetrics` and the explained variance.
         self.program = part(self._run, xla=self._is_all_xla)
+
+    def __call__(self, plan: Plan) -> tuple[UpdateMetrics, Tensor]:
+        """Runs the program. On a GPU, one that runs out of memory is undone and made smaller."""
+        loss, buffer = self._loss, self._loss.buffer
+        if self._cluster.size > 1 or not graphs.has_gpu():
+            return self.program(plan)
+        # A read copies nothing until the variable is written.
+        estimates = (buffer[key] for key in buffer if key.endswith(ESTIMATES))
+        changing = [*(variable.value for variable in self._changing()), *estimates]
+        before = [variable.read_value() for variable in changing]
+
+        def attempt() -> tuple[UpdateMetrics, Tensor]:
+            try:
+                return self.program(plan)
+            except tf.errors.ResourceExhaustedError:
+                for variable, old in zip(changing, before, strict=True):
+                    variable.assign(old)
+                raise
+
+        return loss.pieces.fitting(attempt, lambda: loss.sizes.microbatch * loss.sizes.segment)
 
     def _run(self, plan: Plan) -> tuple[UpdateMetrics, Tensor]:
         pooled, value_pass = self._cluster.sum, self._value_pass
@@ -174,7 +196,8 @@ class Update:
 
     def _version(self) -> Hashable:
         buffers = self._value_pass.version() if self._value_pass else self._loss.buffer.version
-        return buffers, self.frozen(), self.limits_kl, *map(id, self._optimizer.cohorts)
+        cohorts = map(id, self._optimizer.cohorts)
+        return buffers, self.frozen(), self.limits_kl, self._loss.pieces.limit, *cohorts
 
     def _is_all_xla(self) -> bool:
         estimates = self._value_pass is None or self._value_pass.estimator_uses_xla()

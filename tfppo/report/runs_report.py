@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tfppo.report import manifest, page, statistics
+from tfppo.report import findings, manifest, page, statistics
 from tfppo.report.comparison import Comparison
 from tfppo.report.figures import Figures
 from tfppo.report.options import COLUMN_WIDTH, Options
@@ -32,6 +32,7 @@ def write(paths: Iterable[Path], out: Path, options: Options, failed: Mapping[Pa
     caption = "Thin lines are single runs. On the right, each run's score, and their mean."
     sections = [Section("Learning curves", about, figures={caption: overview}), scores]
     sections += [_arrivals(comparison), _contests(comparison), across, _settings(comparison)]
+    sections.append(findings.section(comparison.groups))
 
     contents = {"report.html": page.html("tfppo report", [], warnings, sections)}
     contents["curves.png"] = overview

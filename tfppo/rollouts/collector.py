@@ -20,6 +20,7 @@ from tfppo.rollouts.batches import BatchSettings, ceil_div
 from tfppo.rollouts.buffer import Buffer
 from tfppo.rollouts.estimator import Estimator, bind_estimator, stream_estimator
 from tfppo.rollouts.layout import decision_layout, make_buffers
+from tfppo.rollouts.pieces import Pieces
 from tfppo.rollouts.rewards import RewardScaler
 from tfppo.rollouts.value_pass import ValuePass
 from tfppo.rollouts.writer import RolloutWriter
@@ -60,6 +61,7 @@ class Collector:
         self.players: dict[str, Player] = {}
         self.writers: dict[str, RolloutWriter] = {}
         self.value_passes: dict[str, ValuePass] = {}
+        self.pieces = Pieces()
         self._actors: dict[str, PolicyActor] = {}
         self._scalers: dict[str, RewardScaler] = {}
         for name, step in envs.time_steps.items():
@@ -74,7 +76,7 @@ class Collector:
             self.writers[name] = RolloutWriter(step, decision_layout(model), *buffers, config)
             estimators = bind_estimator(advantage, config), stream_estimator(config)
             self.value_passes[name] = ValuePass(
-                model, *buffers, *estimators, config.select(BatchSettings), execution
+                model, *buffers, *estimators, config.select(BatchSettings), execution, self.pieces
             )
             self._scalers[name] = RewardScaler(model, buffers[0], config)
             self.value_passes[name].scaler = self._scalers[name]

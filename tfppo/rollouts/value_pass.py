@@ -18,6 +18,7 @@ from tfppo.rollouts.actor import traced_parts
 from tfppo.rollouts.batches import BatchSettings, ceil_div
 from tfppo.rollouts.buffer import ESTIMATES, Buffer
 from tfppo.rollouts.estimator import Estimator
+from tfppo.rollouts.pieces import Pieces
 from tfppo.rollouts.rewards import RewardScaler
 from tfppo.rollouts.sweep import Sweep
 
@@ -34,7 +35,9 @@ class ValuePass:
         stream_estimator: Estimator,
         batches: BatchSettings,
         execution: Execution,
+        pieces: Pieces,
     ) -> None:
+        self.pieces = pieces
         self.policy, self.buffer, self.bootstraps = policy, buffer, bootstraps
         self.estimator, self._stream_estimator = estimator, stream_estimator
         #: Set if the buffer's rewards arrive in the environment's units.
@@ -59,13 +62,14 @@ class ValuePass:
         )
 
     def version(self) -> Hashable:
-        return self.buffer.version, self.bootstraps.version
+        return self.buffer.version, self.bootstraps.version, self.pieces.limit
 
     def complete(self, carried: np.ndarray) -> None:
         """Completes a new rollout. The first rows of the `carried` lanes keep their log_prob."""
         if self.buffer.starts is not None:
             self.buffer.starts.reserve(self._sweep().sizes.chunks // self.buffer.lanes)
-        self._complete_program(carried, np.int64(self.bootstraps.size))
+        run = functools.partial(self._complete_program, carried, np.int64(self.bootstraps.size))
+        self.pieces.fitting(run, lambda: self._sweep().rows)
         self.remember(np.zeros(2, bool))
 
     def scale_rewards(self) -> None:
@@ -170,7 +174,7 @@ class ValuePass:
         return {"current_log_prob": log_prob, **values}
 
     def _sweep(self) -> Sweep:
-        return Sweep(self.policy, self.buffer, self._batches)
+        return Sweep(self.policy, self.buffer, self.pieces.of(self._batches))
 
     def _evaluate(self, start: State) -> tuple[tf.Tensor, dict[str, tf.Tensor], StateHistory]:
         """Every row's log-probability, its values and next values by key, and the states."""

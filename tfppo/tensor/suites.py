@@ -53,7 +53,9 @@ class Gymnax(JaxEnv):
         seen, game, reward, _, info = self._game.step_env(key, state[1], action, self._params(0))
         # Before its version 1, the time limit counts as termination. Compiling merges the two.
         terminated = self._game.step_env(key, state[1], action, self._params(1))[3]
-        after = jax.tree.map(lambda new, old: jax.numpy.asarray(new, old.dtype), (seen, game), state)
+        after = jax.tree.map(
+            lambda new, old: jax.numpy.asarray(new, old.dtype), (seen, game), state
+        )
         return after, reward, terminated, info
 
     def _params(self, more_steps: int) -> Any:

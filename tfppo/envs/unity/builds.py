@@ -33,7 +33,11 @@ _REFUSED = {
         "info_keys",
         "input_keys",
         "extra_keys",
+        "constraints",
+        "duration_key",
     ),
+    "its rewards are single numbers": ("reward_weights",),
+    "a build that fails is not launched again": ("env_restarts",),
     "it has its own behaviours and groups": ("policy_groups", "team_reward", "agent_id"),
 }
 #: The preset's `nsteps` is for this many decisions in a step. Fewer get longer rollouts.

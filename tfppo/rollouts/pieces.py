@@ -1,0 +1,46 @@
+"""Smaller passes, once a GPU has run out of memory."""
+
+import dataclasses
+import sys
+from collections.abc import Callable
+from typing import TypeVar
+
+import tensorflow as tf
+
+from tfppo.errors import UsageError, brief
+from tfppo.rollouts.batches import BatchSettings, ceil_div
+
+Result = TypeVar("Result")
+
+
+@dataclasses.dataclass
+class Pieces:
+    """All of an agent's passes share one, so that a single `microbatch_size` repeats the run."""
+
+    #: The most rows in a pass, or None as long as everything has fitted.
+    limit: int | None = None
+
+    def of(self, settings: BatchSettings) -> BatchSettings:
+        if not self.limit:
+            return settings
+        size = min(self.limit, settings.microbatch_size or self.limit)
+        return dataclasses.replace(settings, microbatch_size=size)
+
+    def fitting(self, run: Callable[[], Result], rows: Callable[[], int]) -> Result:
+        """Calls `run` until it fits, each time with half the `rows`. A failure must change nothing."""
+        while True:
+            try:
+                return run()
+            except tf.errors.ResourceExhaustedError as error:
+                if (size := rows()) == 1:
+                    raise out_of_memory(error, "Use a smaller network or rollout.") from None
+            self.limit = ceil_div(size, 2)
+            print(
+                f"Memory ran out, so a pass now takes at most microbatch_size={self.limit} rows. "
+                "The update is the same.",
+                file=sys.stderr,
+            )
+
+
+def out_of_memory(error: tf.errors.ResourceExhaustedError, fix: str) -> UsageError:
+    return UsageError(f"The device has run out of memory. {fix} ({brief(error.message)})")
