@@ -10,7 +10,7 @@ from tfppo.rollouts.tensor_collector import TensorCollector
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Brax")
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Brax", "ignore:scatter")
 SMALL = tfppo.Config(
     seed=0, progress=False, num_env=4, nsteps=8, minibatch_size=16, noptepochs=1, hidden_sizes=[8]
 )
@@ -94,7 +94,7 @@ def robot(simulator):
 def brax_robot(name):
     from brax import envs
 
-    return robot(envs.get_environment(name))
+    return robot(envs.get_environment(name, backend="mjx"))
 
 
 def playground_robot(name):

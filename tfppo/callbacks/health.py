@@ -17,7 +17,7 @@ _GROWTH = 1.2
 
 
 class Signs(Callback):
-    """Adds to the statistics what only the rollout shows. Rewards are in the environment's units."""
+    """Logs what only the rollout shows. Rewards are in the environment's units."""
 
     def on_rollout(self, agent: Agent) -> None:
         rewards, bounded = [], []

@@ -85,8 +85,6 @@ def _to_onnx(
 ) -> Any:
     """The distribution's parameters are outputs until they have been compared."""
     tf2onnx, runtime = (import_module(name, users=False) for name in ("tf2onnx", "onnxruntime"))
-    import onnx
-
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
 
     def function(*tensors: tf.Tensor) -> Tensors:
@@ -102,8 +100,9 @@ def _to_onnx(
             node.attribute.remove(seed)  # Every game would draw the same numbers.
     session = runtime.InferenceSession(model.SerializeToString())
     _require_same(dict(zip(expected, session.run([*expected], examples), strict=True)), expected)
-    kept = [name for name in expected if not name.startswith("parameter/")]
-    return onnx.utils.Extractor(model).extract_model([*specs], kept)
+    for output in [x for x in model.graph.output if x.name.startswith("parameter/")]:
+        model.graph.output.remove(output)
+    return model
 
 
 def _litert(config: Config, policy: Policy) -> bytes:

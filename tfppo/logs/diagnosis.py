@@ -74,11 +74,11 @@ def _rewards(log: Log) -> Iterator[Finding]:
     explore = log.advice(
         ent_coef=max(0.02, 3 * config.ent_coef), novelty_bonus=max(0.1, 3 * config.novelty_bonus)
     )
-    if largest[-1] == 0 and not log.is_paid and log.steps >= (500 if log.is_over else 20_000):
-        if log.is_mature or log.is_over or not config.novelty_bonus:
-            seen = f"Every reward in {log.steps:,.0f} steps was 0. Check step()'s reward."
-            fix = f"If it is only rare, shape it or explore more. {explore}"
-            yield Finding("No rewards", f"{seen} {fix}", "misc/reward_max")
+    is_due = log.is_mature or (log.steps >= 20_000 and not config.novelty_bonus)
+    if largest[-1] == 0 and not log.is_paid and log.steps >= 500 and (is_due or log.is_over):
+        seen = f"Every reward in {log.steps:,.0f} steps was 0. Check step()'s reward."
+        fix = f"If it is only rare, shape it or explore more. {explore}"
+        yield Finding("No rewards", f"{seen} {fix}", "misc/reward_max")
     if log.is_stuck and log.late("misc/reward_max") == 0:
         seen = "Most rollouts have no reward at all. Shape it, or explore more."
         yield Finding("Rare rewards", f"{seen} {explore}", "misc/reward_max")

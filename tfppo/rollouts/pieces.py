@@ -27,7 +27,7 @@ class Pieces:
         return dataclasses.replace(settings, microbatch_size=size)
 
     def fitting(self, run: Callable[[], Result], rows: Callable[[], int]) -> Result:
-        """Calls `run` until it fits, each time with half the `rows`. A failure must change nothing."""
+        """Calls `run` with half the `rows` until it fits. A failure must change nothing."""
         while True:
             try:
                 return run()

@@ -113,7 +113,7 @@ class TensorLoop:
 
         totals = {"return": carry["return"] + row["reward"], "length": length}
         amounts = {"amounts": row.pop("amounts")} if self.reader.size else {}
-        totals |= {"sums": carry["sums"] + x for x in amounts.values()}
+        totals |= {"sums": carry["sums"] + amounts["amounts"]} if amounts else {}
         carry = totals | {"memory": decision.state}
         carry = tf.nest.map_structure(lambda x: where_rows(ended, tf.zeros_like(x), x), carry)
         carry["env"] = self._restarted(env, step.state, ended, drawn["start"])

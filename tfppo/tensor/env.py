@@ -24,9 +24,9 @@ class Transition(NamedTuple):
     def of(cls, result: object) -> "Transition":
         """What an environment's `transition` returned, with or without an `info`."""
         if isinstance(result, tuple | list) and len(result) in (3, 4):
-            state, reward, terminated, info = (*result, {})[:4]
-            if isinstance(info, Mapping):
-                return cls(state, reward, terminated, info)
+            step = cls._make((*result, {})[:4])
+            if isinstance(step.info, Mapping):
+                return step
         raise EnvError(
             "The environment's transition() must return the next state, the reward, terminated "
             "and, if it has one, an info dict. For a time limit, set max_episode_steps."

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tfppo.config.imports import import_module
-from tfppo.errors import NotFoundError, UsageError, did_you_mean
+from tfppo.errors import NotFoundError, UsageError, brief, did_you_mean
 from tfppo.tensor.jax_env import JaxEnv
 
 _OPENED: dict[str, Any] = {}
@@ -32,8 +32,8 @@ class Gymnax(JaxEnv):
             actions = game.action_space(params)
             if hasattr(actions, "n"):
                 return game, usual, _space_of(seen), spaces.Discrete(actions.n)
-            bounds = (np.full(actions.shape, x, np.float32) for x in (actions.low, actions.high))
-            return game, usual, _space_of(seen), spaces.Box(*bounds)
+            low, high = (np.full(actions.shape, x, np.float32) for x in (actions.low, actions.high))
+            return game, usual, _space_of(seen), spaces.Box(low, high)
 
         shared = _once(opened, "gymnax", name, self.parameters, more)
         self._game, self._usual, self.observation_space, self.action_space = shared
@@ -92,14 +92,19 @@ class _Robot(JaxEnv):
 
 
 class Brax(_Robot):
-    """The arguments go to `brax.envs.get_environment`."""
+    """The arguments go to `brax.envs.get_environment`. Its own backends need an older MuJoCo."""
 
     preset = "brax"
 
     def __init__(self, name: str, **more: Any) -> None:
         envs = import_module("brax.envs", users=False)
         _require_known("brax", name, envs._envs)
-        super().__init__(lambda: envs.get_environment(name, **more), 1000, "brax", name, more)
+        more = {"backend": "mjx", **more}
+        try:
+            super().__init__(lambda: envs.get_environment(name, **more), 1000, "brax", name, more)
+        except (AttributeError, ValueError) as error:
+            problem = f"Brax cannot run {name} on the backend {more['backend']}: {brief(error)}"
+            raise UsageError(f"{problem} All but mjx need an older MuJoCo.") from None
 
 
 class Playground(_Robot):

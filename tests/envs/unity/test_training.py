@@ -16,7 +16,7 @@ SMALL = SMALL.replace(env_kwargs={"probe_steps": 30})
 
 
 def test_the_model_has_the_official_interface_and_the_agents_actions(tmp_path):
-    config = SMALL.replace(network="lstm", nlstm=16, num_experts=2, policy_gain=1)
+    config = SMALL.replace(network="lstm", nlstm=16, num_experts=3, policy_gain=1)
     with tfppo.PPO(f"unity/{player.build(tmp_path / 'Aim', 'aiming')}", config) as agent:
         agent.learn(1)
     (path,) = single_file.export(agent.policies, agent.config, tmp_path / "Aim.onnx", "unity")

@@ -65,7 +65,7 @@ def _code() -> tuple[bytes, Sources]:
     """A zip file of tfppo and of the user's modules, and the latter as they lie here."""
     sources: Sources = {}
     for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
         if name != "__main__" and variables.is_users(file) and os.path.exists(file):
             place = Path(file).absolute()
             root = place.parents[name.count(".") + (place.stem == "__init__")]
