@@ -182,7 +182,7 @@ class Listed(Walk):
         (Shift, ALL | {"constraints": "wear:1"}, "names wear, which no step's.*cost, dt"),
         (Shift, {"reward_weights": "1,2,3"}, "does not fit the 3 `reward_weights`"),
         (Listed, {}, "2 numbers as its reward.*`reward_weights`.*PettingZoo"),
-        ("tensor/CartPole-v1", {"constraints": "cost:1"}, "`constraints` has nothing to read"),
+        ("tensor/CartPole-v1", {"constraints": "cost:1"}, "`constraints` names cost, which"),
         (Shift, {"constraints": "cost"}, "cost:25,wear:3"),
     ],
 )

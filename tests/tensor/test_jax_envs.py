@@ -10,7 +10,9 @@ from tfppo.rollouts.tensor_collector import TensorCollector
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Brax", "ignore:scatter")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore:Brax", "ignore:scatter"
+)
 SMALL = tfppo.Config(
     seed=0, progress=False, num_env=4, nsteps=8, minibatch_size=16, noptepochs=1, hidden_sizes=[8]
 )

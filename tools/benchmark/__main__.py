@@ -13,7 +13,17 @@ from pathlib import Path
 from tools.benchmark import peers, tables
 from tools.benchmark.bench import Bench, ProbeError
 from tools.benchmark.results import Results
-from tools.benchmark.studies import large, launch, memory, microbatch, scaling, speed, workers
+from tools.benchmark.studies import (
+    arrival,
+    large,
+    launch,
+    memory,
+    microbatch,
+    scaling,
+    simulators,
+    speed,
+    workers,
+)
 from tools.benchmark.workloads import WORKLOADS
 
 STUDIES = {
@@ -21,11 +31,16 @@ STUDIES = {
     "launch": launch.study,
     "closing": launch.closing,
     "large": large.study,
+    "fitting": large.fitting,
     "bfloat16": large.bfloat16,
     "memory": memory.study,
     "microbatch": microbatch.study,
     "scaling": scaling.study,
     "workers": workers.study,
+    "simulators": simulators.study,
+    **{f"score-{name}": functools.partial(arrival.study, name) for name in arrival.TASKS},
+    "score-minatar": arrival.minatar,
+    "brax": arrival.brax,
 }
 
 
@@ -67,7 +82,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     has_peers = any(WORKLOADS[name].peers for name in arguments.names if name in WORKLOADS)
-    has_peers |= "large" in arguments.names
+    has_peers |= any(x.startswith(("large", "simulators", "score-")) for x in arguments.names)
     python = peers.install(arguments.peers) if has_peers and not arguments.only_tfppo else None
     results = Results(arguments.out)
     bench = Bench(results, arguments.seconds, arguments.repeats, python, arguments.release)

@@ -21,7 +21,7 @@ Sample = dict[str, Any]
 #: A measurement under way. Each `next` lets its process run for one turn.
 Turns = Generator[None, None, Sample]
 
-_PATIENCE = 900  # Seconds after which a process counts as hung.
+_PATIENCE = 3600  # Seconds after which a process counts as hung.
 
 
 class ProbeError(Exception):

@@ -32,5 +32,7 @@ def _same_environment_code() -> list[str]:
     """Requirements for the simulators that are installed here, at the same versions."""
     here = {package.name: package.version for package in metadata.distributions()}
     gymnasium = "gymnasium[mujoco]" if "mujoco" in here else "gymnasium"
-    others = [f"{name}=={here[name]}" for name in ("mujoco", "ale-py", "MinAtar") if name in here]
+    others = [
+        f"{name}=={here[name]}" for name in ("mujoco", "ale-py", "MinAtar", "box2d") if name in here
+    ]
     return [f"{gymnasium}=={metadata.version('gymnasium')}", *others]

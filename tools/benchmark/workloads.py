@@ -64,5 +64,11 @@ WORKLOADS = {
     "tensor": Workload(
         "tensor/CartPole-v1", _MLP | _shape(64, 128, 2048, 4), ("rejax",), target_ratio=1.2
     ),
+    "gymnax-cartpole": Workload(
+        "gymnax/CartPole-v1", _MLP | _shape(64, 128, 2048, 4), ("rejax",), target_ratio=1.5
+    ),
+    "gymnax-breakout": Workload(
+        "gymnax/Breakout-MinAtar", _MLP | _shape(64, 128, 2048, 4), ("rejax",), target_ratio=1.5
+    ),
     "spread": Workload("mpe/simple_spread-v4", {}, target_share=0.6),
 }

@@ -1,10 +1,13 @@
 """tfppo, through its public Python interface."""
 
 import contextlib
+import resource
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 import tfppo
 from tools.benchmark.probes import resident
@@ -31,11 +34,23 @@ def speed(
     with _agent(log_path, env, settings, after_update) as agent, contextlib.suppress(_Measured):
         agent.learn(_ENDLESS)
     sample = stopwatch.reading() | {"peak": resident.peak()}
+    sample["returns"] = [agent.history[i]["eprewmean"] for i in (0, -1)]
     if workload := getattr(next(iter(agent.policies.values())), "workload", None):
         # An epoch takes a row forwards and twice as far back. Acting and its value are one pass.
         passes = 3 * agent.config.noptepochs + 1
         sample["gflops"] = 2 * workload.multiplications * passes * sample["speed"] / 1e9
     return sample
+
+
+def whole_run(
+    log_path: Path, env: str, steps: int, settings: dict[str, Any], seed: int
+) -> dict[str, float]:
+    """A Playground task's steps per second after the first update, and its final score."""
+    config = tfppo.Config(**settings, num_timesteps=steps, seed=seed, progress=False)
+    with tfppo.PPO(f"playground/{env}", config) as agent:
+        first, *_, last = agent.learn().history
+        steps, seconds = (last[x] - first[x] for x in ("misc/total_timesteps", "misc/time_elapsed"))
+        return {"speed": steps / seconds, "score": agent.evaluate(16).mean_return}
 
 
 def closing(log_path: Path, env: str, widths: list[int]) -> dict[str, Any]:
@@ -83,6 +98,14 @@ def update(log_path: Path, env: str, settings: dict[str, Any], seconds: float) -
     return stopwatch.reading() | {"floor": floor, "peak": peak, "working": peak - floor}
 
 
+def limited(log_path: Path, env: str, settings: dict[str, Any], limit: int) -> dict[str, Any]:
+    """`large`, in a process whose address space may grow only until `limit` bytes are resident."""
+    tfppo.PPO  # noqa: B018 (Its libraries take gigabytes of addresses that are never resident.)
+    held = psutil.Process().memory_info()
+    resource.setrlimit(resource.RLIMIT_AS, (held.vms - held.rss + limit,) * 2)
+    return large(log_path, env, settings)
+
+
 def large(log_path: Path, env: str, settings: dict[str, Any]) -> dict[str, Any]:
     """The peak memory of a collection and two updates, and the second one's rows per second."""
     rows = settings["num_env"] * settings["nsteps"]
@@ -92,7 +115,8 @@ def large(log_path: Path, env: str, settings: dict[str, Any]) -> dict[str, Any]:
         start = time.perf_counter()
         agent.learner.update()
         speed, parameters = rows / (time.perf_counter() - start), agent.policy.count_params()
-    return {"speed": speed, "peak": resident.peak(), "parameters": parameters}
+    sample = {"speed": speed, "peak": resident.peak(), "parameters": parameters}
+    return sample | {"microbatch_size": agent.config.microbatch_size}
 
 
 def _agent(

@@ -23,7 +23,7 @@ def speed(_: Path, recipe: dict[str, Any], seconds: float, warmup: int) -> dict[
 
 def _build(recipe: Recipe) -> rejax.PPO:
     return rejax.PPO.create(
-        env=recipe.env.removeprefix("tensor/"),
+        env=recipe.env.partition("/")[2],
         num_envs=recipe.num_env,
         num_steps=recipe.nsteps,
         num_minibatches=recipe.nminibatches or recipe.rows // recipe.minibatch_size,

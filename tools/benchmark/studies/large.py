@@ -53,6 +53,23 @@ def study(bench: Bench) -> Iterator[tuple[str, Row]]:
     _plot(runs, peer, bench.results.path.with_name("microbatches.png"))
 
 
+def fitting(bench: Bench) -> Iterator[tuple[str, Row]]:
+    """A minibatch that needs about 20 GB, with no flag and with sizes set by hand."""
+    rows, speeds = 16_384, {}
+    shape = {"num_env": 32, "nsteps": rows // 32, "minibatch_size": rows, "noptepochs": 1}
+    for size in (None, 32, 128, 512):
+        settings = (
+            WORKLOADS["pong"].settings | shape | {"network": "impala", "microbatch_size": size}
+        )
+        how = {"env": _ENV, "settings": settings, "limit": _GIGABYTES * 10**9}
+        (runs,) = bench.interleave(functools.partial(bench.turns, "fitting", "ours.limited", **how))
+        speeds[size] = median(runs)
+        name = str(size) if size else f"{runs[0]['microbatch_size']}, with no flag"
+        yield f"A ResNet on Pong in {_GIGABYTES} GB", _row(name, runs, _GIGABYTES)
+    ratio = at_least(speeds.pop(None) / max(speeds.values()), 0.85)
+    yield "With no flag, beside the best size", {"Ratio": ratio}
+
+
 def bfloat16(bench: Bench) -> Iterator[tuple[str, Row]]:
     """The update alone. The target holds only where the processor has the instructions."""
     for name, (workload, changes) in _BFLOAT16_NETWORKS.items():

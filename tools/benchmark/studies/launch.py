@@ -33,16 +33,19 @@ def study(bench: Bench) -> Iterator[tuple[str, Row]]:
         for name, (settings, _) in VARIANTS.items():
             contenders[name] = lambda x=settings: launch(x | {"compile_cache": next(caches)})
         if bench.release:
-            contenders["The release"] = lambda: launch({}, release=str(bench.release))
+            for name in ("The release", "The release again"):
+                contenders[name] = lambda: launch(
+                    {"compile_cache": next(shared)}, release=str(bench.release)
+                )
         runs = zip(contenders, bench.interleave(*contenders.values()), strict=True)
     seconds = {name: median(samples, "launch_seconds") for name, samples in runs}
     for name, value in seconds.items():
         row = {"Launch": name, "Seconds": f"{value:.1f}"}
         if name in VARIANTS:
             row["Beside the first"] = at_most(value / seconds["The first"], VARIANTS[name][1])
-        elif bench.release:
-            target = 0.6 if "second" in name else None
-            row["Beside the release"] = at_most(value / seconds["The release"], target)
+        elif bench.release and "release" not in name:
+            theirs = seconds["The release again" if "second" in name else "The release"]
+            row["Beside the release"] = at_most(value / theirs, 0.7)
         yield TITLE, row
 
 

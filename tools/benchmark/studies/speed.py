@@ -25,7 +25,7 @@ def study(name: str, bench: Bench) -> Iterator[tuple[str, Row]]:
         contenders["release"] = lambda: _train(name, bench, source=str(bench.release))
     if workload.is_arithmetic:
         contenders["product"] = lambda: bench.turns("product", "alone.product", seconds=2)
-    if not workload.env.startswith("tensor/"):
+    if not workload.env.startswith(("tensor/", "gymnax/")):
         contenders["alone"] = lambda: _step_alone(name, bench)
     runs = dict(zip(contenders, bench.interleave(*contenders.values()), strict=True))
 
