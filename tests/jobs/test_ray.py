@@ -2,8 +2,8 @@
 
 import importlib
 import os
-import signal
 import sys
+import time
 from contextlib import closing
 
 import psutil
@@ -80,7 +80,8 @@ def a_job_that_is_pre_empted_goes_on_from_what_it_saved(tmp_path):
         assert supervisor.cmdline()[0].startswith("ray::")
         try:
             supervisor.kill()
-            signal.pause()
+            while True:
+                time.sleep(0.05)
         finally:
             worker.checkpoint.write_text("saved")
 
