@@ -28,7 +28,7 @@ FAULTS = {
     "Missing observation": (POLE, 1e5, {"wrappers": "tfppo.examples.blind:hide_velocities"}),
     "Collapsed entropy": (POLE, 6e4, {"ent_coef": 0, "policy_gain": 100, "lr": 1e-2}),
     "Too much entropy": (POLE, 6e4, {"ent_coef": 5}),
-    "Saturated actions": (PENDULUM, 1e5, {"initial_log_std": 2}),
+    "Saturated actions": (PENDULUM, 1e5, {"wrappers": f"{HERE}:narrow", "scale_actions": False}),
     "Horizon too short": (PENDULUM, 1e5, {"gamma": 0.5}),
     "No endings": (f"{HERE}:endless", 1.7e5, {}),
 }
@@ -55,6 +55,10 @@ def spiky(env: gymnasium.Env) -> gymnasium.Env:
     return gymnasium.wrappers.TransformReward(
         env, lambda x: x - 1e5 * (env.np_random.random() < 3e-3)
     )
+
+
+def narrow(env: gymnasium.Env) -> gymnasium.Env:
+    return gymnasium.wrappers.RescaleAction(env, np.float32(0.999), np.float32(1.001))
 
 
 def endless() -> gymnasium.Env:

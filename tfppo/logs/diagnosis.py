@@ -110,8 +110,8 @@ def _step_size(log: Log) -> Iterator[Finding]:
     if log.is_mature and log.best > 4 * log["misc/return_std"][0] and log.gain < log.best / 3:
         seen = "The return has lost most of what it had gained. If the task has not grown harder,"
         yield Finding("Collapse", f"{seen} steps are too large. {slower}", RETURN)
-    is_tight = log.late("loss/clipfrac") > 0.5 and log["misc/cliprange"][0] < 0.05
-    if log.is_mature and is_tight:
+    is_tight = log["misc/cliprange"][0] < 0.05
+    if log.is_mature and is_tight and log.late("loss/clipfrac") > 0.3:
         seen = f"Clipping stops {log.late('loss/clipfrac'):.0%} of the rows from teaching anything."
         fix = log.advice(cliprange=0.2)
         yield Finding("Clip range too tight", f"{seen} {fix}", "loss/clipfrac")
@@ -157,7 +157,7 @@ def _critic(log: Log) -> Iterator[Finding]:
         fix = log.advice(normalize_rewards=True, value_normalizer="popart")
         message = f"{seen}, and they are too large for it. {fix}"
         yield Finding("Rewards too large", message, "loss/value_loss")
-    else:
+    elif log.late(KL) > 1e-4 and log.late("misc/reward_max") != 0:  # It had something to go on.
         memory = {} if config.cell else {"memory_cell": "lstm"}
         fix = log.advice(**memory, frame_stack=max(4, 2 * config.frame_stack))
         message = f"{seen}. The observation may not show what the rewards depend on. {fix}"

@@ -101,6 +101,7 @@ def model(command: list[str], folder: Path, game: str, options: argparse.Namespa
     build, remembers = player.build(folder / game, game), game == "aiming"
     memory = {"memory": {"memory_size": 32, "sequence_length": 8}} if remembers else {}
     changes = {"max_steps": 1500, "hyperparameters": {"buffer_size": 1024, "batch_size": 512}}
+    changes["trainer_type"] = "ppo"
     flags = ["--num_timesteps=16", "--nsteps=16", "--noxla"]
     flags += ["--network=lstm", "--nlstm=16"] * remembers
     export = [sys.executable, "-m", "tfppo.cli.export", "--format=unity"]
