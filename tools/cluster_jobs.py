@@ -4,11 +4,11 @@ python -m tools.ray_cluster python -m tools.cluster_jobs ray
 tools/slurm_cluster.sh python -m tools.cluster_jobs slurm  # As root.
 """
 
+import contextlib
 import json
 import os
 import re
 import shlex
-import signal
 import subprocess
 import sys
 import tempfile
@@ -61,13 +61,20 @@ def updates(out: str) -> list[int]:
     return [len(x.read_text().splitlines()) - 1 for x in Path(out).glob("*/*/progress.csv")]
 
 
+def most_often(words: str) -> int:
+    return max(log.read_text().count(words) for log in Path("there").glob("*/*/output.log"))
+
+
 def weights(run: Path) -> object:
     return store.read(run).policies["policy"]["weights"]
 
 
 def pre_empt(executor: str) -> None:
     if executor == "ray":
-        os.kill(int(os.environ["SECOND_NODE_PID"]), signal.SIGKILL)
+        node = psutil.Process(int(os.environ["SECOND_NODE_PID"]))
+        for process in (node, *node.children()):  # Its workers would go on without it.
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
     else:
         urgent = ["--partition=urgent", "-c2", "--wait", "--output=/dev/null", "--wrap=true"]
         subprocess.run(["sbatch", *urgent], check=True)
@@ -88,20 +95,21 @@ def a_pre_empted_grid_gives_the_runs_of_a_local_one(executor: str) -> None:
     before, process = min(updates("there")), subprocess.Popen(grid(executor, "there", 2))
     wait_until(lambda: min(updates("there")) > before + 1)
     pre_empt(executor)
+    wait_until(lambda: most_often("Interrupted") == 2, 60)
     Path("slow").unlink()
     assert process.wait() == 0
     assert Path("there/report.html").exists()
-    logs = [log.read_text() for log in Path("there").glob("*/*/output.log")]
-    assert max(log.count("--resume") for log in logs) == 3
+    assert most_often("Resuming at step") == 2
     subprocess.run(grid("local", "here", 2), check=True)
     for run in (each.parent for each in Path("here").glob("*/*/checkpoints")):
         np.testing.assert_equal(weights(Path("there", *run.parts[1:])), weights(run))
 
 
 def a_search_ends_with_its_report(executor: str) -> None:
-    own = [f"--executor={executor}", "--out=search", "--trials=2", "--jobs=1", "--finalists=0"]
+    own = [f"--executor={executor}", "--out=search", "--trials=2", "--jobs=1", "--finalists=1"]
+    own.append("--seeds=2")
     subprocess.run(command("tune", *own, "--", "--env=simulator:Pole", *FLAGS), check=True)
-    assert Path("search/report.html").exists()
+    assert Path("search/tuning.html").exists()
 
 
 def the_recipe_for_workers_trains(executor: str) -> None:
