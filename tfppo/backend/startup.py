@@ -45,7 +45,7 @@ def import_tensorflow(lean: bool = False) -> None:
     if "keras" not in sys.modules:
         _require_backend(os.environ.get("KERAS_BACKEND") or "tensorflow")
         with contextlib.ExitStack() as stack:
-            if lean:
+            if _in_command:
                 stack.enter_context(_hurried())
             if _ONEDNN[1] and _ONEDNN[0] not in os.environ:
                 stack.enter_context(_native_variable(*_ONEDNN))

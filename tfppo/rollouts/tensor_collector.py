@@ -56,6 +56,7 @@ class TensorCollector(Collector):
         self._carry: Tensors = {}
         #: What each column of the compiled loop's faults means.
         self._problems: list[str] = []
+        self._start = Program(self._loop.start, version=self._version, parts=lambda: [env])
         self._draw = Program(self._loop.draw, version=self._version, parts=lambda: [env])
         self._play = Program(
             self._play_and_store,
@@ -94,7 +95,7 @@ class TensorCollector(Collector):
         self.buffer.reserve(steps)
         bootstraps.reserve(min(steps, steps // self._loop.time_limit + 2) * lanes)
         if self._fresh or not self._carry:
-            self._carry, self._fresh = self._loop.start(self._seed()), False
+            self._carry, self._fresh = self._start(self._seed()), False
 
         self._carry, report = self._play(self._carry, self._draw(self._seed(), steps))
         ends, faults, cut = tf.nest.map_structure(lambda x: x.numpy(), report)
@@ -176,7 +177,7 @@ class TensorCollector(Collector):
         super().restore(state | {"fresh": True})
         self._carry, self._fresh = {}, not state.get("tensors")
         if not self._fresh:
-            form = self._loop.start(tf.zeros(2, tf.int32))
+            form = self._start(tf.zeros(2, tf.int32))
             saved = list(map(tf.constant, state["tensors"]))
             if [x.shape for x in saved] != [x.shape for x in tf.nest.flatten(form)]:
                 self._fresh = True  # As with other `info_keys`, whose sums are unknown.
