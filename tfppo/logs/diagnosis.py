@@ -115,7 +115,7 @@ def _step_size(log: Log) -> Iterator[Finding]:
         seen = f"Clipping stops {log.late('loss/clipfrac'):.0%} of the rows from teaching anything."
         fix = log.advice(cliprange=0.2)
         yield Finding("Clip range too tight", f"{seen} {fix}", "loss/clipfrac")
-    had_choice = log[ENTROPY][0] > 0.05 or np.isfinite(log["misc/policy_std"][0])
+    had_choice = log.late(ENTROPY) > 0.05 or np.isfinite(log["misc/policy_std"][0])
     is_still = np.mean(kl < 5e-5) > 0.9 and had_choice and not is_tight
     if log.is_mature and log.is_paid and is_still and not log.gain > 4 * log.spread:
         seen = f"Updates hardly move the policy: approxkl is {_median(kl):.1g}, {usual}"

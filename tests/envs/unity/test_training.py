@@ -16,7 +16,7 @@ SMALL = SMALL.replace(env_kwargs={"probe_steps": 30})
 
 
 def test_the_model_has_the_official_interface_and_the_agents_actions(tmp_path):
-    config = SMALL.replace(network="lstm", nlstm=16, num_experts=3, policy_gain=1)
+    config = SMALL.replace(network="lstm", nlstm=16, policy_gain=1)
     with tfppo.PPO(f"unity/{player.build(tmp_path / 'Aim', 'aiming')}", config) as agent:
         agent.learn(1)
     (path,) = single_file.export(agent.policies, agent.config, tmp_path / "Aim.onnx", "unity")
@@ -24,8 +24,8 @@ def test_the_model_has_the_official_interface_and_the_agents_actions(tmp_path):
     assert judge.interface(path) == official
 
     rng, session = np.random.default_rng(0), onnxruntime.InferenceSession(path)
-    seen, mask = rng.normal(size=(64, 5)).astype("f4"), np.tile([1, 0, 1, 1, 1], (64, 1))
-    seen[:, 0], memory, state = rng.integers(2, size=64), np.zeros((64, 1, 32), "f4"), None
+    seen, mask = rng.normal(size=(64, 4)).astype("f4"), np.tile([1, 0, 1, 1, 1], (64, 1))
+    memory, state = np.zeros((64, 1, 32), "f4"), None
     for _ in range(2):
         names = ["deterministic_continuous_actions", "deterministic_discrete_actions"]
         given = {"obs_0": seen, "action_masks": mask.astype("f4"), "recurrent_in": memory}

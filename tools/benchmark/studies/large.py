@@ -55,7 +55,7 @@ def study(bench: Bench) -> Iterator[tuple[str, Row]]:
 
 def fitting(bench: Bench) -> Iterator[tuple[str, Row]]:
     """A minibatch that needs about 20 GB, with no flag and with sizes set by hand."""
-    rows, speeds = 16_384, {}
+    rows, speeds = 8192, {}
     shape = {"num_env": 32, "nsteps": rows // 32, "minibatch_size": rows, "noptepochs": 1}
     for size in (None, 32, 128, 512):
         settings = (
