@@ -4,12 +4,15 @@ import functools
 import statistics
 from pathlib import Path
 
+import jax
 from brax.training.agents.ppo import networks, train
 from mujoco_playground import registry, wrapper
 
 
 def whole_run(_: Path, env: str, steps: int, seed: int) -> dict[str, float]:
     """The steps per second of its training after the first part, and its final score."""
+    # Brax 0.14 calls this, and JAX 0.10 has removed it. There is one device.
+    jax.device_put_replicated = lambda tree, _: jax.tree.map(lambda x: jax.numpy.stack([x]), tree)
     reports: list[dict] = []
     sizes = {"policy_hidden_layer_sizes": (64, 64), "value_hidden_layer_sizes": (64, 64)}
     train.train(

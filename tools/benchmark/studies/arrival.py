@@ -18,10 +18,23 @@ TASKS = {
 }
 #: Brax's PPO with small networks, in tfppo's words. probes/brax_ppo.py has the same in its own.
 _AS_BRAX = {
-    **{"preset": "ppo2", "num_env": 256, "nsteps": 32, "nminibatches": 8, "noptepochs": 4},
-    **{"hidden_sizes": [64, 64], "activation": "silu", "value_network": "copy", "lr": 1e-3},
-    **{"distribution": "tanh", "ent_coef": 1e-2, "cliprange": 0.3, "clip_value": False},
-    **{"gamma": 0.99, "max_grad_norm": None, "normalize_observations": True, "log_interval": 1},
+    "preset": "ppo2",
+    "num_env": 256,
+    "nsteps": 32,
+    "nminibatches": 8,
+    "noptepochs": 4,
+    "hidden_sizes": [64, 64],
+    "activation": "silu",
+    "value_network": "copy",
+    "lr": 1e-3,
+    "distribution": "tanh",
+    "ent_coef": 1e-2,
+    "cliprange": 0.3,
+    "clip_value": False,
+    "gamma": 0.99,
+    "max_grad_norm": None,
+    "normalize_observations": True,
+    "log_interval": 1,
 }
 
 
