@@ -83,7 +83,7 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     runs = FAULTS | {env: (env, steps, {}) for env, steps in HEALTHY.items()}
     for name in options.names or runs:
         env, steps, settings = runs[name]

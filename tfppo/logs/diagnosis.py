@@ -42,7 +42,7 @@ class Log:
             recent = returns[-1] - self[RETURN][self._later][0]
         self.spread = self.late("misc/return_std")
         # A mastered task is flat too, but it has gained far more than its episodes differ.
-        is_flat = recent <= max(0.5 * self.spread, 0.1 * self.gain)
+        is_flat = recent <= max(0.5 * self.spread, 0.1 * self.gain) or self.gain <= self.spread
         self.is_stuck = self.is_mature and self.is_paid and is_flat and self.gain <= 4 * self.spread
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -103,7 +103,7 @@ def _step_size(log: Log) -> Iterator[Finding]:
     if (
         np.any(kl > 5)
         or np.sum(kl > 0.5) > max(4, len(kl) / 20)
-        or (log.is_stuck and np.sum(kl > 0.1) > 2)
+        or (log.is_stuck and log.late(KL) > 0.1)
     ):
         seen = f"Updates move the policy too far: approxkl reached {np.nanmax(kl):.3g}, {usual}"
         yield Finding("Rate too high", f"{seen} {slower}", KL)
