@@ -224,7 +224,7 @@ def death_within_an_update():
     agent = tfppo.PPO(Walk, config).learn(1)
     if RANK:
         print("passed death_within_an_update", flush=True)
-        agent.learner.program = lambda plan: os._exit(0)
+        agent.learner._update.program = lambda plan: os._exit(0)
     with pytest.raises(tfppo.ClusterError, match="lost its connection to worker 1"):
         agent.learn(1)
 

@@ -46,10 +46,14 @@ def test_all_of_it_in_one_cluster(ray, tmp_path, monkeypatch):
     copies_give_the_same_run_and_a_lost_actor_is_a_failed_copy(tmp_path, monkeypatch)
     a_job_that_is_pre_empted_goes_on_from_what_it_saved(tmp_path)
     family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    sockets = [x for each in family if each.is_running() for x in each.net_connections()]
+    pids = {each.pid for each in family}
+    sockets = [x for x in psutil.net_connections() if x.pid in pids]
     addresses = {x.laddr.ip.removeprefix("::ffff:") for x in sockets if x.status == "LISTEN"}
     assert addresses == {"127.0.0.1"}
-    assert psutil.Process(os.getpid()).children()[0].environ()["RAY_AUTH_MODE"] == "token"
+    (server,) = (
+        x for x in psutil.process_iter(["name"]) if x.pid in pids and x.info["name"] == "gcs_server"
+    )
+    assert server.environ()["RAY_AUTH_MODE"] == "token"
 
 
 def copies_give_the_same_run_and_a_lost_actor_is_a_failed_copy(tmp_path, monkeypatch):

@@ -107,7 +107,7 @@ def _step_size(log: Log) -> Iterator[Finding]:
     ):
         seen = f"Updates move the policy too far: approxkl reached {np.nanmax(kl):.3g}, {usual}"
         yield Finding("Rate too high", f"{seen} {slower}", KL)
-    if log.is_mature and log.best > 4 * log["misc/return_std"][0] and log.gain < log.best / 3:
+    if log.is_mature and log.best > 4 * log["misc/return_std"][0] > 0 and log.gain < log.best / 3:
         seen = "The return has lost most of what it had gained. If the task has not grown harder,"
         yield Finding("Collapse", f"{seen} steps are too large. {slower}", RETURN)
     is_tight = log["misc/cliprange"][0] < 0.05
