@@ -31,8 +31,9 @@ def install(directory: Path) -> Path:
 def _same_environment_code() -> list[str]:
     """Requirements for the simulators that are installed here, at the same versions."""
     here = {package.name: package.version for package in metadata.distributions()}
-    gymnasium = "gymnasium[mujoco]" if "mujoco" in here else "gymnasium"
+    extras = ",".join({"mujoco", "box2d"} & set(map(str.lower, here)))
+    gymnasium = f"gymnasium[{extras}]" if extras else "gymnasium"
     others = [
-        f"{name}=={here[name]}" for name in ("mujoco", "ale-py", "MinAtar", "box2d") if name in here
+        f"{name}=={here[name]}" for name in ("mujoco", "ale-py", "MinAtar") if name in here
     ]
     return [f"{gymnasium}=={metadata.version('gymnasium')}", *others]
