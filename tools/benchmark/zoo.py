@@ -42,7 +42,9 @@ def main(library: str, env: str, steps: str, seed: str, directory: str) -> None:
     torch.set_num_threads(1)  # For networks this small, that is the fastest.
     (copies, settings), network = TUNED[env], None
     Path(directory).mkdir(parents=True)
-    envs = VecMonitor(make_vec_env(env, copies, copies * int(seed)), f"{directory}/monitor.csv")
+    # With SB3's usual render mode, LunarLander would pile up exhaust particles and slow down.
+    envs = make_vec_env(env, copies, copies * int(seed), env_kwargs={"render_mode": None})
+    envs = VecMonitor(envs, f"{directory}/monitor.csv")
     if env.startswith("HalfCheetah"):
         envs = VecNormalize(envs, gamma=settings["gamma"])
         network = {"net_arch": [256, 256], "activation_fn": relu, "log_std_init": -2}
