@@ -33,7 +33,5 @@ def _same_environment_code() -> list[str]:
     here = {package.name: package.version for package in metadata.distributions()}
     extras = ",".join({"mujoco", "box2d"} & set(map(str.lower, here)))
     gymnasium = f"gymnasium[{extras}]" if extras else "gymnasium"
-    others = [
-        f"{name}=={here[name]}" for name in ("mujoco", "ale-py", "MinAtar") if name in here
-    ]
+    others = [f"{name}=={here[name]}" for name in ("mujoco", "ale-py", "MinAtar") if name in here]
     return [f"{gymnasium}=={metadata.version('gymnasium')}", *others]
