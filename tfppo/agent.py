@@ -521,8 +521,6 @@ class PPO:
             self.counters.start_clock()
             try:
                 yield
-            except tf.errors.ResourceExhaustedError as error:
-                raise out_of_memory(error, "Lower `microbatch_size`, and resume.") from None
             except BaseException as error:
                 # A scheduler's SIGTERM may have ended the environments' processes too.
                 if not (self._interrupted and isinstance(error, Interrupted | EnvError)):
@@ -530,6 +528,8 @@ class PPO:
                     if self.updates and self.collector.cut_short and cluster.size == 1:
                         for hook in hooks:
                             hook.on_interrupt(self)
+                    if isinstance(error, tf.errors.ResourceExhaustedError):
+                        raise out_of_memory(error, "Lower `microbatch_size`, and resume.") from None
                     raise
             finally:
                 self.collector.interrupt = False

@@ -108,3 +108,11 @@ def test_a_buffer_that_does_not_fit_moves_to_the_host(monkeypatch):
     runs_out(monkeypatch, tfppo.Buffer, "register", lambda self: self._device)
     monkeypatch.setattr("tfppo.backend.programs.has_gpu", lambda: True)
     assert tfppo.PPO(Walk, bare()).learn(1).config.buffer_on_host
+
+
+def test_running_out_of_memory_in_a_rollout_keeps_the_last_update(monkeypatch, tmp_path):
+    agent = tfppo.PPO(Walk, bare(log_path=tmp_path))
+    runs_out(monkeypatch, tfppo.Collector, "_gather", lambda self: agent.updates < 2)
+    with pytest.raises(tfppo.UsageError, match="run out of memory"):
+        agent.learn(240)
+    assert tfppo.PPO.load(tmp_path).updates == 2
