@@ -18,13 +18,13 @@ from tfppo.config import Config, presets
 from tfppo.envs.spec import Spec
 from tfppo.envs.vec_env import VecEnv
 from tfppo.evaluation.loading import vet_copies
-from tfppo.imitation.reference import References
+from tfppo.imitation.reference import References, Teachers
 from tfppo.launch import Launch
 from tfppo.networks.builder import check_unused_settings
 from tfppo.networks.policy import Policy
 from tfppo.parts import Parts, joined, losses_by_policy
-from tfppo.ppo import memory_budget
 from tfppo.ppo.learner import Learner
+from tfppo.ppo.memory_budget import Budget
 from tfppo.ppo.optimizer import own_rate
 from tfppo.rollouts.collector import Collector
 from tfppo.rollouts.pieces import out_of_memory
@@ -78,7 +78,9 @@ def build_training(
     callbacks = UserCallbacks(joined(config.callbacks, brought) if brought else config.callbacks)
     config = config.replace(callbacks=callbacks.importable)
     losses = losses_by_policy(policies, config)
-    config = memory_budget.fit(policies, envs, config, losses)
+    teachers = Teachers(policies, config, parts, saved.get("references", {}))
+    budget = Budget(policies, teachers, losses, envs, config)
+    config = budget.fit()
     prefers_xla = (each.workload.prefers_xla(config.rows_per_pass) for each in policies.values())
     if config.xla is None and not config.eager and not any(prefers_xla):
         config = config.replace(xla=False)
@@ -93,8 +95,9 @@ def build_training(
         opponents = Opponents(envs, policies, config, cluster, saved.get("opponents", {}))
     played = opponents.envs if opponents else envs
     collector = _collector(played, policies, config, parts, cluster.rank)
+    collector.pieces.refit = budget.refit
     if config.kl_coef or config.reference_path or "references" in saved:
-        references = References(collector, policies, parts, saved.get("references", {}))
+        references = References(collector, policies, teachers)
     learners = {
         name: Learner(collector, name=name, cluster=cluster, losses=losses[name])
         for name in policies

@@ -55,10 +55,32 @@ def test_a_loss_terms_memory_counts(monkeypatch):
     assert agent.config.microbatch_size < 24
 
 
+def test_pieces_shrink_once_the_sets_are_seen_and_the_run_resumes_so(monkeypatch, capsys, tmp_path):
+    config = bare(eager=False, xla=False, host_actor=False, nsteps=24, point_at="cities")
+    config = config.replace(env_kwargs={"cities": 200}, num_hidden=64, num_layers=1)
+    monkeypatch.setattr("tfppo.resources.available_bytes", lambda: 700 * MB)
+    agent = tfppo.PPO("tfppo/Salesman-v0", config)
+    assert agent.config.microbatch_size is None
+    size = agent.learn(1).config.microbatch_size
+    assert 1 < size < 48 and capsys.readouterr().err.count(f"microbatch_size={size} rows") == 1
+    agent.save(tmp_path / "agent")
+    monkeypatch.delattr(memory_budget, "working_memory")
+    assert_same_agents(tfppo.PPO.load(tmp_path / "agent").learn(1), agent.learn(1))
+
+
+def test_a_large_reference_counts(monkeypatch, tmp_path):
+    tfppo.PPO(Walk, bare(), policy=spread).save(tmp_path / "large")
+    monkeypatch.setattr("tfppo.resources.available_bytes", lambda: 700 * MB)
+    config = bare(eager=False, xla=False, host_actor=False, nsteps=24, kl_coef=0.1)
+    assert tfppo.PPO(Walk, config).config.microbatch_size is None
+    agent = tfppo.PPO(Walk, config.replace(reference_path=tmp_path / "large")).learn(1)
+    assert agent.config.microbatch_size <= 24
+
+
 def test_memory_counts_every_step_of_a_chunk():
     envs = tfppo.make_envs(Walk, bare(network="gru", nlstm=64))
     policy = tfppo.Policy(envs.spec, envs.config)
-    needed = memory_budget.working_memory(policy, envs.config, (), length=100, rows=200)
+    needed = memory_budget.working_memory(policy, envs.config, (), length=100, rows=200, rooms={})
     gates = 200 * 3 * 64 * 4
     assert 2 * gates < needed < 20 * gates
 

@@ -18,7 +18,7 @@ RIVALS = [("nsteps", "nepisodes"), ("nminibatches", "minibatch_size")]
 ALIASES = {"mpi_rank_weight": "rank_weight"}
 ACTIVATIONS = ("tanh", "relu", "leaky_relu", "elu", "selu", "gelu", "silu", "sigmoid")
 NETWORKS = ("mlp", "cnn", "lstm", "gru", "cnn_lstm", "cnn_gru", "impala", "set", "graph")
-OPTIMIZERS = ("adam", "adamw", "adadelta", "adafactor", "adagrad", "adamax", "ftrl", "lamb", "lion", "nadam", "rmsprop", "sgd")  # fmt: skip
+OPTIMIZERS = ("adam", "adamw", "adadelta", "adafactor", "adagrad", "adamax", "ftrl", "lamb", "lion", "nadam", "rmsprop", "sgd", "whitened")  # fmt: skip
 #: The length of a run of tfppo-train that names none.
 DEFAULT_TIMESTEPS = 1_000_000
 TRACKERS = ("mlflow", "wandb")
@@ -87,6 +87,7 @@ class Config:
     # Collection
     nsteps: int | None = setting(2048, _count, "Steps per environment between updates.", optional=True)
     nepisodes: int | None = setting(None, _count, "Whole episodes between updates, in place of nsteps.")
+    stagger_steps: int = setting(0, _whole, "Before training, the copies play up to this many steps, each a different number, so that episodes of a fixed length do not run in step. They are not trained on or counted.")
     episode_limit: int = setting(100_000, _count, "Where whole episodes are awaited, one of more steps than this is an error.", resumable=True, live=True, bookkeeping=True)
     normalize_observations: bool = setting(False, read.boolean, "Standardise observations by running moments, clipped at 10.", shapes_network=True)
     normalize_images: bool = setting(False, read.boolean, "Standardise each pixel of a picture likewise, which hides a still background.", shapes_network=True)
@@ -114,7 +115,7 @@ class Config:
     memory_budget: int | None = setting(None, read.byte_count, "Such as 512MB: use the largest microbatch whose working memory fits in that.", resumable=True, local=True)
     lr: Scheduled = setting(3e-4, read.schedule, "The learning rate, or a schedule of the remaining fraction: 'lambda f: 3e-4*f'.", live=True)
     critic_lr: Scheduled | None = setting(None, read.schedule, "Gives a separate critic its own rate, optimiser and gradient clipping.", live=True)
-    optimizer: object = setting("adam", read.part(*OPTIMIZERS), "A Keras optimiser, such as adam, adamw, rmsprop or sgd, or a module:callable that makes one.", names_code=True)
+    optimizer: object = setting("adam", read.part(*OPTIMIZERS), "whitened (Adam on decorrelated gradients), a Keras optimiser such as adam, adamw, rmsprop or sgd, or a module:callable that makes one.", names_code=True)
     weight_decay: float | None = setting(None, _weight, "Decoupled decay of every trained variable, log_std included. Unset leaves it to the optimiser: none, or 0.004 for adamw.")
     cliprange: Scheduled = setting(0.2, read.schedule, "How far the probability ratio may move from 1; a number or a schedule.", live=True)
     ratio_groups: str = setting("joint", read.choice("joint", "kind", "head"), "What is clipped as one ratio: joint, kind (discrete and continuous apart) or head.")
@@ -150,6 +151,7 @@ class Config:
     impala_width: float = setting(1.0, _positive, "Multiplies the filters of network=impala, which are 16, 32 and 32.", shapes_network=True, limit=64)
     embedding_size: int | None = setting(32, _count, "Width of the built-in network's embedding of large Discrete and MultiDiscrete inputs. Empty keeps them one-hot.", optional=True, shapes_network=True, limit=2**14)
     one_hot_size: int | None = setting(None, _count, "The built-in network reads each number of a raw integer grid as one of so many categories. Larger numbers share the last.", shapes_network=True, limit=256)
+    cell_size: int | None = setting(None, _count, "The built-in network first turns each cell of a raw integer grid into so many features, by weights that the other inputs, such as a mission, choose.", shapes_network=True, limit=256)
     integer_inputs: bool = setting(True, read.boolean, "Hand your own network, as integers, the inputs that it looks up.", shapes_network=True)
     exact_layers: bool = setting(True, read.boolean, "Keep your own network exact in microbatches, or refuse it. Off, its dropout and batch normalisation are left to Keras.")
     legacy_networks: bool = setting(False, read.boolean, "On in runs that an earlier release stored, so that your own network gets its inputs and is run as it was then.", shapes_network=True)

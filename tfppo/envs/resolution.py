@@ -37,8 +37,15 @@ def resolve(
     config = presets.resolve(user, registry.family_of(env, user))
     changes = _for_copies(config, user, env, recipe) if recipe else _for_vector(config, user, env)
     config = config.replace(**changes)
-    closed = config.vectorizer in ("native", "envpool") or kinds.is_tensor(env.unwrapped)
-    if config.env_restarts and (closed or not recipe):
+    is_one_block = config.vectorizer in ("native", "envpool") or not recipe
+    if config.stagger_steps and (is_one_block or config.nepisodes):
+        if not _is_presets("stagger_steps", config, user):
+            raise UsageError(
+                "`stagger_steps` needs `nsteps`, and copies that can wait, which those inside a "
+                "vector environment cannot. Drop it."
+            )
+        config = config.replace(stagger_steps=0)
+    if config.env_restarts and (is_one_block or kinds.is_tensor(env.unwrapped)):
         raise UsageError(
             "`env_restarts` cannot replace a copy inside a vector or tensor environment. Drop it, "
             "or pass an id or a factory with `vectorizer='auto'`."
@@ -91,14 +98,10 @@ def _for_vector(config: Config, user: Config, env: VectorEnv) -> Changes:
 
 def _for_task(config: Config, user: Config, space: Space, env: Env | None) -> Changes:
     """Fits the inputs and the trace decay to an observation `space`, and to `env` if it is seen."""
-
-    def is_presets(name: str) -> bool:
-        """A preset's flagfile gives its values as the user's own."""
-        own = name in user.given
-        return not own or getattr(presets.load(str(config.preset)), name) == getattr(config, name)
-
     keys, changes = nest.keys(space), Changes()
-    if config.raw_inputs and is_presets("raw_inputs"):  # The user's wrappers may have taken them.
+    if config.raw_inputs and _is_presets(
+        "raw_inputs", config, user
+    ):  # The user's wrappers may have taken them.
         grids = {key for key, x in (keys or {"observation": space}).items() if not nest.is_image(x)}
         changes["raw_inputs"] = [key for key in config.raw_inputs if key in grids]
     if "drop_inputs" not in user.given and registry.has_one_mission(keys.get("mission"), env):
@@ -107,11 +110,17 @@ def _for_task(config: Config, user: Config, space: Space, env: Env | None) -> Ch
         dt = None if env is None else getattr(env.unwrapped, "dt", None)
         if isinstance(dt, numbers.Real) and float(dt) > 0:
             changes["lam"] = round(math.exp(-float(dt) / config.trace_seconds), 3)
-        elif is_presets("trace_seconds"):
+        elif _is_presets("trace_seconds", config, user):
             changes["trace_seconds"] = None
         else:
             raise UsageError("`trace_seconds` needs the environment's attribute dt. Give `lam`.")
     return changes
+
+
+def _is_presets(name: str, config: Config, user: Config) -> bool:
+    """A preset's flagfile gives its values as the user's own."""
+    own = name in user.given
+    return not own or getattr(presets.load(str(config.preset)), name) == getattr(config, name)
 
 
 def _network(config: Config, user: Config, specs: Specs) -> str:

@@ -69,7 +69,7 @@ class VecEnv:
         self.clock = 0
         self._missed, self._began = np.zeros((2, self.num_env), np.int64)
         self._episodes = np.full(self.num_env, -1)
-        self._closed = False
+        self._closed, self._streams = False, RandomStreams(0, patience=0)
         #: By copy: what its episode began with, as last asked.
         self._carried: dict[int, Any] = {}
         #: A state whose replay waits for the attributes that are missing.
@@ -160,7 +160,8 @@ class VecEnv:
         self.attributes.require_complete()
         self.vectorizer.share_variables()
         try:
-            with RandomStreams(episode_seed(self._keys[0], -1 - self.clock), patience=0):
+            with self._streams:
+                self._streams.reseed(episode_seed(self._keys[0], -1 - self.clock))
                 yield
         except CopyError as error:
             raise self._timed(error) from None
@@ -217,13 +218,14 @@ class VecEnv:
             running = step.acting if running is None else step.acting & running
         return self.num_env if running is None else int(np.count_nonzero(running))
 
-    def play_steps(self, count: int, step: Step) -> list[Episode]:
-        """Calls `step` until every copy has taken `count` steps."""
+    def play_steps(self, count: int, step: Step, copies: np.ndarray | None = None) -> list[Episode]:
+        """Calls `step` until each of the `copies`, or of all, has taken `count` steps."""
+        chosen = True if copies is None else copies
 
         def running(goal: int) -> Iterator[np.ndarray | None]:
             while self.clock < goal:
-                yield None
-            while (owing := self.clock - self._missed < goal).any() or self._starts:
+                yield copies
+            while (owing := chosen & (self.clock - self._missed < goal)).any() or self._starts:
                 yield owing
 
         return self._play(step, running(self.clock + count))

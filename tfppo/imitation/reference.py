@@ -29,6 +29,7 @@ from tfppo.rollouts.actor import traced_parts
 from tfppo.rollouts.batches import BatchSettings
 from tfppo.rollouts.buffer import Buffer
 from tfppo.rollouts.collector import Collector
+from tfppo.rollouts.pieces import Pieces
 from tfppo.rollouts.sweep import Sweep
 
 
@@ -36,12 +37,10 @@ class Reference:
     """The loss term for `policy`. Without a `teacher`, that is the policy at its first rollout."""
 
     def __init__(
-        self, policy: Policy, teacher: Policy | None, buffer: Buffer, config: Config
+        self, policy: Policy, teacher: Policy | None, buffer: Buffer, config: Config, pieces: Pieces
     ) -> None:
-        if teacher is not None:
-            _require_fit(policy, teacher, config.reference_path)
         self._teacher = model = policy if teacher is None else teacher
-        self._buffer, self._batches = buffer, config.select(BatchSettings)
+        self._buffer, self._batches, self._pieces = buffer, config.select(BatchSettings), pieces
         self._copy, self._is_copied = WeightsCopy(policy) if teacher is None else None, False
         # A network like the policy's drops what the policy drops, so equal weights have no KL.
         self._drops = _actor_shapes(model) == _actor_shapes(policy)
@@ -61,7 +60,7 @@ class Reference:
             self._copy.applied_to(self._annotate) if self._copy else self._annotate,
             eager=execution.eager,
             xla=lambda: model.suits_xla and execution.uses_xla(lambda: True),
-            version=lambda: buffer.version,
+            version=lambda: (buffer.version, pieces.limit),
             parts=lambda: traced_parts(model),
         )
 
@@ -102,7 +101,8 @@ class Reference:
         def read(rows: Rollout, outputs: ForwardPass) -> tf.Tensor:
             return tf.concat([flatten(outputs.parameters[name]) for name in self._shapes], axis=1)
 
-        sweep = Sweep(self._teacher, buffer, self._batches, critic=False, dropout=self._drops)
+        batches = self._pieces.of(self._batches)
+        sweep = Sweep(self._teacher, buffer, batches, critic=False, dropout=self._drops)
         columns, history = sweep.run(read, sum(sizes), list(map(tf.identity, self._memory)))
         for name, values in zip(self._shapes, tf.split(columns, sizes, axis=-1), strict=True):
             key = f"reference_{name}"
@@ -125,24 +125,30 @@ def _require_fit(policy: Policy, teacher: Policy, path: str | None) -> None:
         raise UsageError(f"The reference {path} does not fit this policy: {reason}.")
 
 
-class References:
-    """The `Reference` of each policy. `saved` is their `state` in the resumed checkpoint."""
+class Teachers(dict[str, Policy]):
+    """By name, the policies of any `reference_path`. `saved` is the resumed `References.state`."""
 
     def __init__(
-        self,
-        collector: Collector,
-        policies: Mapping[str, Policy],
-        parts: Parts,
-        saved: dict[str, Any],
+        self, policies: Mapping[str, Policy], config: Config, parts: Parts, saved: dict[str, Any]
     ) -> None:
-        config, self._source = collector.config, None
-        teachers: Mapping[str, Policy | None] = dict.fromkeys(policies)
+        self.source = None
         if config.reference_path:
             known = saved.get("source")
-            self._source = TrainState.from_data(known) if known else _read(config.reference_path)
-            teachers = _teachers(self._source, list(policies), config, parts)
+            self.source = TrainState.from_data(known) if known else _read(config.reference_path)
+            self.update(_teachers(self.source, list(policies), config, parts))
+            for name, policy in policies.items():
+                _require_fit(policy, self[name], config.reference_path)
+
+
+class References:
+    """The `Reference` of each policy."""
+
+    def __init__(
+        self, collector: Collector, policies: Mapping[str, Policy], teachers: Teachers
+    ) -> None:
+        self._source, config, buffers = teachers.source, collector.config, collector.buffers
         self._references = {
-            name: Reference(policy, teachers[name], collector.buffers[name], config)
+            name: Reference(policy, teachers.get(name), buffers[name], config, collector.pieces)
             for name, policy in policies.items()
         }
         for name, reference in self._references.items():

@@ -323,9 +323,15 @@ class Policy(keras.Model):
     @functools.cached_property
     def workload(self) -> graphs.Workload:
         """The cost of one row, judged by the ops of the networks and the distribution."""
+        return self._workload(None)
 
+    def workload_with(self, rooms: Rooms) -> graphs.Workload:
+        """The same, for sets of that size."""
+        return self.workload if rooms == self.spec.first_rooms else self._workload(rooms)
+
+    def _workload(self, rooms: Rooms | None) -> graphs.Workload:
         def everything() -> object:
-            inputs = tf.nest.map_structure(tf.constant, self.examples(PROBE_ROWS))
+            inputs = tf.nest.map_structure(tf.constant, self.examples(PROBE_ROWS, rooms))
             state = [inputs[f"state_{i}"] for i in range(len(self.state_sizes))]
             outputs = self.forward(inputs, state, training=True)
             distribution = self.distribution(outputs.parameters, inputs.get(MASK))

@@ -109,7 +109,9 @@ class Pool:
         self._versions.append(_Version({k: WeightsCopy(x) for k, x in self._policies.items()}))
         for name, weights in self._versions[-1].weights.items():
             policy, seeds = self._policies[name], np.random.SeedSequence(0)
-            actor = PolicyActor(policy, self._execution, seeds, microbatch=_ROWS, weights=weights)
+            actor = PolicyActor(
+                policy, self._execution, seeds, microbatch=lambda: _ROWS, weights=weights
+            )
             self.actors[name].append(actor)
         return len(self._versions) - 1
 

@@ -87,7 +87,8 @@ class Learner:
             config.weight_decay,
             critic_apart=config.critic_lr is not None,
         )
-        again = value_pass if config.recompute_advantages and config.noptepochs > 1 else None
+        self._estimates_again = config.recompute_advantages and config.noptepochs > 1
+        again = value_pass if self._estimates_again else None
         self._update = Update(self._loss, self.optimizer, again, cluster, config.select(Execution))
         self.program = self._update.program
         self._frozen = self._update.frozen()
@@ -101,6 +102,11 @@ class Learner:
             )
             for differentiate in (False, True)
         }
+        self._refresh = Program(
+            self.optimizer.refresh,
+            eager=config.eager,
+            version=lambda: tuple(map(id, self.optimizer.cohorts)),
+        )
         #: What `adaptive_kl` has multiplied the rate by.
         self.rate_factor = 1.0
         self.rng = np.random.default_rng(config.seeds(f"minibatches of {name}", cluster.rank))
@@ -125,6 +131,8 @@ class Learner:
         finally:
             self._value_pass.remember(plan.keep)
         statistics = metrics.statistics() | multipliers
+        if self.optimizer.refreshes:
+            self._refresh()
         self._follow_batch_norms(plan.trained)
         if self.config.adaptive_kl:
             self._adapt(statistics["loss/approxkl"] / self.config.adaptive_kl)
@@ -230,7 +238,7 @@ class Learner:
             edges=np.resize(edges, slots + 1),
             minibatches=np.int32(minibatches if trained.any() else 0),
             trained=trained,
-            keep=self._value_pass.written_by_user(),
+            keep=self._value_pass.written_by_user() if self._estimates_again else np.ones(2, bool),
             packed_hyperparameters=hyperparameters.pack(),
         )
 

@@ -4,6 +4,7 @@ A pass's working memory is counted from the shapes in its traced graph, so nothi
 run, and nothing can run out of memory while choosing.
 """
 
+import dataclasses
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +14,7 @@ import tensorflow as tf
 from tfppo import resources
 from tfppo.backend import graphs
 from tfppo.config import Config
+from tfppo.envs.items import Rooms, sized
 from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import UsageError
 from tfppo.networks.policy import Policy
@@ -30,52 +32,81 @@ _BYTES_PER_WEIGHT, _COMPILER_BYTES = 32, 512 * 2**20
 _SHARE, _LEAST_BYTES = 0.9, 128 * 2**20
 
 
-def fit(
-    policies: Mapping[str, Policy],
-    envs: VecEnv,
-    config: Config,
-    losses: Mapping[str, Sequence[object]],
-) -> Config:
-    """`config` with a `microbatch_size` if it has a budget or needs one. One line says so."""
-    if config.microbatch_size or ((config.eager or graphs.has_gpu()) and not config.memory_budget):
-        return config
-    policies = {name: policy for name, policy in policies.items() if not policy.spec.sets}
-    steps = first_capacity(envs, config)
-    lanes = {name: step.lanes for name, step in envs.time_steps.items()}
-    budget = config.memory_budget or _free_bytes(policies, steps, lanes, config.num_workers)
-    pieces = []
-    for name, policy in policies.items():
+@dataclasses.dataclass
+class Budget:
+    """The passes of a run, by policy name. `teachers` are the references' networks."""
+
+    policies: Mapping[str, Policy]
+    teachers: Mapping[str, Policy]
+    losses: Mapping[str, Sequence[object]]
+    envs: VecEnv
+    config: Config
+
+    def fit(self) -> Config:
+        """The settings, with a `microbatch_size` if they have a budget or need one."""
+        if not self.config.microbatch_size:
+            self.refit()
+        return self.config
+
+    def refit(self) -> int | None:
+        """A smaller size than before, if the sets' present rooms need one. One line says so."""
+        config = self.config
+        if (config.eager or graphs.has_gpu()) and not config.memory_budget:
+            return None
+        budget = config.memory_budget or self._free_bytes()
+        size = min(filter(None, (self._rows(name, budget) for name in self.policies)), default=0)
+        if not 0 < size < (config.microbatch_size or math.inf):
+            return None
+        room = "the memory_budget" if config.memory_budget else "the memory that is free for it"
+        print(
+            f"A pass takes at most microbatch_size={size} rows, to fit in {room}, "
+            f"{_megabytes(budget)}. The update is the same.",
+            file=sys.stderr,
+        )
+        self.config = config.replace(microbatch_size=size)
+        return size
+
+    def _rows(self, name: str, budget: int) -> int | None:
+        """The most that one policy's passes may take, or None if they fit as they are."""
+        config, policy, step = self.config, self.policies[name], self.envs.time_steps[name]
+        steps, losses = first_capacity(self.envs, config), self.losses[name]
         recurrent = bool(policy.state_sizes)
-        sizes = BatchSizes.of(config.select(BatchSettings), steps, lanes[name], recurrent)
+        sizes = BatchSizes.of(config.select(BatchSettings), steps, step.lanes, recurrent)
         minibatch = sizes.minibatch * sizes.length
         cloned = config.imitation_batch_size if config.demonstrations else 0
-        most = max(minibatch, lanes[name], min(SWEPT_ROWS, steps * lanes[name]), cloned)
-        # A step attends to one window, and a chunk also to all of itself.
-        windows = 1 + sizes.length / min(filter(None, policy.state_windows), default=math.inf)
-        clearly_fits = 2 * most * windows * policy.workload.bytes < budget and not losses[name]
-        if clearly_fits and not config.memory_budget:
-            continue
+        most = max(minibatch, step.lanes, min(SWEPT_ROWS, steps * step.lanes), cloned)
 
-        def needs(rows: int, name: str = name, length: int = sizes.length) -> int:
-            return working_memory(policies[name], config, losses[name], length, rows)
+        def row_bytes(model: Policy) -> float:
+            # A step attends to one window, and a chunk also to all of itself.
+            windows = 1 + sizes.length / min(filter(None, model.state_windows), default=math.inf)
+            return windows * model.workload_with(step.rooms).bytes
 
-        rows = largest(needs, sizes.length, budget)
+        def needs(rows: int) -> int:
+            return working_memory(policy, config, losses, sizes.length, rows, step.rooms)
+
+        rows = most
+        if config.memory_budget or losses or 2 * most * row_bytes(policy) >= budget:
+            rows = largest(needs, sizes.length, budget)
         if not rows and config.memory_budget:
             raise UsageError(
                 f"`memory_budget={_megabytes(budget)!r}` is too small: a microbatch of one row "
                 f"needs {_megabytes(needs(1))}. Raise it."
             )
-        if rows < most or config.memory_budget:
-            pieces.append(_even(max(1, min(rows, most)), minibatch, sizes.length))
-    if not pieces:
-        return config
-    room = "the memory_budget" if config.memory_budget else "the memory that is free for it"
-    print(
-        f"A pass takes at most microbatch_size={min(pieces)} rows, to fit in {room}, "
-        f"{_megabytes(budget)}. The update is the same.",
-        file=sys.stderr,
-    )
-    return config.replace(microbatch_size=min(pieces))
+        if name in self.teachers:
+            rows = min(rows, int(budget / row_bytes(self.teachers[name])))
+        if rows >= most and not config.memory_budget:
+            return None
+        return _even(max(1, min(rows, most)), minibatch, sizes.length)
+
+    def _free_bytes(self) -> int:
+        """What one worker's passes can have, beside all that the run has yet to allocate."""
+        free = resources.available_bytes() // self.config.num_workers - _COMPILER_BYTES
+        for name, policy in self.policies.items():
+            step = self.envs.time_steps[name]
+            row = resources.row_bytes(sized(decision_layout(policy), step.rooms, "observation/"))
+            free -= first_capacity(self.envs, self.config) * step.lanes * row
+            free -= _BYTES_PER_WEIGHT * policy.count_params()
+        return max(_LEAST_BYTES, int(_SHARE * free))
 
 
 def largest(needs: Callable[[int], int], length: int, budget: int) -> int:
@@ -91,12 +122,14 @@ def largest(needs: Callable[[int], int], length: int, budget: int) -> int:
 
 
 def working_memory(
-    policy: Policy, config: Config, losses: Sequence[object], length: int, rows: int
+    policy: Policy, config: Config, losses: Sequence[object], length: int, rows: int, rooms: Rooms
 ) -> int:
     """The bytes that the gradient of so many `rows` takes, in chunks of at most `length`."""
     length, chunks = min(length, rows), max(1, rows // length)
     config = config.replace(nsteps=length, nminibatches=1, microbatch_size=rows)
-    loss = Loss(policy, make_buffers(policy, length, chunks)[0], config, losses)
+    buffer = make_buffers(policy, length, chunks)[0]
+    buffer.reshape(sized(buffer.layout, rooms, "observation/"))
+    loss = Loss(policy, buffer, config, losses)
     packed = Hyperparameters.of(config, len(policy.experts), 1.0).pack()
 
     def forward() -> object:
@@ -105,17 +138,6 @@ def working_memory(
         return loss.gradient(tf.range(chunks), 0, chunks, totals, hyperparameters, variables=[])
 
     return graphs.gradient_bytes(graphs.trace(forward).graph)
-
-
-def _free_bytes(
-    policies: Mapping[str, Policy], steps: int, lanes: Mapping[str, int], workers: int
-) -> int:
-    """What one worker's passes can have, beside all that the run has yet to allocate."""
-    free = resources.available_bytes() // workers - _COMPILER_BYTES
-    for name, policy in policies.items():
-        free -= _BYTES_PER_WEIGHT * policy.count_params()
-        free -= steps * lanes[name] * resources.row_bytes(decision_layout(policy))
-    return max(_LEAST_BYTES, int(_SHARE * free))
 
 
 def _even(rows: int, minibatch: int, length: int) -> int:

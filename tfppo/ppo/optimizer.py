@@ -12,6 +12,7 @@ from tfppo.config.imports import label, load, parameters, required_parameters
 from tfppo.errors import UsageError, brief
 from tfppo.networks.policy import Policy
 from tfppo.ppo.hyperparameters import Hyperparameters
+from tfppo.ppo.whitened import WhitenedAdam
 
 #: A Keras optimiser's name, a `module:callable`, a function that makes one, or one to copy.
 OptimizerLike: TypeAlias = str | Callable[..., keras.Optimizer] | keras.Optimizer
@@ -66,6 +67,15 @@ class Optimizer:
                 apart = "" if member[0].startswith("expert_") else member[0]
                 newcomers.setdefault((self._group(member), apart), []).append(member)
         self.cohorts += map(self._cohort, newcomers.values())
+
+    @property
+    def refreshes(self) -> bool:
+        """Whether its kind has work that is done between updates, by `refresh`."""
+        return any(hasattr(cohort.optimizer, "refresh") for cohort in self.cohorts)
+
+    def refresh(self) -> None:
+        for cohort in self.cohorts:
+            cohort.optimizer.refresh()
 
     def set_rates(self, hyperparameters: Hyperparameters) -> None:
         for cohort in self.cohorts:
@@ -173,6 +183,8 @@ def own_rate(kind: OptimizerLike) -> float | None:
 
 
 def _make(kind: OptimizerLike) -> keras.Optimizer:
+    if kind == "whitened":
+        return WhitenedAdam(epsilon=1e-5)
     if isinstance(kind, str) and ":" not in kind:
         epsilon = {"epsilon": 1e-5} if kind in ("adam", "adamw") else {}  # As in baselines.
         return type(keras.optimizers.get(kind))(**epsilon)

@@ -48,7 +48,7 @@ class Actor(Protocol):
 
 
 class PolicyActor:
-    """The `Actor` for batches of any size, at most `microbatch` rows at a time.
+    """The `Actor` for batches of any size, at most `microbatch()` rows at a time.
 
     One that collects has batches of `rows`, and applies any dropout. Its outputs also hold what it
     drew, under the buffer's keys. It may act with other `weights` than the policy's own.
@@ -60,15 +60,13 @@ class PolicyActor:
         execution: Execution,
         seeds: np.random.SeedSequence,
         rows: int | None = None,
-        microbatch: int | None = None,
+        microbatch: Callable[[], int | None] = lambda: None,
         weights: WeightsCopy | None = None,
     ) -> None:
         self.policy, self.spec, self.rng = policy, policy.spec, np.random.default_rng(seeds)
         self.state_sizes = policy.state_sizes[policy.actor_states]
         self._execution, self._rows, self._weights = execution, rows, weights
-        self._piece = rows or microbatch
-        if rows and microbatch:  # Pieces of equal size need the least padding.
-            self._piece = ceil_div(rows, ceil_div(rows, microbatch))
+        self._microbatch = microbatch
         self._stand_ins = weights.by_variable if weights else None
         self._drops = bool(rows and policy.has_dropout)
         #: By whether they are deterministic, by the width of the mask and by the rooms.
@@ -126,14 +124,16 @@ class PolicyActor:
             yield {kind: noise[t] for kind, noise in drawn.items()} | seeds
 
     def _compile(self, deterministic: bool, mask_size: int) -> ArrayFunction:
-        policy, execution = self.policy, self._execution
+        policy, execution, rows, most = self.policy, self._execution, self._rows, self._microbatch()
+        # Pieces of equal size need the least padding.
+        piece = ceil_div(rows, ceil_div(rows, most)) if rows and most else rows or most
         layout = {**policy.actor_layout, **({MASK: ((mask_size,), bool)} if mask_size else {})}
         noise_layout = None if deterministic else self._noise_layout()
         if noise_layout:
             layout |= {kind: (shape, np.float32) for kind, shape in noise_layout.shapes.items()}
         if self._drops:
             layout[DROPOUT_SEED] = (), np.int64
-        specs = programs.tensor_specs(sized(layout, self._rooms), self._piece)
+        specs = programs.tensor_specs(sized(layout, self._rooms), piece)
 
         def decide(inputs: Tensors, checked: bool = False) -> Tensors:
             decision = policy.decide(inputs, noise_layout.noise(inputs) if noise_layout else None)
@@ -144,20 +144,20 @@ class PolicyActor:
         function = None
         if execution.eager:
             function = programs.on_arrays(with_weights, specs)
-        elif self._piece and execution.host_actor:
+        elif piece and execution.host_actor:
             function = self._to_lite(functools.partial(decide, checked=True), specs)
         if function is None:
-            xla = bool(self._piece) and execution.uses_xla(lambda: policy.suits_xla)
+            xla = bool(piece) and execution.uses_xla(lambda: policy.suits_xla)
             function = programs.traced_once(with_weights, specs, xla=xla and self._state.suits_xla)
-        if self._piece and self._piece != self._rows:
-            return functools.partial(_in_pieces, function, self._piece)
+        if piece and piece != self._rows:
+            return functools.partial(_in_pieces, function, piece)
         return function
 
     def _to_lite(
         self, decide: Callable[[Tensors], Tensors], specs: dict[str, tf.TensorSpec]
     ) -> ArrayFunction | None:
         """The LiteRT form of `decide`, if there is one and it gives what Keras gives."""
-        rows = self._piece or 1
+        rows = specs[next(iter(specs))].shape[0]
         noise = self._noise_layout().draw(np.random.default_rng(0), (rows,))
         examples = self.policy.examples(rows, self.spec.first_rooms | self._rooms) | noise
         examples |= {MASK: np.ones(specs[MASK].shape, bool)} if MASK in specs else {}

@@ -11,6 +11,7 @@ from tfppo.backend import variables
 from tfppo.backend.programs import Execution
 from tfppo.config import Config
 from tfppo.envs.episodes import Episode
+from tfppo.envs.items import Rooms
 from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import EnvError, UsageError
 from tfppo.networks.policy import Policy
@@ -61,7 +62,7 @@ class Collector:
         self.players: dict[str, Player] = {}
         self.writers: dict[str, RolloutWriter] = {}
         self.value_passes: dict[str, ValuePass] = {}
-        self.pieces = Pieces()
+        self.pieces = Pieces(rooms=self._rooms())
         self._actors: dict[str, PolicyActor] = {}
         self._scalers: dict[str, RewardScaler] = {}
         for name, step in envs.time_steps.items():
@@ -71,7 +72,7 @@ class Collector:
             buffers = make_buffers(
                 model, capacity, step.lanes, execution.buffer_device, copies=envs.num_env
             )
-            actor = PolicyActor(model, execution, seeds, step.lanes, config.microbatch_size)
+            actor = PolicyActor(model, execution, seeds, step.lanes, self._most_rows)
             self.players[name], self._actors[name] = Player(actor, step), actor
             self.writers[name] = RolloutWriter(step, decision_layout(model), *buffers, config)
             estimators = bind_estimator(advantage, config), stream_estimator(config)
@@ -91,7 +92,7 @@ class Collector:
         self.interrupt = False
         #: How the latest collection's seconds divide between `environment` and `acting`.
         self.seconds: dict[str, float] = {}
-        self._fresh, self._env_seconds = True, 0.0
+        self._fresh, self._staggers, self._env_seconds = True, True, 0.0
         #: The copies whose latest decisions have not been used up, if there are any.
         self._waiting: np.ndarray | None = None
         self._pairs = list(zip(self.players.values(), self.writers.values(), strict=True))
@@ -136,8 +137,10 @@ class Collector:
         for value_pass in self.value_passes.values():
             value_pass.scale_rewards()  # The discounted returns run on through every rollout.
         self._before, self.cut_short = self.state(), True
-        self.timesteps, self.episodes, self._env_seconds, start = 0, [], 0.0, perf_counter()
+        self._env_seconds, start = 0.0, perf_counter()
         try:
+            if self._fresh and num_timesteps and self._staggers:
+                self._stagger(ceil_div(int(num_timesteps), self.envs.num_env))
             self._gather(int(num_timesteps or 0), int(num_episodes or 0))
         except EnvError:
             if not self.interrupt:
@@ -167,11 +170,11 @@ class Collector:
 
     def warm_up(self, num_timesteps: int) -> None:
         """Collects rows for the normalisers to start from. Their episodes are then dropped."""
-        annotators, self.annotators = self.annotators, []
+        annotators, self.annotators, self._staggers = self.annotators, [], False
         try:
             self.collect(num_timesteps, estimate=False)
         finally:
-            self.annotators = annotators
+            self.annotators, self._staggers = annotators, True
         self.restart()
 
     def unseen_info_keys(self) -> tuple[set[str], set[str]]:
@@ -182,8 +185,24 @@ class Collector:
         """Makes the next collection begin with new episodes."""
         self._fresh, self.cut_short = True, False
 
-    def _gather(self, num_timesteps: int, num_episodes: int) -> None:
-        envs = self.envs
+    def _stagger(self, steps: int) -> None:
+        """Plays rollouts of so many `steps` that are not kept. More copies join in each.
+
+        Otherwise every rollout would show one phase of the episodes, and the rest be forgotten.
+        """
+        count = self.envs.num_env
+        rounds = self.config.stagger_steps // steps
+        head_starts = np.arange(count) * (rounds + 1) // count
+        for left in range(head_starts[-1], 0, -1):
+            self._gather(steps * count, 0, head_starts >= left)
+            for annotate in self.annotators:
+                annotate()
+
+    def _gather(
+        self, num_timesteps: int, num_episodes: int, copies: np.ndarray | None = None
+    ) -> None:
+        """If only some `copies` play, they take their share of the steps and no more."""
+        envs, self.timesteps, self.episodes = self.envs, 0, []
         if self._fresh or (num_episodes and (envs.lengths.any() or not envs.vectorizer.replayable)):
             envs.reset()
             for writer in self.writers.values():
@@ -195,7 +214,9 @@ class Collector:
             writer.begin()
 
         with envs.playing():
-            if num_timesteps:
+            if copies is not None:
+                envs.play_steps(num_timesteps // envs.num_env, self._step, copies)
+            elif num_timesteps:
                 while (missing := num_timesteps - self.timesteps) > 0:  # Resets may take steps.
                     self.episodes += envs.play_steps(ceil_div(missing, envs.num_env), self._step)
             else:
@@ -203,6 +224,7 @@ class Collector:
                 self.episodes = envs.play_episodes(num_episodes, self._step, limit)
                 self._fresh = not envs.vectorizer.replayable  # Its copies ran on as they "waited".
 
+        self.pieces.follow(self._rooms())
         for name, writer in self.writers.items():
             writer.finish()
             carried = np.isin(range(writer.buffer.lanes), writer.carried.get("lanes", ()))
@@ -235,6 +257,13 @@ class Collector:
             writer.note_outcome(stepped)
         return episodes
 
+    def _rooms(self) -> list[Rooms]:
+        return [step.rooms for step in self.envs.time_steps.values()]
+
+    def _most_rows(self) -> int | None:
+        self.pieces.follow(self._rooms())
+        return self.pieces.of(self.config.select(BatchSettings)).microbatch_size
+
     def _hold_noise(self, running: np.ndarray | None) -> None:
         copies = np.zeros((2, self.envs.num_env), bool)
         copies[0] = False if self._waiting is None else self._waiting
@@ -263,7 +292,7 @@ class Collector:
     def restore(self, state: dict[str, Any]) -> bool:
         """Returns to `state`. False if the episodes could not be restored, and new ones began."""
         restored = self.envs.restore(state["envs"], replay=not state["fresh"])
-        self._fresh, self.cut_short = not restored, False
+        self._fresh, self.cut_short, self.pieces.rooms = not restored, False, self._rooms()
         for name, writer in self.writers.items():
             saved, player = state["policies"][name], self.players[name]
             player.actor.rng.bit_generator.state = saved["rng"]

@@ -1,4 +1,4 @@
-"""Smaller passes, once a GPU has run out of memory."""
+"""Smaller passes, once a GPU has run out of memory or sets have outgrown it."""
 
 import dataclasses
 import sys
@@ -19,6 +19,15 @@ class Pieces:
 
     #: The most rows in a pass, or None as long as everything has fitted.
     limit: int | None = None
+    #: Gives a lower limit, if the sets' present rooms need one.
+    refit: Callable[[], int | None] = lambda: None
+    #: The rooms that the limit, or the recorded `microbatch_size`, was chosen for.
+    rooms: object = None
+
+    def follow(self, rooms: object) -> None:
+        if rooms != self.rooms:
+            self.limit = min(filter(None, (self.limit, self.refit())), default=None)
+            self.rooms = rooms
 
     def of(self, settings: BatchSettings) -> BatchSettings:
         if not self.limit:
