@@ -58,9 +58,10 @@ class LiteFunction:
         used = [i for i, tensor in enumerate(traced.graph.inputs) if tensor.consumers()]
         inputs, weights = [i for i in used if i < len(specs)], [i for i in used if i >= len(specs)]
         self._inputs, self._outputs = [list(specs)[i] for i in inputs], names
-        self._variables = [variables[i - len(specs)] for i in weights]
+        #: By the id of each Keras variable, TensorFlow's own, which is quicker to read.
+        self._variables = {id(x := variables[i - len(specs)]): x.value for i in weights}
         most = _MOST_BESIDE_A_GPU if graphs.has_gpu() else _MOST_MULTIPLICATIONS
-        size = sum(math.prod(each.shape) for each in self._variables)
+        size = sum(math.prod(each.shape) for each in self._variables.values())
         multiplications = sum(graphs.products(traced.graph))
         if multiplications > most or size > _MOST_WEIGHTS:
             raise TooLarge
@@ -72,7 +73,7 @@ class LiteFunction:
 
     def refresh(self, stand_ins: Mapping[int, tf.Variable] | None = None) -> None:
         """Reads the variables, or else the `stand_ins` that are listed under their ids."""
-        self._model.set_weights([read((stand_ins or {}).get(id(v), v)) for v in self._variables])
+        self._model.set_weights([read((stand_ins or {}).get(*x)) for x in self._variables.items()])
 
     def keep_outputs(self, names: list[str]) -> None:
         """Later calls return only these."""

@@ -94,11 +94,19 @@ def _read_by(operation: schema.OperatorT) -> set[int]:
     return set(map(int, () if operation.inputs is None else operation.inputs))
 
 
+class _AlignedBuilder(flatbuffers.Builder):
+    """LiteRT copies a constant that is not aligned for its type, and complains of it."""
+
+    def CreateNumpyVector(self, array: np.ndarray) -> int:
+        self.Prep(16, array.nbytes)
+        return super().CreateNumpyVector(array)
+
+
 def _part(
     model: schema.ModelT, operations: list[schema.OperatorT], inputs: list[int], outputs: list[int]
 ) -> bytes:
     """The file of a model that has only those `operations`."""
-    model, builder = copy.copy(model), flatbuffers.Builder()
+    model, builder = copy.copy(model), _AlignedBuilder()
     graph = copy.copy(model.subgraphs[0])
     model.subgraphs = [graph, *model.subgraphs[1:]]
     graph.operators, graph.inputs, graph.outputs = operations, inputs, outputs

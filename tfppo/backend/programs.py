@@ -25,6 +25,7 @@ ArrayFunction = Callable[[Mapping[str, np.ndarray]], Arrays]
 Graph: TypeAlias = tf.types.experimental.PolymorphicFunction
 Result = TypeVar("Result")
 
+_SMALL_BYTES = 1024
 #: Set while a program that XLA failed on is traced again, so that its parts do without XLA too.
 _WITHOUT_XLA = contextvars.ContextVar("without_xla", default=False)
 
@@ -108,7 +109,7 @@ class Program(Generic[Result]):
         return self._call(arguments)
 
     def _run(self, compiled: Graph, xla: bool, arguments: tuple[object, ...]) -> Result:
-        tensors = list(map(_as_tensor, tf.nest.flatten(arguments)))
+        tensors = list(map(_argument, tf.nest.flatten(arguments)))
         shapes = tuple((*x.shape, x.dtype) for x in tensors)
         is_new = shapes not in self._concrete
         if is_new or not xla:
@@ -182,7 +183,21 @@ def traced_once(
 
 def _as_tensor(x: object) -> tf.Tensor:
     """An array is copied, since TensorFlow may keep the very memory that it is given."""
-    return tf.convert_to_tensor(x.copy() if isinstance(x, np.ndarray) else x)
+    if isinstance(x, np.ndarray):
+        return tf.constant(x.copy())
+    return x if isinstance(x, tf.Tensor) else tf.convert_to_tensor(x)
+
+
+def _argument(x: object) -> tf.Tensor:
+    """Small arguments are mostly the same in every update, and converting one takes 60 µs."""
+    if isinstance(x, np.ndarray | np.generic) and x.nbytes <= _SMALL_BYTES:
+        return _constant(x.tobytes(), x.dtype, x.shape)
+    return _as_tensor(x)
+
+
+@functools.lru_cache(64)
+def _constant(data: bytes, dtype: np.dtype, shape: tuple[int, ...]) -> tf.Tensor:
+    return _as_tensor(np.frombuffer(data, dtype).reshape(shape))
 
 
 def _in_this_thread(xla: bool) -> contextlib.AbstractContextManager[None]:

@@ -3,13 +3,12 @@
 A variable's own methods take three times as long, which slows a small network's run by 6%.
 """
 
-import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
 
-def read(variable: tf.Variable | keras.Variable) -> np.ndarray:
+def read(variable: tf.Variable) -> np.ndarray:
     return tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype).numpy()
 
 

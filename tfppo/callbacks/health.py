@@ -13,7 +13,7 @@ from tfppo.logs.diagnosis import diagnose
 #: The entropy of a Gaussian whose deviation is 1.
 _UNIT_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
 #: The log is looked at again when it has grown by this factor.
-_GROWTH = 1.2
+_GROWTH = 1.3
 
 
 class Signs(Callback):
@@ -53,9 +53,8 @@ class Health(Callback):
 
     def on_update(self, agent: Agent, statistics: Statistics) -> None:
         rows = agent.counters.history
-        if agent.counters.has_logged(statistics) and (
-            len(rows) >= _GROWTH * self._rows or agent.finishing
-        ):
+        is_due = len(rows) >= _GROWTH * self._rows or agent.finishing
+        if is_due and agent.counters.has_logged(statistics):
             self._rows = len(rows)
             columns = {x: np.array([row.get(x, math.nan) for row in rows], float) for x in rows[-1]}
             limit = agent.envs.time_limit or None

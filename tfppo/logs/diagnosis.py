@@ -1,5 +1,6 @@
 """Why a run is not learning, as far as its settings and its progress.csv can tell."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
@@ -71,17 +72,19 @@ def diagnose(columns: Mapping[str, np.ndarray], config: Config) -> list[Finding]
 
 def _rewards(log: Log) -> Iterator[Finding]:
     largest, config = log["misc/reward_max"], log.config
-    explore = log.advice(
-        ent_coef=max(0.02, 3 * config.ent_coef), novelty_bonus=max(0.1, 3 * config.novelty_bonus)
+    explore = functools.partial(
+        log.advice,
+        ent_coef=max(0.02, 3 * config.ent_coef),
+        novelty_bonus=max(0.1, 3 * config.novelty_bonus),
     )
     is_due = log.is_mature or (log.steps >= 20_000 and not config.novelty_bonus)
     if largest[-1] == 0 and not log.is_paid and log.steps >= 500 and (is_due or log.is_over):
         seen = f"Every reward in {log.steps:,.0f} steps was 0. Check step()'s reward."
-        fix = f"If it is only rare, shape it or explore more. {explore}"
+        fix = f"If it is only rare, shape it or explore more. {explore()}"
         yield Finding("No rewards", f"{seen} {fix}", "misc/reward_max")
     if log.is_stuck and log.late("misc/reward_max") == 0:
         seen = "Most rollouts have no reward at all. Shape it, or explore more."
-        yield Finding("Rare rewards", f"{seen} {explore}", "misc/reward_max")
+        yield Finding("Rare rewards", f"{seen} {explore()}", "misc/reward_max")
     usual = _median(log["misc/reward_median"][largest > 0])
     if log.is_stuck and np.any(largest > 300 * usual) and not config.clip_rewards:
         seen = f"A reward of {np.nanmax(largest):.3g} drowns the usual ones, of {usual:.3g}."
@@ -99,17 +102,17 @@ def _endings(log: Log) -> Iterator[Finding]:
 
 def _step_size(log: Log) -> Iterator[Finding]:
     kl, config, usual = log[KL], log.config, "where about 0.01 is usual."
-    slower = log.advice(lr=log.rate(0.1), target_kl=0.02)
+    slower = functools.partial(log.advice, lr=log.rate(0.1), target_kl=0.02)
     if (
         np.any(kl > 5)
         or np.sum(kl > 0.5) > max(4, len(kl) / 20)
         or (log.is_stuck and log.late(KL) > 0.1)
     ):
         seen = f"Updates move the policy too far: approxkl reached {np.nanmax(kl):.3g}, {usual}"
-        yield Finding("Rate too high", f"{seen} {slower}", KL)
+        yield Finding("Rate too high", f"{seen} {slower()}", KL)
     if log.is_mature and log.best > 4 * log["misc/return_std"][0] > 0 and log.gain < log.best / 3:
         seen = "The return has lost most of what it had gained. If the task has not grown harder,"
-        yield Finding("Collapse", f"{seen} steps are too large. {slower}", RETURN)
+        yield Finding("Collapse", f"{seen} steps are too large. {slower()}", RETURN)
     is_tight = log["misc/cliprange"][0] < 0.05
     if log.is_mature and is_tight and log.late("loss/clipfrac") > 0.3:
         seen = f"Clipping stops {log.late('loss/clipfrac'):.0%} of the rows from teaching anything."

@@ -6,6 +6,7 @@ ends with each `last` row. Where rows have a duration, γ stands for γ^duration
 
 import tensorflow as tf
 
+from tfppo.maths.loops import where_rows
 from tfppo.rollout import DURATION, Rollout
 
 __all__ = ["discounted_sum", "discounts", "gae", "nstep", "returns", "td_errors", "vtrace"]
@@ -67,11 +68,17 @@ def discounted_sum(term: tf.Tensor, decay: tf.Tensor) -> tf.Tensor:
 
     Each pass doubles the steps that every entry has summed, so log2(time) passes do it.
     """
-    span = 1
-    while span < term.shape[0]:
-        term, decay = term + decay * later(term, span), decay * later(decay, span)
-        span *= 2
-    return term
+    steps = term.shape[0]
+
+    def double(span: tf.Tensor, term: tf.Tensor, decay: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        ahead = tf.range(steps) + span
+        inside, ahead = ahead < steps, tf.minimum(ahead, steps - 1)
+        decay = where_rows(inside, decay, tf.zeros_like(decay))
+        return 2 * span, term + decay * tf.gather(term, ahead), decay * tf.gather(decay, ahead)
+
+    start = tf.constant(1), term, decay + tf.zeros_like(term)
+    passes = (steps - 1).bit_length()
+    return tf.while_loop(lambda *_: True, double, start, maximum_iterations=passes)[1]
 
 
 def later(x: tf.Tensor, steps: int = 1) -> tf.Tensor:

@@ -138,7 +138,7 @@ class Update:
     # The parts pick by `tf.gather`. With a slice, XLA would compile them anew for every index.
 
     def _begin(self, moments: Moments, plan: Plan) -> tuple[list[Tensor], UpdateMetrics]:
-        before = [tf.identity(variable.value) for variable in self._changing()]
+        before = [variable.value.read_value() for variable in self._changing()]
         rollout_moments.follow_targets(self._policy, moments)
         self._optimizer.set_rates(plan.hyperparameters)
         return before, UpdateMetrics.empty(self._loss.no_sums())
@@ -172,9 +172,12 @@ class Update:
 
     def _end(self, moments: Moments, before: list[Tensor], metrics: UpdateMetrics) -> Tensor:
         rollout_moments.follow_inputs(self._policy, moments)
-        finite = is_finite(metrics.sums, metrics.norms)
-        for variable, old in zip(self._changing(), before, strict=True):
-            variable.assign(tf.where(finite, variable.value, old))
+
+        def undo() -> None:
+            for variable, old in zip(self._changing(), before, strict=True):
+                variable.value.assign(old, read_value=False)
+
+        tf.cond(is_finite(metrics.sums, metrics.norms), lambda: None, undo)
         return rollout_moments.explained_variance(moments)
 
     def _measure_batch_norms(self, trained: Tensor) -> list[Tensor]:

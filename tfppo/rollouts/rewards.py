@@ -54,7 +54,7 @@ class RewardScaler:
             self._apply(self._unit(), written())
 
     def _unit(self) -> np.float32:
-        scale = variables.read(self._normalizer.scale) if self._normalizer else 1
+        scale = variables.read(self._normalizer.scale.value) if self._normalizer else 1
         return np.float32(self._config.reward_scale * scale or 1)
 
     def _apply(self, unit: np.float32, written: np.ndarray) -> None:

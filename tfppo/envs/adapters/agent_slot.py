@@ -131,7 +131,7 @@ class AgentSlot:
                 raise self._misfit(f"info[{key!r}]", error, fix) from None
 
     def reward(self, value: object) -> float:
-        if not (isinstance(value, list | tuple | np.ndarray) and np.size(value) > 1):
+        if not (isinstance(value, (list, tuple, np.ndarray)) and np.size(value) > 1):
             return self.number(value, "reward")
         fix = (
             " If they are objectives, give `reward_weights`. If they are those of several agents, "

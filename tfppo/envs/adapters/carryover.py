@@ -57,11 +57,8 @@ def first_snapshot(env: Env) -> Snapshot:
 
 def changes(before: Snapshot, after: Snapshot) -> dict[str, Stored]:
     """The attributes that differ in `after`, for `assign`."""
-    changed, earlier = {}, dict(_entries(before))
-    for path, (value, contents) in _entries(after):
-        old, old_contents = earlier.get(path, (..., ...))
-        if contents is old_contents:
-            continue
+    changed = {}
+    for path, (old, old_contents), (value, contents) in _candidates(before, after):
         items = contents.values() if isinstance(contents, dict) else contents
         if not isinstance(value, _CONTAINERS) or all(isinstance(x, _SCALARS) for x in items):
             in_place = value is old and isinstance(value, (np.ndarray, *_CONTAINERS))
@@ -120,11 +117,14 @@ def _read(owner: object, prefix: str, depth: int, found: Snapshot, copies: dict[
                 _read(value, f"{prefix}.{name}", depth - 1, found, copies)
 
 
-def _entries(taken: Snapshot) -> Iterator[tuple[str, tuple[Any, Any]]]:
-    for prefix, (_, attributes, contents) in taken.items():
+def _candidates(before: Snapshot, after: Snapshot) -> Iterator[tuple[str, Any, Any]]:
+    """The paths whose contents are not the very same, each with both values and contents."""
+    for prefix, (_, attributes, contents) in after.items():
+        _, old, old_contents = before.get(prefix, (None, {}, {}))
         for name, value in attributes.items():
-            if type(value) in _PLAIN or contents.get(name, ...) is not ...:
-                yield f"{prefix}.{name}", (value, contents.get(name, value))
+            now = value if type(value) in _PLAIN else contents.get(name, ...)
+            if now is not ... and now is not (then := old_contents.get(name, old.get(name, ...))):
+                yield f"{prefix}.{name}", (old.get(name, ...), then), (value, now)
 
 
 @functools.cache
