@@ -54,3 +54,16 @@ def test_act_takes_the_sentence():
     observation, _ = gymnasium.make("MiniGrid-Fetch-5x5-N2-v0").reset(seed=0)
     encoded = observation | {"mission": missions.encode(observation["mission"])}
     assert agent.act([observation])[0] == agent.act([encoded])[0]
+
+
+def test_the_mission_chooses_what_a_cell_means_and_the_export_agrees(tmp_path):
+    config = tfppo.Config(num_env=2, nsteps=8, seed=0, vectorizer="sync", policy_gain=1)
+    agent = tfppo.PPO("BabyAI-GoToLocal-v0", config.replace(progress=False)).learn(1)
+    (cells,) = agent.policy.experts[0].actor.encoder.cells.values()
+    grid = np.ones((2, 7, 7, 36), "f4")
+    features = cells(grid, np.eye(2, 32, dtype="f4")).numpy()
+    assert features.shape == (2, 7, 7, 8) and not np.allclose(*features)
+    np.testing.assert_allclose(features, np.broadcast_to(features[:, :1, :1], features.shape), 1e-5)
+    agent.export(tmp_path / "export")  # It checks itself against the policy.
+    with pytest.raises(tfppo.UsageError, match="`cell_size` needs"):
+        tfppo.PPO("CartPole-v1", config.replace(cell_size=4))

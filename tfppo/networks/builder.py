@@ -54,7 +54,7 @@ class NetworkBuilder:
         self._spec, self._convolves = spec, config.convolves or config.network in ("set", "graph")
         self._is_eager = config.eager
         settings = config.select(NetworkSettings)
-        grids = settings.grids_as_images or config.convolves
+        grids = settings.grids_as_images or config.convolves or bool(settings.cell_size)
         self._settings = dataclasses.replace(settings, grids_as_images=grids)
         if network is None and ":" in config.network:
             network = load(config.network, "network")
@@ -233,8 +233,9 @@ def check_unused_settings(experts: Iterable[ActorCritic], user: Config, preset: 
     """
     trunks = [trunk for expert in experts for trunk in filter(None, (expert.actor, expert.critic))]
     built_in = [trunk for trunk in trunks if not trunk.is_own]
-    if user.one_hot_size and not any(trunk.encoder.categories for trunk in built_in):
-        raise UsageError("`one_hot_size` needs the built-in network, and a grid in `raw_inputs`.")
+    for name, part in (("one_hot_size", "categories"), ("cell_size", "cells")):
+        if getattr(user, name) and not any(getattr(trunk.encoder, part) for trunk in built_in):
+            raise UsageError(f"`{name}` needs the built-in network, and a grid in `raw_inputs`.")
     if any(trunk.encoder.sets for trunk in built_in):
         return
     mlps = {trunk.name for trunk in built_in if trunk.encoder.hidden}

@@ -36,6 +36,7 @@ class NetworkSettings:
     impala_width: float
     embedding_size: int | None
     one_hot_size: int | None
+    cell_size: int | None
     integer_inputs: bool
     exact_layers: bool
     legacy_networks: bool
