@@ -60,6 +60,8 @@ def fitted(config: Config, user: Config, agents: int) -> Config:
     require_purpose(config)
     if config.opponent and config.team_reward:
         raise UsageError("`team_reward` would share the `opponent`'s reward with the learner.")
+    if config.final_gamma is not None and (config.duration_key or config.gamma == 1):
+        raise UsageError("`final_gamma` needs a `gamma` below 1, and no `duration_key`. Drop it.")
     if config.memory_cell not in (None, config.cell):
         raise UsageError(
             f"`network={config.network}` has its own memory. Drop `memory_cell`, or use it with "

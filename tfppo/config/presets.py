@@ -48,6 +48,8 @@ def _giving_way(preset: Config, config: Config) -> Config:
         preset = preset.replace(critic_lr=None)
     if "lr" in config.given:
         preset = preset.replace(adaptive_kl=None)
+    if config.given.keys() & {"gamma", "final_gamma", "duration_key"} or ":" in config.advantage:
+        preset = preset.replace(horizon_seconds=None)
     if config.alg == "ppo2" and "keep_checkpoints" not in config.given:
         preset = preset.replace(keep_periodic=True)
     if "memory_cell" in config.given and preset.cell:

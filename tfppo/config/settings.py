@@ -100,6 +100,8 @@ class Config:
     # Advantages
     advantage: str = setting("gae", read.choice("gae", "returns", "nstep", "vtrace", imported=True), "Estimator: gae, returns, nstep, vtrace or module:callable.", names_code=True)
     gamma: float = setting(0.99, _fraction, "Discount.")
+    final_gamma: float | None = setting(None, read.number(0, 0.99999), "Over the first half of the run, the discount moves from gamma to this. The horizon, 1 / (1 - discount), grows at a steady ratio.")
+    horizon_seconds: float | None = setting(None, _positive, "Sets final_gamma to exp(-dt / this) where that is above gamma, and dt is the environment's attribute for the seconds in a step.")
     duration_key: str | None = setting(None, read.text, "The entry of info that says how long the step took. gamma is then per unit of that time.")
     lam: float = setting(0.95, _fraction, "Trace decay of gae and vtrace.")
     trace_seconds: float | None = setting(None, _positive, "Unless lam is given, sets it to exp(-dt / this), where dt is the environment's attribute for the seconds in a step.")
