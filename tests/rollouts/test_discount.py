@@ -3,6 +3,7 @@ import pytest
 
 import tfppo
 from tests.playground import Walk, assert_same_agents, bare
+from tfppo.config import presets
 
 
 @pytest.mark.parametrize("eager", [True, False])
@@ -20,23 +21,16 @@ def test_the_horizon_grows_over_half_of_the_run_and_resumes(eager, tmp_path):
     assert_same_agents(tfppo.PPO.load(tmp_path / "agent").learn(), agent.learn())
 
 
-@pytest.mark.parametrize(
-    ("env", "settings", "final"),
-    [
-        ("Hopper-v5", {}, 0.998),
-        ("HalfCheetah-v5", {}, None),
-        ("Hopper-v5", {"gamma": 0.9}, None),
-        ("Hopper-v5", {"gamma": 0.9, "horizon_seconds": 0.8}, 0.99),
-        ("Hopper-v5", {"final_gamma": 0.995}, 0.995),
-        ("CartPole-v1", {"preset": "mujoco"}, None),
-    ],
-)
-def test_the_final_horizon_follows_the_length_of_a_step(env, settings, final):
-    assert tfppo.make_envs(env, tfppo.Config(num_env=1, **settings)).config.final_gamma == final
+def test_a_presets_gives_way_to_the_users_discount_or_estimator():
+    def final(**settings):
+        return presets.resolve(tfppo.Config(**settings), "mujoco").final_gamma
+
+    assert final() == 0.998 and final(gamma=0.9, final_gamma=0.95) == 0.95
+    assert final(gamma=0.9) is final(duration_key="dt") is final(advantage="mine:own") is None
+    agent = tfppo.PPO(Walk, bare(preset="mujoco"), advantage=lambda x: (x.reward, x.reward))
+    assert agent.config.final_gamma is None
 
 
-def test_what_cannot_have_one_is_refused():
-    with pytest.raises(tfppo.UsageError, match="`horizon_seconds` needs"):
-        tfppo.make_envs(Walk, bare(horizon_seconds=1))
+def test_it_is_refused_beside_durations():
     with pytest.raises(tfppo.UsageError, match="`final_gamma` needs"):
         tfppo.make_envs(Walk, bare(final_gamma=0.999, duration_key="success"))

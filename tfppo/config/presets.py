@@ -48,8 +48,10 @@ def _giving_way(preset: Config, config: Config) -> Config:
         preset = preset.replace(critic_lr=None)
     if "lr" in config.given:
         preset = preset.replace(adaptive_kl=None)
-    if config.given.keys() & {"gamma", "final_gamma", "duration_key"} or ":" in config.advantage:
-        preset = preset.replace(horizon_seconds=None)
+    if "lam" in config.given:
+        preset = preset.replace(advantage="gae")
+    if config.given.keys() & {"gamma", "duration_key"} or ":" in config.advantage:
+        preset = preset.replace(final_gamma=None)
     if config.alg == "ppo2" and "keep_checkpoints" not in config.given:
         preset = preset.replace(keep_periodic=True)
     if "memory_cell" in config.given and preset.cell:

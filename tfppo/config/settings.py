@@ -98,12 +98,11 @@ class Config:
     constraints: Mapping[str, float] = setting({}, read.budgets, "Entries of info, each with a budget for its mean sum per episode, such as cost:25,wear:3.", shapes_network=True, shapes_inputs=True)
 
     # Advantages
-    advantage: str = setting("gae", read.choice("gae", "returns", "nstep", "vtrace", imported=True), "Estimator: gae, returns, nstep, vtrace or module:callable.", names_code=True)
+    advantage: str = setting("gae", read.choice("gae", "blend", "balanced", "returns", "nstep", "vtrace", imported=True), "Estimator: gae, blend (gae with a share of a longer trace), balanced (blend, equally loud in every copy), returns, nstep, vtrace or module:callable.", names_code=True)
     gamma: float = setting(0.99, _fraction, "Discount.")
     final_gamma: float | None = setting(None, read.number(0, 0.99999), "Over the first half of the run, the discount moves from gamma to this. The horizon, 1 / (1 - discount), grows at a steady ratio.")
-    horizon_seconds: float | None = setting(None, _positive, "Sets final_gamma to exp(-dt / this) where that is above gamma, and dt is the environment's attribute for the seconds in a step.")
     duration_key: str | None = setting(None, read.text, "The entry of info that says how long the step took. gamma is then per unit of that time.")
-    lam: float = setting(0.95, _fraction, "Trace decay of gae and vtrace.")
+    lam: float = setting(0.95, _fraction, "Trace decay of every estimator but returns and nstep.")
     trace_seconds: float | None = setting(None, _positive, "Unless lam is given, sets it to exp(-dt / this), where dt is the environment's attribute for the seconds in a step.")
     nstep_horizon: int = setting(5, _count, "Rewards that the nstep estimator sums before it bootstraps.")
     recompute_advantages: bool = setting(False, read.boolean, "Estimate again before each epoch, with the current networks.")
