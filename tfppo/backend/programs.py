@@ -25,6 +25,7 @@ ArrayFunction = Callable[[Mapping[str, np.ndarray]], Arrays]
 Graph: TypeAlias = tf.types.experimental.PolymorphicFunction
 Result = TypeVar("Result")
 
+#: An argument up to this size is kept as a tensor, in case it comes again.
 _SMALL_BYTES = 1024
 #: Set while a program that XLA failed on is traced again, so that its parts do without XLA too.
 _WITHOUT_XLA = contextvars.ContextVar("without_xla", default=False)
@@ -189,7 +190,7 @@ def _as_tensor(x: object) -> tf.Tensor:
 
 
 def _argument(x: object) -> tf.Tensor:
-    """Small arguments are mostly the same in every update, and converting one takes 60 µs."""
+    """Small arguments are mostly the same in every update, and converting one is slow."""
     if isinstance(x, np.ndarray | np.generic) and x.nbytes <= _SMALL_BYTES:
         return _constant(x.tobytes(), x.dtype, x.shape)
     return _as_tensor(x)

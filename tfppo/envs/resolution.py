@@ -99,9 +99,8 @@ def _for_vector(config: Config, user: Config, env: VectorEnv) -> Changes:
 def _for_task(config: Config, user: Config, space: Space, env: Env | None) -> Changes:
     """Fits the inputs and the trace decay to an observation `space`, and to `env` if it is seen."""
     keys, changes = nest.keys(space), Changes()
-    if config.raw_inputs and _is_presets(
-        "raw_inputs", config, user
-    ):  # The user's wrappers may have taken them.
+    if config.raw_inputs and _is_presets("raw_inputs", config, user):
+        # The user's wrappers may have taken them.
         grids = {key for key, x in (keys or {"observation": space}).items() if not nest.is_image(x)}
         changes["raw_inputs"] = [key for key in config.raw_inputs if key in grids]
     if "drop_inputs" not in user.given and registry.has_one_mission(keys.get("mission"), env):
