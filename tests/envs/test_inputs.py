@@ -113,18 +113,18 @@ def test_an_agent_acts_and_exports_where_its_id_is_unknown(tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("env", "preset", "convolves"),
+    ("env", "preset"),
     [
-        ("MiniGrid-DoorKey-5x5-v0", "minigrid", True),
-        ("MinAtar/Breakout-v1", "minatar", False),
-        ("popgym-RepeatPreviousEasy-v0", "popgym", False),
-        ("dm_control/cartpole-balance-v0", "dm_control", False),
-        ("highway-fast-v0", "highway", False),
+        ("MiniGrid-DoorKey-5x5-v0", "minigrid"),
+        ("MinAtar/Breakout-v1", "minatar"),
+        ("popgym-RepeatPreviousEasy-v0", "popgym"),
+        ("dm_control/cartpole-balance-v0", "dm_control"),
+        ("highway-fast-v0", "highway"),
     ],
 )
-def test_a_suite_trains_by_its_own_id(env, preset, convolves):
+def test_a_suite_trains_by_its_own_id(env, preset):
     if preset == "dm_control":
         pytest.importorskip("dm_control")
     with tiny(env, num_env=1, nsteps=2) as agent:
-        assert (agent.config.preset, agent.config.convolves) == (preset, convolves)
+        assert agent.config.preset == preset and not agent.config.convolves
         assert np.isfinite(agent.learn(2).history[0]["loss/policy_loss"])
