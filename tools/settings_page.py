@@ -58,14 +58,13 @@ Without `--preset`, the environment's family chooses: `mujoco`, `atari`, `minigr
 `popgym`, `dm_control`, `highway`, one of `mappo`, `turn_based` and `opponent` for PettingZoo, and
 otherwise `sets` for a Sequence, a Graph or `point_at`, `continuous` for Box actions and `default`
 for the rest. With `--alg=ppo2` it is `ppo2_mujoco`, `ppo2_atari` or `ppo2`.
-Giving `lr` turns off a preset's `adaptive_kl`, `gamma` its `final_gamma`, and `lam` its estimator,
-for `gae`. A run's `config.flags` has every resolved value, so it repeats the run even if a preset
-changes.
+A run's `config.flags` has every resolved value, so it repeats the run even if a preset changes.
 
-Where a preset sets `critic_lr`, `--lr` is the actor's rate alone. `--value_network=shared` drops
-that `critic_lr`, since a shared trunk has one rate. `--lr` drops a preset's `adaptive_kl`, so
-a rate that you give is the rate used. A preset's `trace_seconds` applies where the environment has
-a `dt`.
+What you give is what is used: `lr` turns off a preset's `adaptive_kl`, `gamma` its
+`horizon_seconds`, and `lam` its estimator, for `gae`. Where a preset sets `critic_lr`, `lr` is the
+actor's rate alone. `value_network=shared` drops it, since a shared trunk has one rate.
+A preset's `trace_seconds` and `horizon_seconds` apply where the environment has a `dt`, and its
+`practice_steps` where [episodes can be cut](environments.md#practice-episodes).
 
 | Preset | Differs from the defaults in |
 |---|---|"""

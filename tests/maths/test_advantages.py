@@ -120,17 +120,3 @@ def test_blend_mixes_two_traces_by_their_variances(r):
     expected = r.value + (1 - share) * short + share * long
     np.testing.assert_allclose(advantages.blend(r, 0.9, 0.5)[1], expected, atol=1e-4)
     np.testing.assert_allclose(advantages.blend(r, 1.0, 1.0), advantages.returns(r, 1.0), atol=1e-4)
-
-
-def test_balanced_makes_a_quiet_lane_heard_and_leaves_the_targets():
-    rng = np.random.default_rng(0)
-    reward = (rng.normal(size=(200, 3)) * [1, 0.2, 1e6]).astype("f4")
-    zeros, valid = np.zeros_like(reward), np.tile([True, True, False], (200, 1))
-    ends = np.ones_like(valid)
-    r = Rollout(
-        reward=reward, value=zeros, next_value=zeros, terminated=ends, last=ends, valid=valid
-    )
-    advantage, target = advantages.balanced(r)
-    loud, quiet, padding = np.std(advantage, axis=0)
-    assert 0.7 < quiet / loud < 1 and padding == 0
-    np.testing.assert_allclose(target, reward * valid)

@@ -3,7 +3,6 @@ import pytest
 
 import tfppo
 from tests.playground import Walk, assert_same_agents, bare
-from tfppo.config import presets
 
 
 @pytest.mark.parametrize("eager", [True, False])
@@ -21,13 +20,15 @@ def test_the_horizon_grows_over_half_of_the_run_and_resumes(eager, tmp_path):
     assert_same_agents(tfppo.PPO.load(tmp_path / "agent").learn(), agent.learn())
 
 
-def test_a_presets_gives_way_to_the_users_discount_or_estimator():
-    def final(**settings):
-        return presets.resolve(tfppo.Config(**settings), "mujoco").final_gamma
+def test_a_presets_follows_the_steps_time_and_gives_way_to_the_users_discount_or_estimator():
+    def final(env="Hopper-v5", **settings):
+        return tfppo.make_envs(env, tfppo.Config(num_env=1, **settings)).config.final_gamma
 
-    assert final() == 0.998 and final(gamma=0.9, final_gamma=0.95) == 0.95
+    assert (final(), final("HalfCheetah-v5"), final(final_gamma=0.95)) == (0.998, 0.99, 0.95)
     assert final(gamma=0.9) is final(duration_key="dt") is final(advantage="mine:own") is None
-    agent = tfppo.PPO(Walk, bare(preset="mujoco"), advantage=lambda x: (x.reward, x.reward))
+    agent = tfppo.PPO(
+        "Pendulum-v1", bare(preset="mujoco"), advantage=lambda x: (x.reward, x.reward)
+    )
     assert agent.config.final_gamma is None
 
 

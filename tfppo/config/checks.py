@@ -61,7 +61,8 @@ def fitted(config: Config, user: Config, agents: int) -> Config:
     if config.opponent and config.team_reward:
         raise UsageError("`team_reward` would share the `opponent`'s reward with the learner.")
     if config.final_gamma is not None and (config.duration_key or config.gamma == 1):
-        raise UsageError("`final_gamma` needs a `gamma` below 1, and no `duration_key`. Drop it.")
+        name = "horizon_seconds" if "final_gamma" not in user.given else "final_gamma"
+        raise UsageError(f"`{name}` needs a `gamma` below 1, and no `duration_key`. Drop it.")
     if config.memory_cell not in (None, config.cell):
         raise UsageError(
             f"`network={config.network}` has its own memory. Drop `memory_cell`, or use it with "

@@ -51,7 +51,7 @@ def _giving_way(preset: Config, config: Config) -> Config:
     if "lam" in config.given:
         preset = preset.replace(advantage="gae")
     if config.given.keys() & {"gamma", "duration_key"} or ":" in config.advantage:
-        preset = preset.replace(final_gamma=None)
+        preset = preset.replace(horizon_seconds=None)
     if config.alg == "ppo2" and "keep_checkpoints" not in config.given:
         preset = preset.replace(keep_periodic=True)
     if "memory_cell" in config.given and preset.cell:

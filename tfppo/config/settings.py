@@ -87,7 +87,7 @@ class Config:
     # Collection
     nsteps: int | None = setting(2048, _count, "Steps per environment between updates.", optional=True)
     nepisodes: int | None = setting(None, _count, "Whole episodes between updates, in place of nsteps.")
-    stagger_steps: int = setting(0, _whole, "Before training, the copies play up to this many steps, each a different number, so that episodes of a fixed length do not run in step. They are not trained on or counted.")
+    practice_steps: int = setting(0, _whole, "In training, seven episodes in eight are truncated after a random number of steps up to this, so that starts are seen more often. Only the others are logged.")
     episode_limit: int = setting(100_000, _count, "Where whole episodes are awaited, one of more steps than this is an error.", resumable=True, live=True, bookkeeping=True)
     normalize_observations: bool = setting(False, read.boolean, "Standardise observations by running moments, clipped at 10.", shapes_network=True)
     normalize_images: bool = setting(False, read.boolean, "Standardise each pixel of a picture likewise, which hides a still background.", shapes_network=True)
@@ -98,9 +98,10 @@ class Config:
     constraints: Mapping[str, float] = setting({}, read.budgets, "Entries of info, each with a budget for its mean sum per episode, such as cost:25,wear:3.", shapes_network=True, shapes_inputs=True)
 
     # Advantages
-    advantage: str = setting("gae", read.choice("gae", "blend", "balanced", "returns", "nstep", "vtrace", imported=True), "Estimator: gae, blend (gae with a share of a longer trace), balanced (blend, equally loud in every copy), returns, nstep, vtrace or module:callable.", names_code=True)
+    advantage: str = setting("gae", read.choice("gae", "blend", "returns", "nstep", "vtrace", imported=True), "Estimator: gae, blend (gae with a share of a longer trace), returns, nstep, vtrace or module:callable.", names_code=True)
     gamma: float = setting(0.99, _fraction, "Discount.")
     final_gamma: float | None = setting(None, read.number(0, 0.99999), "Over the first half of the run, the discount moves from gamma to this. The horizon, 1 / (1 - discount), grows at a steady ratio.")
+    horizon_seconds: float | None = setting(None, _positive, "Unless final_gamma is given, sets it to exp(-dt / this), where dt is as for trace_seconds.")
     duration_key: str | None = setting(None, read.text, "The entry of info that says how long the step took. gamma is then per unit of that time.")
     lam: float = setting(0.95, _fraction, "Trace decay of every estimator but returns and nstep.")
     trace_seconds: float | None = setting(None, _positive, "Unless lam is given, sets it to exp(-dt / this), where dt is the environment's attribute for the seconds in a step.")

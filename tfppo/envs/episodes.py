@@ -10,6 +10,8 @@ from tfppo.config.values import REDUCTIONS
 
 #: Stands for the time limit where there is none. It fits the int32 that counts steps in tensors.
 NO_LIMIT = 2**31 - 1
+#: With `practice_steps`, one episode in so many is whole.
+_WHOLE = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Episode:
     info: dict[str, float] = dataclasses.field(default_factory=dict)
     #: By agent: the sum of each objective and cost.
     streams: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict, kw_only=True)
+    #: It had a `practice_limit`, so it says nothing about whole episodes, even if it ended sooner.
+    is_practice: bool = dataclasses.field(default=False, kw_only=True)
 
     @property
     def own_streams(self) -> dict[str, dict[str, float]]:
@@ -56,6 +60,16 @@ def episode_seed(key: int, episode: int) -> int:
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EB % 2**64
     return bits >> 33
+
+
+def practice_limit(key: int, episode: int, most_steps: int) -> int:
+    """The step at which an episode is cut short for practice, or `NO_LIMIT` for a whole one.
+
+    Long episodes hold few starts, and mostly show a copy at its goal, or stuck for good.
+    """
+    if (key + episode) % _WHOLE == 0:
+        return NO_LIMIT
+    return 1 + episode_seed(~key, episode) % most_steps
 
 
 def info_columns(info_keys: Sequence[str]) -> dict[str, tuple[str, str]]:

@@ -38,14 +38,15 @@ def resolve(
     changes = _for_copies(config, user, env, recipe) if recipe else _for_vector(config, user, env)
     config = config.replace(**changes)
     is_one_block = config.vectorizer in ("native", "envpool") or not recipe
-    if config.stagger_steps and (is_one_block or config.nepisodes):
-        if not _is_presets("stagger_steps", config, user):
+    is_one_block = is_one_block or kinds.is_tensor(env.unwrapped)
+    if config.practice_steps and (is_one_block or config.nepisodes or config.constraints):
+        if not _is_presets("practice_steps", config, user):
             raise UsageError(
-                "`stagger_steps` needs `nsteps`, and copies that can wait, which those inside a "
-                "vector environment cannot. Drop it."
+                "`practice_steps` cannot cut episodes inside a vector or tensor environment, and "
+                "`nepisodes` and `constraints` need whole ones. Drop it."
             )
-        config = config.replace(stagger_steps=0)
-    if config.env_restarts and (is_one_block or kinds.is_tensor(env.unwrapped)):
+        config = config.replace(practice_steps=0)
+    if config.env_restarts and is_one_block:
         raise UsageError(
             "`env_restarts` cannot replace a copy inside a vector or tensor environment. Drop it, "
             "or pass an id or a factory with `vectorizer='auto'`."
@@ -97,7 +98,7 @@ def _for_vector(config: Config, user: Config, env: VectorEnv) -> Changes:
 
 
 def _for_task(config: Config, user: Config, space: Space, env: Env | None) -> Changes:
-    """Fits the inputs and the trace decay to an observation `space`, and to `env` if it is seen."""
+    """Fits the inputs, traces and horizon to an observation `space`, and to `env` if it is seen."""
     keys, changes = nest.keys(space), Changes()
     if config.raw_inputs and _is_presets("raw_inputs", config, user):
         # The user's wrappers may have taken them.
@@ -105,14 +106,16 @@ def _for_task(config: Config, user: Config, space: Space, env: Env | None) -> Ch
         changes["raw_inputs"] = [key for key in config.raw_inputs if key in grids]
     if "drop_inputs" not in user.given and registry.has_one_mission(keys.get("mission"), env):
         changes["drop_inputs"] = ["mission"]
-    if config.trace_seconds and "lam" not in user.given:
-        dt = None if env is None else getattr(env.unwrapped, "dt", None)
+    dt = None if env is None else getattr(env.unwrapped, "dt", None)
+    for seconds, decay in (("trace_seconds", "lam"), ("horizon_seconds", "final_gamma")):
+        if not (span := getattr(config, seconds)) or decay in user.given:
+            continue
         if isinstance(dt, numbers.Real) and float(dt) > 0:
-            changes["lam"] = round(math.exp(-float(dt) / config.trace_seconds), 3)
-        elif _is_presets("trace_seconds", config, user):
-            changes["trace_seconds"] = None
+            changes[decay] = round(math.exp(-float(dt) / span), 3)
+        elif _is_presets(seconds, config, user):
+            changes[seconds] = None
         else:
-            raise UsageError("`trace_seconds` needs the environment's attribute dt. Give `lam`.")
+            raise UsageError(f"`{seconds}` needs the environment's attribute dt. Give `{decay}`.")
     return changes
 
 

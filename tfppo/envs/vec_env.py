@@ -64,6 +64,8 @@ class VecEnv:
         self._starts: dict[int, Start] = {}
         #: Whether a failure is simply raised.
         self._strict = not vectorizer.replaces
+        #: Whether the copies cut most of their episodes short. Never while whole ones are awaited.
+        self._practises = False
         #: Steps so far. By copy: how many of them it has missed lately, and when its episode
         #: would have begun had it missed none.
         self.clock = 0
@@ -218,17 +220,17 @@ class VecEnv:
             running = step.acting if running is None else step.acting & running
         return self.num_env if running is None else int(np.count_nonzero(running))
 
-    def play_steps(self, count: int, step: Step, copies: np.ndarray | None = None) -> list[Episode]:
-        """Calls `step` until each of the `copies`, or of all, has taken `count` steps."""
-        chosen = True if copies is None else copies
+    def play_steps(self, count: int, step: Step) -> list[Episode]:
+        """Calls `step` until every copy has taken `count` steps. Returns the whole episodes."""
 
         def running(goal: int) -> Iterator[np.ndarray | None]:
             while self.clock < goal:
-                yield copies
-            while (owing := chosen & (self.clock - self._missed < goal)).any() or self._starts:
+                yield None
+            while (owing := self.clock - self._missed < goal).any() or self._starts:
                 yield owing
 
-        return self._play(step, running(self.clock + count))
+        self._practise(bool(self.config.practice_steps))
+        return [x for x in self._play(step, running(self.clock + count)) if not x.is_practice]
 
     def play_episodes(self, count: int, step: Step, limit: int) -> list[Episode]:
         """Calls `step` until every copy has played its share of `count` episodes.
@@ -251,7 +253,13 @@ class VecEnv:
                 owed[episode.env] -= 1
             return episodes
 
+        self._practise(False)
         return self._play(paying, running())
+
+    def _practise(self, practises: bool) -> None:
+        if practises or self._practises:
+            self._each("practise", practises)
+        self._practises = practises
 
     def _play(self, step: Step, masks: Iterable[np.ndarray | None]) -> list[Episode]:
         """The episodes and the clock come out as in lockstep, whatever each copy's pace was."""

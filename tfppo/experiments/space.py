@@ -47,7 +47,7 @@ def default_space(config: Config, continuous: bool, fixed: Collection[str]) -> S
         space["initial_log_std"] = FloatDistribution(max(start - 1.5, -20), min(start + 0.5, 2))
     near = [x for x in _DISCOUNTS if 0.2 <= round((1 - x) / max(1 - config.gamma, 1e-3), 6) <= 5]
     space["gamma"] = listed([*near, config.gamma])
-    if config.advantage in ("gae", "blend", "balanced", "vtrace"):
+    if config.advantage in ("gae", "blend", "vtrace"):
         space["lam"] = listed([0.8, 0.9, 0.95, 0.98, config.lam])
     for name in ("noptepochs", "nsteps", "nepisodes", "minibatch_size", "nminibatches"):
         # A recurrent policy may have too few sequences for more minibatches.

@@ -7,11 +7,9 @@ ends with each `last` row. Where rows have a duration, γ stands for γ^duration
 import tensorflow as tf
 
 from tfppo.maths.loops import where_rows
-from tfppo.maths.moments import mean_and_variance, power_sums
 from tfppo.rollout import DURATION, Rollout
 
 __all__ = [
-    "balanced",
     "blend",
     "discounted_sum",
     "discounts",
@@ -25,8 +23,6 @@ __all__ = [
 Estimate = tuple[tf.Tensor, tf.Tensor]
 #: The decay of the longer trace in `blend`.
 _FAR = 0.98
-#: `balanced` enlarges no lane's advantages by more than this.
-_MOST_GAIN = 10
 
 
 def gae(rollout: Rollout, gamma: float = 0.99, lam: float = 0.95) -> Estimate:
@@ -46,20 +42,6 @@ def blend(rollout: Rollout, gamma: float = 0.99, lam: float = 0.95) -> Estimate:
     short, long = tf.unstack(discounted_sum(delta * [1, 1], decay * [lam, far]), axis=-1)
     advantage = short + share * (long - short)
     return advantage, advantage + rollout.value
-
-
-def balanced(rollout: Rollout, gamma: float = 0.99, lam: float = 0.95) -> Estimate:
-    """`blend`, with each lane's advantages brought to about the same spread.
-
-    A copy that is stuck where rewards are small then teaches as much as one that is doing well.
-    """
-    advantage, target = blend(rollout, gamma, lam)
-    weight = _only(rollout.valid, tf.ones_like(advantage))
-    sums = power_sums(advantage, weight, axis=0)
-    mean, variance = (tf.cast(x, tf.float32) for x in mean_and_variance(tf.reduce_sum(sums, 1)))
-    spreads, spread = tf.sqrt(tf.cast(mean_and_variance(sums)[1], tf.float32)), tf.sqrt(variance)
-    factors = tf.math.divide_no_nan(spread, spreads + spread / _MOST_GAIN)
-    return weight * (advantage - mean) * factors, target
 
 
 def returns(rollout: Rollout, gamma: float = 0.99) -> Estimate:

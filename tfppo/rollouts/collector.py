@@ -93,7 +93,7 @@ class Collector:
         self.interrupt = False
         #: How the latest collection's seconds divide between `environment` and `acting`.
         self.seconds: dict[str, float] = {}
-        self._fresh, self._staggers, self._env_seconds = True, True, 0.0
+        self._fresh, self._env_seconds = True, 0.0
         #: The copies whose latest decisions have not been used up, if there are any.
         self._waiting: np.ndarray | None = None
         self._pairs = list(zip(self.players.values(), self.writers.values(), strict=True))
@@ -143,8 +143,6 @@ class Collector:
         self._before, self.cut_short = self.state(), True
         self._env_seconds, start = 0.0, perf_counter()
         try:
-            if self._fresh and num_timesteps and self._staggers:
-                self._stagger(ceil_div(int(num_timesteps), self.envs.num_env))
             self._gather(int(num_timesteps or 0), int(num_episodes or 0))
         except EnvError:
             if not self.interrupt:
@@ -174,11 +172,11 @@ class Collector:
 
     def warm_up(self, num_timesteps: int) -> None:
         """Collects rows for the normalisers to start from. Their episodes are then dropped."""
-        annotators, self.annotators, self._staggers = self.annotators, [], False
+        annotators, self.annotators = self.annotators, []
         try:
             self.collect(num_timesteps, estimate=False)
         finally:
-            self.annotators, self._staggers = annotators, True
+            self.annotators = annotators
         self.restart()
 
     def unseen_info_keys(self) -> tuple[set[str], set[str]]:
@@ -189,23 +187,7 @@ class Collector:
         """Makes the next collection begin with new episodes."""
         self._fresh, self.cut_short = True, False
 
-    def _stagger(self, steps: int) -> None:
-        """Plays rollouts of so many `steps` that are not kept. More copies join in each.
-
-        Otherwise every rollout would show one phase of the episodes, and the rest be forgotten.
-        """
-        count = self.envs.num_env
-        rounds = self.config.stagger_steps // steps
-        head_starts = np.arange(count) * (rounds + 1) // count
-        for left in range(head_starts[-1], 0, -1):
-            self._gather(steps * count, 0, head_starts >= left)
-            for annotate in self.annotators:
-                annotate()
-
-    def _gather(
-        self, num_timesteps: int, num_episodes: int, copies: np.ndarray | None = None
-    ) -> None:
-        """If only some `copies` play, they take their share of the steps and no more."""
+    def _gather(self, num_timesteps: int, num_episodes: int) -> None:
         envs, self.timesteps, self.episodes = self.envs, 0, []
         if self._fresh or (num_episodes and (envs.lengths.any() or not envs.vectorizer.replayable)):
             envs.reset()
@@ -218,9 +200,7 @@ class Collector:
             writer.begin()
 
         with envs.playing():
-            if copies is not None:
-                envs.play_steps(num_timesteps // envs.num_env, self._step, copies)
-            elif num_timesteps:
+            if num_timesteps:
                 while (missing := num_timesteps - self.timesteps) > 0:  # Resets may take steps.
                     self.episodes += envs.play_steps(ceil_div(missing, envs.num_env), self._step)
             else:

@@ -44,19 +44,17 @@ def bind_estimator(estimator: Estimator | None, config: Config, discount: Discou
     if estimator is None:
         name = config.advantage
         estimator = load(name, "advantage") if ":" in name else getattr(advantages, name)
-    settings = {"lam": config.lam, "horizon": config.nstep_horizon}
-    bound = call_with(estimator, gamma=config.gamma, **settings)
+    bind = functools.partial(call_with, estimator, lam=config.lam, horizon=config.nstep_horizon)
+    bound = bind(gamma=config.gamma)
+    timed = " With `duration_key`, its gamma is [time, lane]." if config.duration_key else ""
 
     def run(rollout: Rollout) -> object:
         if not config.duration_key:
-            return call_with(estimator, gamma=discount.read(), **settings)(rollout)
-        gamma = advantages.discounts(rollout, config.gamma)
+            return bind(gamma=discount.read())(rollout)
         try:
-            return call_with(estimator, gamma=gamma, **settings)(rollout)
+            return bind(gamma=advantages.discounts(rollout, config.gamma))(rollout)
         except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
             raise UsageError(f"The estimator {label(bound)} failed.{timed} {error}") from error
-
-    timed = " With `duration_key`, its gamma is [time, lane]." if config.duration_key else ""
 
     @functools.wraps(bound, updated=())  # So that the Python values that it reads are found.
     def estimate(rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor]:

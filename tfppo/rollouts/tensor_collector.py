@@ -1,6 +1,5 @@
 """Collection from a `CompiledEnv` as one compiled program. The rows never leave the device."""
 
-import functools
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -15,7 +14,7 @@ from tfppo.envs.checks import value_range
 from tfppo.envs.spaces import MASK, LeafSpace
 from tfppo.envs.vec_env import VecEnv
 from tfppo.errors import EnvError, UsageError
-from tfppo.maths.loops import merge_axes, where_rows
+from tfppo.maths.loops import merge_axes
 from tfppo.networks.policy import Policy
 from tfppo.rollout import DURATION, STREAMS
 from tfppo.rollouts.actor import traced_parts
@@ -83,9 +82,7 @@ class TensorCollector(Collector):
         shared = tuple((name, each[0]) for name, each in sorted(values.items()))
         return self._value_pass.version(), shared, attributes.unrecorded
 
-    def _gather(
-        self, num_timesteps: int, num_episodes: int, copies: np.ndarray | None = None
-    ) -> None:
+    def _gather(self, num_timesteps: int, num_episodes: int) -> None:
         if num_episodes:
             self._fresh = True
             super()._gather(0, num_episodes)
@@ -100,11 +97,7 @@ class TensorCollector(Collector):
         if self._fresh or not self._carry:
             self._carry, self._fresh = self._start(self._seed()), False
 
-        before = self._carry
-        self._carry, report = self._play(before, self._draw(self._seed(), steps))
-        if copies is not None:
-            kept = functools.partial(where_rows, copies)
-            self._carry = tf.nest.map_structure(kept, self._carry, before)
+        self._carry, report = self._play(self._carry, self._draw(self._seed(), steps))
         ends, faults, cut = tf.nest.map_structure(lambda x: x.numpy(), report)
         for step, env, fault in np.argwhere(faults):
             when = f"at step {step + 1} of this rollout"

@@ -10,7 +10,14 @@ from tfppo.envs.adapters import carryover
 from tfppo.envs.adapters.agent_slot import AgentSlot
 from tfppo.envs.adapters.kinds import Agent, Env, layers, mask_method
 from tfppo.envs.adapters.ledger import Ledger
-from tfppo.envs.episodes import NO_LIMIT, Episode, InfoTracker, episode_seed, info_entry
+from tfppo.envs.episodes import (
+    NO_LIMIT,
+    Episode,
+    InfoTracker,
+    episode_seed,
+    info_entry,
+    practice_limit,
+)
 from tfppo.envs.random_streams import RandomStreams
 from tfppo.errors import did_you_mean
 
@@ -21,6 +28,7 @@ class EpisodeSettings:
 
     reseed_episodes: bool
     max_episode_steps: int | None
+    practice_steps: int
     episodic_life: bool
     team_reward: bool
     info_keys: tuple[str, ...]
@@ -48,7 +56,7 @@ class EnvAdapter(abc.ABC):
         #: What the copy gets in place of the global generators, where the vectorizer lends it that.
         self.streams = RandomStreams(index)
         self._mask_method = mask_method(env)
-        self._time_limit = settings.max_episode_steps or NO_LIMIT
+        self._time_limit, self._practises, self._is_practice = NO_LIMIT, False, False
         self._key = self._first = self._episode = self._length = 0
         self._info = settings.info_tracker()
         #: The environment's attributes after its first reset, and before its latest.
@@ -74,6 +82,13 @@ class EnvAdapter(abc.ABC):
         """After the step that ended an episode, whose outcome stays in the time steps."""
         self._episode += 1
         self._next_episode(self.settings.reseed_episodes)
+
+    def practise(self, practises: bool) -> None:
+        """Says whether `practice_steps` holds, from the present episode on."""
+        most, self._practises = self.settings.practice_steps, practises
+        limit = practice_limit(self._key, self._episode, most) if practises else NO_LIMIT
+        self._time_limit = min(limit, self.settings.max_episode_steps or NO_LIMIT)
+        self._is_practice = limit < NO_LIMIT
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         """The method's result or the attribute's value, and the attributes that this changed."""
@@ -132,6 +147,7 @@ class EnvAdapter(abc.ABC):
         if self._at_first is not None:
             self._at_start, self._carried = carryover.snapshot(self.env), None
         self._length, self._seeded, self._seeds_next = 0, seeded, True
+        self.practise(self._practises)
         seed = episode_seed(self._key, self._episode) if seeded else None
         if seed is not None:
             self.streams.reseed(seed)
@@ -141,7 +157,8 @@ class EnvAdapter(abc.ABC):
 
     def _finish(self, reward: float, agent_rewards: dict[str, float]) -> Episode:
         info, streams = self._info.finish(), self._ledger.finish() if self._ledger else {}
-        return Episode(self.index, reward, self._length, agent_rewards, info, streams=streams)
+        record = self.index, reward, self._length, agent_rewards, info
+        return Episode(*record, streams=streams, is_practice=self._is_practice)
 
     def _owner(self, name: str) -> object:
         """The outermost layer that has the attribute itself, or else the environment."""

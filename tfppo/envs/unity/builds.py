@@ -28,7 +28,7 @@ from tfppo.errors import EnvError, UsageError
 #: By reason, the settings that must keep their defaults.
 _REFUSED = {
     "it is no Python environment": ("wrappers", "save_video_interval"),
-    "its agents' episodes overlap": ("nepisodes", "opponent", "stagger_steps"),
+    "its agents' episodes overlap": ("nepisodes", "opponent", "practice_steps"),
     "it has no info, and its statistics are always logged": (
         "info_keys",
         "input_keys",
