@@ -141,7 +141,7 @@ class PPO:
                     counters.warm = True
                 remaining = counters.remaining(self.config.num_timesteps or 0)
                 with self._saving_from_here():
-                    collector.collect(steps, config.nepisodes, estimate=False, remaining=remaining)
+                    collector.collect(steps, config.nepisodes, estimate=False)
                     counters.spend(collector.seconds)
                     for hook in hooks:
                         hook.on_rollout(self)

@@ -61,8 +61,6 @@ class Parts:
                 )
             if config.chunk_length and not config.cell:
                 config = config.replace(memory_cell=self.policy.config.cell)
-        if self.advantage is not None and "horizon_seconds" not in config.given:
-            config = config.replace(horizon_seconds=None)  # It may need gamma as a number.
         if self.optimizer is not None:
             config = config.replace(optimizer=self.optimizer)
         if self.losses is not None:

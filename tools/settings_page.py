@@ -60,11 +60,11 @@ otherwise `sets` for a Sequence, a Graph or `point_at`, `continuous` for Box act
 for the rest. With `--alg=ppo2` it is `ppo2_mujoco`, `ppo2_atari` or `ppo2`.
 A run's `config.flags` has every resolved value, so it repeats the run even if a preset changes.
 
-What you give is what is used: `lr` turns off a preset's `adaptive_kl`, `gamma` its
-`horizon_seconds`, and `lam` its estimator, for `gae`. Where a preset sets `critic_lr`, `lr` is the
-actor's rate alone. `value_network=shared` drops it, since a shared trunk has one rate.
-A preset's `trace_seconds` and `horizon_seconds` apply where the environment has a `dt`, and its
-`practice_steps` where [episodes can be cut](environments.md#practice-episodes).
+What you give is what is used: `lr` turns off a preset's `adaptive_kl`, `novelty_bonus` its
+`novelty_steps`, and `lam` its estimator, for `gae`.
+Where a preset sets `critic_lr`, `lr` is the actor's rate alone. `value_network=shared` drops
+it, since a shared trunk has one rate. A preset's `trace_seconds` applies where the environment has
+a `dt`, and its `practice_steps` where [episodes can be cut](environments.md#practice-episodes).
 
 | Preset | Differs from the defaults in |
 |---|---|"""

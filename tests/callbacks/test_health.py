@@ -31,6 +31,7 @@ FLAT = {
     "misc/cliprange": 0.2,
 }
 MASTERED = {"eprewmean": np.minimum(20 * ROWS, 500), "misc/return_std": 0}
+LONG = MASTERED | {"eplenmean": 1000, "misc/start_value": 50}
 
 
 def findings(changes, **settings):
@@ -82,6 +83,8 @@ def test_a_wild_rate_is_named_once():
         ({"misc/explained_variance": 0, "loss/value_loss": 1e6}, {}, "`normalize_rewards=True`"),
         ({"eprewmean": 100 - 2 * abs(ROWS - 50)}, {}, "lost most"),
         ({}, {"gamma": 0.8}, "`gamma=0.99`"),
+        ({"misc/reward_max": 1 + 1e4 * (ROWS == 9)}, {}, "If it is the goal"),
+        (LONG | {"misc/start_value": 250}, {}, "Try `gamma=0.999` with `lam=0.98`."),
     ],
 )
 def test_a_cause_is_named_with_a_setting_that_the_run_lacks(changes, settings, advice):
@@ -91,7 +94,7 @@ def test_a_cause_is_named_with_a_setting_that_the_run_lacks(changes, settings, a
 
 def test_a_mastered_task_may_look_like_anything_and_findings_do_not_hide_each_other():
     signs = {"misc/explained_variance": 0, "loss/policy_entropy": 0.7 * 0.9**ROWS}
-    assert findings({}) == findings(signs | MASTERED) == []
+    assert findings({}) == findings(signs | MASTERED) == findings(LONG) == []
     assert len(findings(signs | {"loss/approxkl": 9}, gamma=0.5)) == 4
 
 
@@ -102,9 +105,11 @@ def test_a_runs_signs_are_logged_in_the_environments_units():
     class Reader(tfppo.Callback):
         def on_rollout(self, agent):
             seen.append(abs(agent.buffer["reward"].numpy()).max())
+            seen.append(agent.buffer["value"].numpy()[0].mean())
 
     (row,) = agent.learn(STEPS, callbacks=Reader()).history
     assert row["misc/reward_median"] < row["misc/reward_max"] == seen[0] < 17
+    assert row["misc/start_value"] == pytest.approx(seen[1])
     assert row["misc/policy_std"] == pytest.approx(2 * np.e**2, rel=1e-4)
     assert 0.7 < row["misc/saturation"] <= 1
 

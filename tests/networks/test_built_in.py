@@ -60,7 +60,7 @@ def on_a_grid(policy=None, **settings):
     [
         (True, {"layer_norm": True, "num_hidden": 5}, ["layer_norm", "num_hidden"]),
         (True, {"layer_norm": True, "num_hidden": 5, "critic_sizes": [4]}, ["num_hidden"]),
-        (True, {"preset": "mujoco", "num_hidden": 128, "activation": "tanh"}, []),
+        (True, {"preset": "mujoco", "num_hidden": 192, "activation": "tanh"}, []),
         (False, {"network": "cnn", "activation": "elu"}, ["activation"]),
         (False, {"network": "cnn", "activation": "elu", "hidden_sizes": [4]}, []),
         (False, {"hidden_sizes": [4], "num_layers": 3}, ["num_layers"]),

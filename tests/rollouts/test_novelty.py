@@ -1,7 +1,10 @@
 """The bonus for rare observations."""
 
+import gymnasium
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
+from gymnasium.wrappers import TransformObservation
 
 import tfppo
 from tests.envs.toys import Counter
@@ -23,9 +26,41 @@ def test_a_step_earns_the_rarity_of_what_it_led_to_less_the_mean():
     np.testing.assert_allclose(bonus[:, 0], 2 * np.array(expected), atol=1e-6)
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "tensor/CartPole-v1"])
-def test_observations_that_never_repeat_earn_nothing(env):
-    np.testing.assert_array_equal(rewards(env, novelty_bonus=1), rewards(env))
+def test_real_numbers_count_as_alike_within_cells_whatever_their_unit():
+    def bonus(unit):
+        def env():
+            return TransformObservation(gymnasium.make("MountainCar-v0"), lambda x: unit * x, space)
+
+        space, settings = Box(-np.inf, np.inf, (2,)), {"nsteps": 64, "policy_gain": 0}
+        return rewards(env, novelty_bonus=1, **settings) - rewards(env, **settings)
+
+    usual = bonus(1)
+    assert usual.min() < -0.1 < 0.1 < usual.max()
+    np.testing.assert_allclose(bonus(1024), usual)
+
+
+def test_it_fades_over_the_policys_first_steps(tmp_path):
+    def shown(agent):
+        agent.collector.collect(8, estimate=False)
+        plain = agent.buffer.read("reward").numpy() * agent.policy.reward_normalizer.scale.numpy()
+        agent.collector.estimate()
+        return abs(agent.buffer.read("reward").numpy() - plain).max()
+
+    settings = {"num_env": 1, "nsteps": 8, "novelty_bonus": 1, "normalize_rewards": True}
+    lasting, fading = (tiny(Counter, novelty_steps=x, **settings).learn(8) for x in (None, 32))
+    assert shown(fading) == pytest.approx(shown(lasting) / 2, rel=1e-3)  # The warm-up counts too.
+    assert shown(fading.learn(16)) < 1e-6 < shown(lasting.learn(16))
+
+
+def test_a_presets_gives_way_to_the_users_bonus_and_to_raw_rewards():
+    def resolved(**settings):
+        config = tfppo.make_envs("Pendulum-v1", tfppo.Config(num_env=1, **settings)).config
+        return config.novelty_bonus, config.novelty_steps
+
+    assert resolved() == (0.05, 30_000) and resolved(novelty_bonus=1) == (1, None)
+    assert resolved(normalize_rewards=False) == resolved(novelty_bonus=0) == (0, None)
+    with pytest.raises(tfppo.UsageError, match="`novelty_steps` is for"):
+        resolved(normalize_rewards=False, novelty_bonus=1, novelty_steps=9)
 
 
 def test_the_logged_returns_are_the_environments():

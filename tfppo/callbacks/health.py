@@ -17,20 +17,23 @@ _GROWTH = 1.3
 
 
 class Signs(Callback):
-    """Logs what only the rollout shows. Rewards are in the environment's units."""
+    """Logs what only the rollout shows. Rewards and values are in the environment's units."""
 
     def on_rollout(self, agent: Agent) -> None:
-        rewards, bounded = [], []
+        rewards, starts, bounded = [], [], []
         for name, buffer in agent.collector.buffers.items():
             valid, actions = buffer.valid(), agent.policies[name].spec.actions
             rewards.append(abs(variables.read(buffer["reward"])[valid]))
+            is_start = valid & variables.read(buffer["first"])
+            starts.append(variables.read(buffer["value"])[is_start])
             if actions.size:
                 controls = variables.read(buffer["action/continuous"])[valid]
                 bounded.append(((controls <= actions.low) | (controls >= actions.high)).ravel())
-        paid = np.concatenate([x[x > 0] for x in rewards])
+        paid, values = np.concatenate([x[x > 0] for x in rewards]), np.concatenate(starts)
         self._signs = {
             "misc/reward_max": paid.max(initial=0),
             "misc/reward_median": np.sort(paid)[len(paid) // 2] if len(paid) else 0,
+            "misc/start_value": values.mean() if len(values) else math.nan,
         }
         if bounded:
             flags = np.concatenate(bounded)

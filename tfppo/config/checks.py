@@ -42,6 +42,10 @@ def require_purpose(config: Config) -> None:
             "memory_window",
             "memory_heads",
         ),
+        "`novelty_bonus` with `normalize_rewards`": (
+            config.novelty_bonus and config.normalize_rewards,
+            "novelty_steps",
+        ),
         "`network=impala`": (config.network == "impala", "impala_width"),
         "`opponent=pool`": (config.opponent == "pool", "pool_size", "pool_interval"),
     }
@@ -60,9 +64,6 @@ def fitted(config: Config, user: Config, agents: int) -> Config:
     require_purpose(config)
     if config.opponent and config.team_reward:
         raise UsageError("`team_reward` would share the `opponent`'s reward with the learner.")
-    if config.final_gamma is not None and (config.duration_key or config.gamma == 1):
-        name = "horizon_seconds" if "final_gamma" not in user.given else "final_gamma"
-        raise UsageError(f"`{name}` needs a `gamma` below 1, and no `duration_key`. Drop it.")
     if config.memory_cell not in (None, config.cell):
         raise UsageError(
             f"`network={config.network}` has its own memory. Drop `memory_cell`, or use it with "

@@ -50,8 +50,9 @@ def _giving_way(preset: Config, config: Config) -> Config:
         preset = preset.replace(adaptive_kl=None)
     if "lam" in config.given:
         preset = preset.replace(advantage="gae")
-    if config.given.keys() & {"gamma", "duration_key"} or ":" in config.advantage:
-        preset = preset.replace(horizon_seconds=None)
+    is_raw = config.given.get("normalize_rewards") is False
+    if preset.novelty_steps and (is_raw or "novelty_bonus" in config.given):
+        preset = preset.replace(novelty_bonus=0, novelty_steps=None)
     if config.alg == "ppo2" and "keep_checkpoints" not in config.given:
         preset = preset.replace(keep_periodic=True)
     if "memory_cell" in config.given and preset.cell:

@@ -93,15 +93,14 @@ class Config:
     normalize_images: bool = setting(False, read.boolean, "Standardise each pixel of a picture likewise, which hides a still background.", shapes_network=True)
     normalize_rewards: bool = setting(False, read.boolean, "Divide rewards by the running deviation of the discounted return, clipped at 10.", shapes_network=True)
     environment_units: bool = setting(True, read.boolean, "on_rollout sees and writes rewards and values in the environment's units. Off, they are already scaled and normalised.")
-    novelty_bonus: float = setting(0.0, read.number(0), "For sparse rewards and discrete observations: pays a step up to this much for reaching what its rollout seldom saw.")
+    novelty_bonus: float = setting(0.0, read.number(0), "For sparse rewards: pays a step up to this much, in the units trained on, for reaching what its rollout seldom saw.")
+    novelty_steps: int | None = setting(None, _count, "novelty_bonus fades to 0 over the policy's first so many steps. It needs normalize_rewards.")
     reward_weights: tuple[float, ...] = setting((), read.several(read.number()), "For a reward that is a vector: the weight of each objective. Unset, those of a reward_space count equally.", shapes_network=True, shapes_inputs=True)
     constraints: Mapping[str, float] = setting({}, read.budgets, "Entries of info, each with a budget for its mean sum per episode, such as cost:25,wear:3.", shapes_network=True, shapes_inputs=True)
 
     # Advantages
     advantage: str = setting("gae", read.choice("gae", "blend", "returns", "nstep", "vtrace", imported=True), "Estimator: gae, blend (gae with a share of a longer trace), returns, nstep, vtrace or module:callable.", names_code=True)
     gamma: float = setting(0.99, _fraction, "Discount.")
-    final_gamma: float | None = setting(None, read.number(0, 0.99999), "Over the first half of the run, the discount moves from gamma to this. The horizon, 1 / (1 - discount), grows at a steady ratio.")
-    horizon_seconds: float | None = setting(None, _positive, "Unless final_gamma is given, sets it to exp(-dt / this), where dt is as for trace_seconds.")
     duration_key: str | None = setting(None, read.text, "The entry of info that says how long the step took. gamma is then per unit of that time.")
     lam: float = setting(0.95, _fraction, "Trace decay of every estimator but returns and nstep.")
     trace_seconds: float | None = setting(None, _positive, "Unless lam is given, sets it to exp(-dt / this), where dt is the environment's attribute for the seconds in a step.")

@@ -98,7 +98,7 @@ def _for_vector(config: Config, user: Config, env: VectorEnv) -> Changes:
 
 
 def _for_task(config: Config, user: Config, space: Space, env: Env | None) -> Changes:
-    """Fits the inputs, traces and horizon to an observation `space`, and to `env` if it is seen."""
+    """Fits the inputs and the trace decay to an observation `space`, and to `env` if it is seen."""
     keys, changes = nest.keys(space), Changes()
     if config.raw_inputs and _is_presets("raw_inputs", config, user):
         # The user's wrappers may have taken them.
@@ -106,16 +106,14 @@ def _for_task(config: Config, user: Config, space: Space, env: Env | None) -> Ch
         changes["raw_inputs"] = [key for key in config.raw_inputs if key in grids]
     if "drop_inputs" not in user.given and registry.has_one_mission(keys.get("mission"), env):
         changes["drop_inputs"] = ["mission"]
-    dt = None if env is None else getattr(env.unwrapped, "dt", None)
-    for seconds, decay in (("trace_seconds", "lam"), ("horizon_seconds", "final_gamma")):
-        if not (span := getattr(config, seconds)) or decay in user.given:
-            continue
+    if config.trace_seconds and "lam" not in user.given:
+        dt = None if env is None else getattr(env.unwrapped, "dt", None)
         if isinstance(dt, numbers.Real) and float(dt) > 0:
-            changes[decay] = round(math.exp(-float(dt) / span), 3)
-        elif _is_presets(seconds, config, user):
-            changes[seconds] = None
+            changes["lam"] = round(math.exp(-float(dt) / config.trace_seconds), 3)
+        elif _is_presets("trace_seconds", config, user):
+            changes["trace_seconds"] = None
         else:
-            raise UsageError(f"`{seconds}` needs the environment's attribute dt. Give `{decay}`.")
+            raise UsageError("`trace_seconds` needs the environment's attribute dt. Give `lam`.")
     return changes
 
 

@@ -18,7 +18,6 @@ _KINDS |= {"model": str, "scoring": list, "finished": bool}
 #: Where these are not given, the environment has a say in them.
 _FITTED = {"preset", "env_type", "network", "lam", "num_env", "nsteps", "nminibatches"}
 _FITTED |= {"vectorizer", "xla", "drop_inputs", "raw_inputs", "trace_seconds", "practice_steps"}
-_FITTED |= {"final_gamma", "horizon_seconds"}
 
 
 @dataclasses.dataclass(frozen=True)

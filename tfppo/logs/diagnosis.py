@@ -27,7 +27,7 @@ class Log:
     def __init__(self, columns: Mapping[str, np.ndarray], config: Config) -> None:
         self._columns, self.config = columns, config
         self.steps, updates = self[STEPS][-1], self["misc/nupdates"][-1]
-        self._later = self[STEPS] > self.steps / 2
+        self.is_later = self[STEPS] > self.steps / 2
         self.is_over = self.steps >= (config.num_timesteps or math.inf)
         #: Whether it has had its chance. Many runs that end well start slowly.
         self.is_mature = updates >= (20 if 2 * self.steps >= (config.num_timesteps or 0) else 300)
@@ -37,31 +37,32 @@ class Log:
         is_game = sum(name.startswith(f"{RETURN}/") for name in columns) > 1 or config.opponent
         #: The return since the start: its gain, its best gain, and its gain in the later half.
         self.gain = self.best = recent = math.nan
-        episodes = self["misc/episodes"][self._later]
+        episodes = self["misc/episodes"][self.is_later]
         if len(returns) and np.ptp(episodes) >= 40 and not (is_game or config.constraints):
             self.gain, self.best = returns[-1] - returns[0], returns.max() - returns[0]
-            recent = returns[-1] - self[RETURN][self._later][0]
+            recent = returns[-1] - self[RETURN][self.is_later][0]
         self.spread = self.late("misc/return_std")
         # A mastered task is flat too, but it has gained far more than its episodes differ.
         is_flat = recent <= max(0.5 * self.spread, 0.1 * self.gain) or self.gain <= self.spread
-        self.is_stuck = self.is_mature and self.is_paid and is_flat and self.gain <= 4 * self.spread
+        self.is_level = self.is_mature and self.is_paid and is_flat
+        self.is_stuck = self.is_level and self.gain <= 4 * self.spread
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self._columns.get(name, np.full(len(self._columns[STEPS]), math.nan))
 
     def late(self, name: str) -> float:
         """The median over the later half of the steps."""
-        return _median(self[name][self._later])
+        return _median(self[name][self.is_later])
 
-    def advice(self, **settings: object) -> str:
+    def advice(self, joined_by: str = "or", /, **settings: object) -> str:
         """A sentence with those of the `settings` that the run does not have already."""
-        texts = {k: f"{x:.2g}" if type(x) is float else repr(x) for k, x in settings.items()}
+        texts = {k: f"{x:.4g}" if type(x) is float else repr(x) for k, x in settings.items()}
         have, would = (x.as_text() for x in (self.config, self.config.replace(**settings)))
         new = [f"`{name}={texts[name]}`" for name in settings if have[name] != would[name]]
-        return f"Try {' or '.join(new)}."
+        return f"Try {f' {joined_by} '.join(new)}."
 
     def rate(self, factor: float) -> float:
-        return factor * float(np.nan_to_num(self["misc/lr"][0], nan=3e-4))
+        return float(f"{factor * np.nan_to_num(self['misc/lr'][0], nan=3e-4):.2g}")
 
 
 def diagnose(columns: Mapping[str, np.ndarray], config: Config) -> list[Finding]:
@@ -82,11 +83,17 @@ def _rewards(log: Log) -> Iterator[Finding]:
         seen = f"Every reward in {log.steps:,.0f} steps was 0. Check step()'s reward."
         fix = f"If it is only rare, shape it or explore more. {explore()}"
         yield Finding("No rewards", f"{seen} {fix}", "misc/reward_max")
+    usual = _median(log["misc/reward_median"][largest > 0])
+    is_large = largest > 300 * usual
     if log.is_stuck and log.late("misc/reward_max") == 0:
         seen = "Most rollouts have no reward at all. Shape it, or explore more."
         yield Finding("Rare rewards", f"{seen} {explore()}", "misc/reward_max")
-    usual = _median(log["misc/reward_median"][largest > 0])
-    if log.is_stuck and np.any(largest > 300 * usual) and not config.clip_rewards:
+    elif log.is_stuck and np.any(is_large) and not np.any(is_large & log.is_later):
+        seen = (
+            f"A reward of {np.nanmax(largest):.3g} came early and never again. If it is the goal,"
+        )
+        yield Finding("Rare rewards", f"{seen} explore more. {explore()}", "misc/reward_max")
+    if log.is_stuck and np.any(is_large & log.is_later) and not config.clip_rewards:
         seen = f"A reward of {np.nanmax(largest):.3g} drowns the usual ones, of {usual:.3g}."
         fix = f"Bound it in the environment. {log.advice(clip_rewards=True)}"
         yield Finding("Reward outliers", f"{seen} {fix}", "misc/reward_max")
@@ -168,11 +175,21 @@ def _critic(log: Log) -> Iterator[Finding]:
 
 
 def _horizon(log: Log) -> Iterator[Finding]:
-    gamma, length = log.config.gamma, log.late("eplenmean")
-    is_short = gamma <= 0.95 and length * (1 - gamma) > 2 and not log.config.duration_key
-    if log.is_stuck and is_short:
-        seen = f"The policy looks {1 / (1 - gamma):.0f} steps ahead, in episodes of {length:.0f}."
-        yield Finding("Horizon too short", f"{seen} {log.advice(gamma=0.99)}", "eplenmean")
+    config, length, total = log.config, log.late("eplenmean"), log.late(RETURN)
+    if config.duration_key or not (horizons := length * (1 - config.gamma)) > 2:
+        return
+    seen = f"The policy looks {1 / (1 - config.gamma):.0f} steps ahead, in episodes of {length:.0f}"
+    # Were the rewards spread evenly, a start would be worth one horizon's share of the return.
+    excess = log.late("misc/start_value") - total / horizons
+    is_hasty = horizons > 4 and excess > total / 4 > log.spread
+    if log.is_stuck and config.gamma <= 0.95:
+        yield Finding("Horizon too short", f"{seen}. {log.advice(gamma=0.99)}", "eplenmean")
+    elif log.is_level and is_hasty and config.environment_units and not config.clip_rewards:
+        wide = {"initial_log_std": 0.0} if config.initial_log_std < 0 else {}
+        far = {"gamma": round(1 - max(1 / length, 1e-4), 4), "lam": max(0.98, config.lam)}
+        fix = log.advice("with", **far, **wide)
+        message = f"{seen}, and earns much of its return at their start. {fix}"
+        yield Finding("Horizon too short", message, "misc/start_value")
 
 
 def _median(values: np.ndarray) -> float:

@@ -19,7 +19,7 @@ from tfppo.rollout import Rollout
 from tfppo.rollouts.actor import Player, PolicyActor
 from tfppo.rollouts.batches import BatchSettings, ceil_div
 from tfppo.rollouts.buffer import Buffer
-from tfppo.rollouts.estimator import Discount, Estimator, bind_estimator, stream_estimator
+from tfppo.rollouts.estimator import Estimator, bind_estimator, stream_estimator
 from tfppo.rollouts.layout import decision_layout, make_buffers
 from tfppo.rollouts.pieces import Pieces
 from tfppo.rollouts.rewards import RewardScaler
@@ -65,8 +65,7 @@ class Collector:
         self.pieces = Pieces(rooms=self._rooms())
         self._actors: dict[str, PolicyActor] = {}
         self._scalers: dict[str, RewardScaler] = {}
-        self._discount = discount = Discount(config)
-        estimators = bind_estimator(advantage, config, discount), stream_estimator(config, discount)
+        estimators = bind_estimator(advantage, config), stream_estimator(config)
         for name, step in envs.time_steps.items():
             model, seeds = policies[name], config.seeds(f"actions of {name}", rank)
             if reason := step.spec.difference(model.spec):
@@ -119,7 +118,6 @@ class Collector:
         num_episodes: int | None = None,
         *,
         estimate: bool = True,
-        remaining: float = 1.0,
     ) -> Rollout | dict[str, Rollout]:
         """Replaces the buffer's rows with new experience, and returns a `Rollout` that shows them.
 
@@ -128,8 +126,7 @@ class Collector:
         several policies, the result is a dict by name.
 
         With `estimate=False`, rewards and values stay in the environment's units, to be read and
-        written, until `estimate` or a learner scales them. Any `final_gamma` is approached by the
-        `remaining` fraction of the run.
+        written, until `estimate` or a learner scales them.
         """
         if (num_timesteps is None) == (num_episodes is None):
             raise UsageError("Give exactly one of num_timesteps and num_episodes.")
@@ -139,7 +136,6 @@ class Collector:
             self.restore(self._before)
         for value_pass in self.value_passes.values():
             value_pass.scale_rewards()  # The discounted returns run on through every rollout.
-        self._discount.follow(remaining)
         self._before, self.cut_short = self.state(), True
         self._env_seconds, start = 0.0, perf_counter()
         try:

@@ -10,6 +10,8 @@ from tfppo.rollouts.buffer import Buffer
 
 #: The most rows that are on the host at once.
 _PIECE = 1024
+#: Real numbers count as alike within cells of this many deviations.
+_CELL = 0.5
 
 
 def novelty(inputs: Iterable[str], weight: float, buffer: Buffer) -> np.ndarray:
@@ -29,10 +31,20 @@ def novelty(inputs: Iterable[str], weight: float, buffer: Buffer) -> np.ndarray:
 
 
 def _digests(buffer: Buffer, rows: np.ndarray, keys: list[str]) -> list[int]:
+    def read(some: np.ndarray) -> list[np.ndarray]:
+        return [x.numpy().reshape(len(some), -1) for x in buffer.take(some, keys).values()]
+
+    pieces = ceil_div(len(rows), _PIECE)
+    sample = read(np.random.default_rng(0).permutation(rows)[:_PIECE])
     digests: list[int] = []
-    for some in np.array_split(rows, ceil_div(len(rows), _PIECE)):
-        parts = [
-            x.numpy().reshape(len(some), -1).view("u1") for x in buffer.take(some, keys).values()
-        ]
+    for some in np.array_split(rows, pieces):
+        parts = [_cells(x, like).view("u1") for x, like in zip(read(some), sample, strict=True)]
         digests += map(zlib.crc32, np.concatenate(parts, axis=1))
     return digests
+
+
+def _cells(x: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    if x.dtype.kind != "f":
+        return x
+    width = _CELL * sample.std(axis=0)
+    return np.where(width > 0, x // np.where(width > 0, width, 1), x)

@@ -1,6 +1,5 @@
 """Takes a rollout from the environment's units to those trained on, once the user has seen it."""
 
-import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -17,15 +16,12 @@ from tfppo.rollouts.novelty import novelty
 
 
 class RewardScaler:
-    """Applies `reward_scale` and the rewards' normaliser to a buffer, and then adds any bonuses."""
+    """Applies `reward_scale` and the rewards' normaliser to a buffer, and then adds any bonus."""
 
     def __init__(self, policy: Policy, buffer: Buffer, config: Config) -> None:
         self._buffer, self._normalizer, self._config = buffer, policy.reward_normalizer, config
         self._scales = self._normalizer is not None or config.reward_scale != 1
-        #: Each gives [time, lane], in the units trained on.
-        self._bonuses: list[Callable[[Buffer], np.ndarray]] = []
-        if weight := config.novelty_bonus:
-            self._bonuses.append(functools.partial(novelty, policy.spec.actor_inputs, weight))
+        self._inputs = policy.spec.actor_inputs
         #: Each lane's discounted return, which runs on into the next rollout.
         self.running_return = tf.Variable(tf.zeros(buffer.lanes), trainable=False)
         self._is_pending = False
@@ -50,7 +46,7 @@ class RewardScaler:
 
     def finish(self, written: Callable[[], np.ndarray]) -> None:
         """Converts the rollout, once. `written` says which of the `ESTIMATES` are the user's."""
-        if self._is_pending and (self._scales or self._bonuses):
+        if self._is_pending and (self._scales or self._config.novelty_bonus):
             self._apply(self._unit(), written())
 
     def _unit(self) -> np.float32:
@@ -61,8 +57,16 @@ class RewardScaler:
         self._is_pending = False
         if self._scales:
             self._program(unit, written)
-        for bonus in self._bonuses:
-            self._buffer.assign("reward", self._buffer["reward"] + bonus(self._buffer))
+        if weight := self._novelty_weight():
+            bonus = novelty(self._inputs, weight, self._buffer)
+            self._buffer.assign("reward", self._buffer["reward"] + bonus)
+
+    def _novelty_weight(self) -> float:
+        """It fades by the normaliser's count, which comes with the weights of a trained policy."""
+        weight, steps = self._config.novelty_bonus, self._config.novelty_steps
+        if steps and self._normalizer:
+            weight *= max(0.0, 1 - float(variables.read(self._normalizer.sums.value)[0]) / steps)
+        return weight
 
     def _scale(self, unit: tf.Tensor, written: tf.Tensor) -> None:
         buffer, scale = self._buffer, self._config.reward_scale
