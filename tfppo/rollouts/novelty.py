@@ -8,8 +8,8 @@ import numpy as np
 from tfppo.rollouts.batches import ceil_div
 from tfppo.rollouts.buffer import Buffer
 
-#: The most rows that are on the host at once.
-_PIECE = 1024
+#: The most rows, and the most bytes, that are read at once.
+_ROWS, _BYTES = 1024, 2**25
 #: Real numbers count as alike within cells of this many deviations.
 _CELL = 0.5
 
@@ -34,10 +34,10 @@ def _digests(buffer: Buffer, rows: np.ndarray, keys: list[str]) -> list[int]:
     def read(some: np.ndarray) -> list[np.ndarray]:
         return [x.numpy().reshape(len(some), -1) for x in buffer.take(some, keys).values()]
 
-    pieces = ceil_div(len(rows), _PIECE)
-    sample = read(np.random.default_rng(0).permutation(rows)[:_PIECE])
+    most = min(_ROWS, ceil_div(_BYTES, sum(x.nbytes for x in read(rows[:1]))))
+    sample = read(np.random.default_rng(0).permutation(rows)[:most])
     digests: list[int] = []
-    for some in np.array_split(rows, pieces):
+    for some in np.array_split(rows, ceil_div(len(rows), most)):
         parts = [_cells(x, like).view("u1") for x, like in zip(read(some), sample, strict=True)]
         digests += map(zlib.crc32, np.concatenate(parts, axis=1))
     return digests
