@@ -44,8 +44,7 @@ class Log:
         self.spread = self.late("misc/return_std")
         # A mastered task is flat too, but it has gained far more than its episodes differ.
         is_flat = recent <= max(0.5 * self.spread, 0.1 * self.gain) or self.gain <= self.spread
-        self.is_level = self.is_mature and self.is_paid and is_flat
-        self.is_stuck = self.is_level and self.gain <= 4 * self.spread
+        self.is_stuck = self.is_mature and self.is_paid and is_flat and self.gain <= 4 * self.spread
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self._columns.get(name, np.full(len(self._columns[STEPS]), math.nan))
@@ -184,7 +183,7 @@ def _horizon(log: Log) -> Iterator[Finding]:
     is_hasty = horizons > 4 and excess > total / 4 > log.spread
     if log.is_stuck and config.gamma <= 0.95:
         yield Finding("Horizon too short", f"{seen}. {log.advice(gamma=0.99)}", "eplenmean")
-    elif log.is_level and is_hasty and config.environment_units and not config.clip_rewards:
+    elif log.is_mature and is_hasty and config.environment_units and not config.clip_rewards:
         wide = {"initial_log_std": 0.0} if config.initial_log_std < 0 else {}
         far = {"gamma": round(1 - max(1 / length, 1e-4), 4), "lam": max(0.98, config.lam)}
         fix = log.advice("with", **far, **wide)
